@@ -1,0 +1,34 @@
+"""Refuses a lock whose CUDA wheels do not belong together."""
+
+import re
+
+from tools.errors import UserError
+from tools.fetch.lockfile import UPDATE, Lock, Package
+
+# Wheels that carry the version of the toolkit release that they are part of.
+_TOOLKIT = r"nvidia-(?:cuda-(?:runtime|nvcc|crt|nvrtc)|nvvm)"
+# Parts of the compiler, which only work at one and the same version.
+_COMPILER = ("nvidia-cuda-nvcc", "nvidia-cuda-crt", "nvidia-nvvm")
+
+
+def check(lock: Lock) -> None:
+    packages = [package for group in lock.wheels.values() for package in group.packages]
+    majors = {major: package for package in packages if (major := _cuda_major(package))}
+    _require_one(lock, majors, "wheels of different CUDA versions")
+    compiler = {package.version: package for package in packages if package.name in _COMPILER}
+    _require_one(lock, compiler, "parts of different CUDA compilers")
+
+
+def _cuda_major(package: Package) -> str | None:
+    if suffix := re.fullmatch(r"nvidia-.*-cu(\d+)", package.name):
+        return suffix[1]
+    return package.version.split(".")[0] if re.fullmatch(_TOOLKIT, package.name) else None
+
+
+def _require_one(lock: Lock, by_version: dict[str, Package], what: str) -> None:
+    if len(by_version) > 1:
+        names = " and ".join(f"{p.name} {p.version}" for p in by_version.values())
+        raise UserError(
+            f"{lock.path} mixes {what}: {names}. Remove the requirement that does not match "
+            f"torch, and run {UPDATE}."
+        )

@@ -1,0 +1,78 @@
+"""Lays out a locked CPython: `python/` to run it, and `include/` to compile against it."""
+
+import re
+import subprocess
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.errors import UserError
+from tools.fetch import bytecode, conda, store
+from tools.fetch.lockfile import UPDATE, Lock
+
+_LAYOUT = "1"  # Part of the store's keys: raise it when this file's output changes.
+_UNUSED = r"(?:.*__pycache__|test/|idlelib/|tkinter/|turtledemo/|lib2to3/|ensurepip/|config-3)"
+_PLACES = {
+    r"bin/python3\.\d\d": "python/bin/python3",
+    # No libgomp, libgcc or libstdc++: the interpreter's RPATH would put them before torch's.
+    r"lib/lib(?!gomp|gcc|stdc)[\w-]+\.so\.(?:\d+|1\.0(?<=bz2\.so\.1\.0))": r"python/\g<0>",
+    rf"lib/python3\.\d\d/(?!{_UNUSED}).*": r"python/\g<0>",
+    r"include/python3\.\d\d/(.*)": r"include/\1",
+}
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    root: Path
+    version: str  # Major and minor.
+
+    @property
+    def executable(self) -> Path:
+        return self.root / "python/bin/python3"
+
+
+def fetch(lock: Lock) -> Interpreter:
+    packages = lock.conda_packages("python")
+    release = next((package.version for package in packages if package.name == "python"), None)
+    if release is None:
+        raise UserError(f"{lock.path} has no python in conda.python. Add it, and run {UPDATE}.")
+    version = ".".join(release.split(".")[:2])
+
+    def fill(folder: Path) -> None:
+        conda.select(packages, _PLACES, folder)
+        bytecode.compile_tree(Interpreter(folder, version).executable, folder / "python/lib")
+
+    key = store.entry("cpython", _LAYOUT, *(package.sha256 for package in packages))
+    return Interpreter(store.ensure(key, fill), version)
+
+
+def api_symbols(python: Interpreter) -> list[str]:
+    """The C symbols that the interpreter offers to extensions."""
+    names: set[str] = set()
+    for header in (python.root / "include").rglob("*.h"):
+        names.update(re.findall(r"\b_?Py\w+", header.read_text(errors="replace")))
+    probe = (
+        "import ctypes, sys\n"
+        "print(*(name for name in sys.stdin.read().split() if hasattr(ctypes.pythonapi, name)))"
+    )
+    command = [str(python.executable), "-I", "-B", "-c", probe]
+    return subprocess.check_output(command, input=" ".join(sorted(names)), text=True).split()
+
+
+def lay_out_compact(python: Interpreter, target: Path) -> None:
+    """Lays out the interpreter with its library in one archive.
+
+    Every action that runs it lists and hashes its files, so it should have few.
+    """
+    source = python.root / "python"
+    library = Path("lib") / f"python{python.version}"
+    store.link_tree(source / "bin", target / "bin")
+    store.link_tree(source / library / "lib-dynload", target / library / "lib-dynload")
+    for shared in source.glob("lib/*.so.*"):
+        store.link_file(shared, target / "lib" / shared.name)
+    name = f"lib/python{python.version.replace('.', '')}.zip"
+    with zipfile.ZipFile(target / name, "w") as archive:
+        for compiled in sorted((source / library).rglob("*.pyc")):
+            package = compiled.parent.parent.relative_to(source / library)
+            member = zipfile.ZipInfo(str(package / f"{compiled.name.split('.')[0]}.pyc"))
+            archive.writestr(member, compiled.read_bytes())

@@ -1,0 +1,105 @@
+"""Reaches the Python package index through the machine's pip, so that its mirrors apply."""
+
+import functools
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tools.errors import UserError
+from tools.fetch import apt, store
+from tools.fetch.lockfile import UPDATE, Package
+
+_NO_NETWORK = re.compile(
+    r"NewConnectionError|ConnectTimeout|ReadTimeout|ProxyError|SSLError|connection broken"
+)
+
+
+@functools.cache
+def _command() -> list[str]:
+    installed = [sys.executable, "-E", "-m", "pip"]
+    if importlib.util.find_spec("pip") or _succeeds([*installed, "--version"]):
+        return installed
+    if apt.mirror() is None:
+        raise UserError(f"{sys.executable} has no pip. Install it, for example with ensurepip.")
+    # Debian's python3 comes without pip, which runs as well straight from its wheel.
+    root = store.ensure(store.entry("pip"), lambda to: apt.unpack({"python3-pip-whl": "23"}, to))
+    return [sys.executable, "-E", str(next(root.rglob("pip-*.whl")) / "pip")]
+
+
+def _succeeds(command: list[str]) -> bool:
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def target_options(python_version: str) -> list[str]:
+    """Options that choose wheels for manylinux_2_28 and that Python, whatever runs pip."""
+    platforms = [f"manylinux_2_{minor}" for minor in range(28, 4, -1)]
+    platforms += ["manylinux2014", "manylinux2010", "manylinux1"]
+    return [
+        "--only-binary=:all:",
+        f"--python-version={python_version}",
+        *(f"--platform={platform}_x86_64" for platform in platforms),
+    ]
+
+
+def run(
+    arguments: Sequence[str],
+    subject: str,
+    python: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """Runs pip, under `python` if given, and turns its failures into one message."""
+    result = subprocess.run(
+        [*_command(), *([f"--python={python}"] if python else []), *arguments, "--no-input"],
+        env={**os.environ, "PIP_DISABLE_PIP_VERSION_CHECK": "1", **(env or {})},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if result.returncode:
+        raise UserError(_explain(result.stderr, subject))
+    return result.stdout
+
+
+def _explain(log: str, subject: str) -> str:
+    if got := re.search(r"Expected sha256 (\w+)\s+Got\s+(\w+)", log):
+        return (
+            f"wrong checksum for {subject}: the lock has {got[1]}, the download has {got[2]}. "
+            "Check the mirror, or restore the lock."
+        )
+    if _NO_NETWORK.search(log):
+        return (
+            f"cannot reach the Python package index for {subject}. Check the network, or name "
+            "a mirror in pip's configuration or in PIP_INDEX_URL."
+        )
+    if missing := re.search(r"No matching distribution found for (\S+)", log):
+        return (
+            f"the Python package index has no {missing[1]} for this platform. Point pip at an "
+            f"index that has it, or choose another version and run {UPDATE}."
+        )
+    causes = [line for line in log.splitlines() if line.strip() and not line.startswith("WARNING")]
+    return f"pip failed on {subject}:\n" + "\n".join(causes[-12:])
+
+
+def download(
+    package: Package,
+    folder: Path,
+    options: Sequence[str],
+    python: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Path:
+    """Downloads the one file of `package` that has the locked checksum into an empty folder."""
+    pin = f"{package.name}=={package.version}"
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as requirements:
+        requirements.write(f"{pin} --hash=sha256:{package.sha256}\n")
+        requirements.flush()
+        arguments = ["download", "--no-deps", "--no-cache-dir", f"--dest={folder}", *options]
+        # The lock alone decides the version, and a constraints file could only contradict it.
+        env = {"PIP_CONSTRAINT": os.devnull, **(env or {})}
+        run([*arguments, "--require-hashes", "-r", requirements.name], pin, python, env)
+    (archive,) = folder.iterdir()
+    return archive

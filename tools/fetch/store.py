@@ -1,0 +1,99 @@
+"""The per-user store of unpacked packages, which all workspaces share."""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tools.errors import UserError
+
+
+def cache_folder() -> Path:
+    """The folder that holds all that Fatwood caches. `tools/bazel` finds it the same way."""
+    if explicit := os.environ.get("FATWOOD_CACHE"):
+        return Path(explicit).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "fatwood"
+
+
+def progress(message: str) -> None:
+    print(f"fatwood: {message}", file=sys.stderr, flush=True)
+
+
+def ensure(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """Returns `folder`, first having `fill` make its contents if it does not exist.
+
+    The folder appears by one rename, so it is whole or absent. The kernel drops the lock of a
+    process that dies, and the next holder clears what that process left.
+    """
+    if folder.is_dir():
+        return folder
+    try:
+        with _locked(folder.with_name(f".{folder.name}.lock")):
+            if not folder.is_dir():
+                partial = folder.with_name(f".{folder.name}.partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                try:
+                    fill(partial)
+                    partial.rename(folder)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENOTDIR):
+            raise
+        raise UserError(
+            f"cannot write to {folder.parent}: {error.strerror}. "
+            "Set FATWOOD_CACHE to a writable folder with 15 GB free."
+        ) from error
+    return folder
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as handle:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+
+
+def entry(name: str, *keys: str) -> Path:
+    """Where the store keeps the thing called `name` that `keys` determine."""
+    digest = hashlib.sha256("\n".join(keys).encode()).hexdigest()
+    return cache_folder() / "store" / f"{name}-{digest[:20]}"
+
+
+def verify(path: Path, sha256: str) -> None:
+    digest = hashlib.sha256()
+    with path.open("rb") as handle:
+        while block := handle.read(1 << 20):
+            digest.update(block)
+    if digest.hexdigest() != sha256:
+        raise UserError(
+            f"wrong checksum for {path.name}: the lock has {sha256}, the download has "
+            f"{digest.hexdigest()}. Check the mirror, or restore the lock."
+        )
+
+
+def link_file(source: str | Path, target: str | Path) -> None:
+    """Gives `source` a second name, or copies it where a hard link is impossible."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(target)
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """Merges the files of `source` into `target`."""
+    target.mkdir(parents=True, exist_ok=True)
+    for item in os.scandir(source):
+        if item.is_dir(follow_symlinks=False):
+            link_tree(Path(item.path), target / item.name)
+        else:
+            link_file(item.path, os.path.join(target, item.name))

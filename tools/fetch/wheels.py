@@ -1,0 +1,81 @@
+"""Unpacks locked wheels into the store.
+
+A wheel becomes `site-packages/`, and `include/` for the C++ headers of torch and NVIDIA's
+libraries, which stay out of runfiles.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools.errors import UserError
+from tools.fetch import bytecode, pip, store
+from tools.fetch.lockfile import Package
+
+_LAYOUT = "1"  # Part of the store's keys: raise it when `unpack` changes.
+_PLACES = [
+    (re.compile(r"torch/include/(.*)"), r"include/torch/\1"),
+    (re.compile(r"nvidia/[^/]+/include/(.*)"), r"include/cuda/\1"),
+    (re.compile(r"[^/]+\.data/(?:purelib|platlib)/(.*)"), r"site-packages/\1"),
+    (re.compile(r"[^/]+\.data/(.*)"), r"\1"),
+    (re.compile(r"(.*)"), r"site-packages/\1"),
+]
+
+
+def fetch(packages: Sequence[Package], python_version: str, python: Path | None) -> list[Path]:
+    """Returns the store's folder of each wheel. `python`, if given, makes its `.pyc` files."""
+
+    def one(package: Package) -> Path:
+        def fill(folder: Path) -> None:
+            store.progress(f"fetching {package.name} {package.version}")
+            with tempfile.TemporaryDirectory(dir=folder) as downloads:
+                options = pip.target_options(python_version)
+                unpack(pip.download(package, Path(downloads), options), folder)
+            if python and (folder / "site-packages").is_dir():
+                bytecode.compile_tree(python, folder / "site-packages")
+
+        pyc = python_version if python else ""
+        return store.ensure(store.entry(package.name, package.sha256, pyc, _LAYOUT), fill)
+
+    # torch takes longest, so it starts first.
+    ordered = sorted(packages, key=lambda package: package.name != "torch")
+    pool = ThreadPoolExecutor(min(8, (os.cpu_count() or 1) + 1))
+    try:
+        return list(pool.map(one, ordered))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def unpack(wheel: Path, folder: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            if member.is_dir():
+                continue
+            if member.filename.startswith("/") or ".." in member.filename.split("/"):
+                raise UserError(
+                    f"{wheel.name} has a file outside its own folder, {member.filename!r}. "
+                    "Lock another release of it."
+                )
+            target = folder / _place(member.filename)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with archive.open(member) as source, target.open("wb") as output:
+                shutil.copyfileobj(source, output, 1 << 20)
+            # Read-only, because every workspace shares the file.
+            target.chmod(0o555 if member.external_attr >> 16 & 0o111 else 0o444)
+
+
+def _place(name: str) -> str:
+    return next(match.expand(to) for pattern, to in _PLACES if (match := pattern.fullmatch(name)))
+
+
+def merge(trees: Sequence[Path], part: str, target: Path) -> None:
+    """Links one part, such as `site-packages`, of several unpacked wheels into `target`."""
+    target.mkdir(parents=True, exist_ok=True)
+    for tree in trees:
+        if (tree / part).is_dir():
+            store.link_tree(tree / part, target)

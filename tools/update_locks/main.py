@@ -1,0 +1,60 @@
+"""Solves each lock's requirements again, and rewrites its packages."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools.errors import UserError
+from tools.fetch import cuda_versions, interpreter, lockfile, store
+from tools.fetch.lockfile import Group, Lock
+from tools.update_locks import solve
+
+_TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
+# Groups that follow from torch: the parts of its CUDA toolkit that it does not need itself.
+_TOOLKIT_GROUPS = {"cuda_headers": "cccl,crt", "nvcc": "nvcc,nvvm"}
+
+
+def update(lock: Lock) -> None:
+    for name, group in lock.conda.items():
+        store.progress(f"{lock.path.name}: solving conda.{name}")
+        group.packages = solve.conda_packages(group.requires)
+    if lock.wheels:
+        _update_wheels(lock)
+    cuda_versions.check(lock)
+    lockfile.write(lock)
+
+
+def _update_wheels(lock: Lock) -> None:
+    python = interpreter.fetch(lock if "python" in lock.conda else lockfile.read(_TOOLCHAIN_LOCK))
+    requested = {name: g.requires for name, g in lock.wheels.items() if name not in _TOOLKIT_GROUPS}
+    lock.wheels = {}
+
+    def add(name: str, requires: list[str]) -> None:
+        store.progress(f"{lock.path.name}: solving wheels.{name}")
+        # Any group may be used without the others, apart from torch's and the toolkit's.
+        bases = ("torch", "cuda_headers") if name == "nvcc" else ("torch",)
+        pinned = [p for base in bases if base in lock.wheels for p in lock.wheels[base].packages]
+        lock.wheels[name] = Group(requires, solve.wheels(requires, python, pinned))
+
+    for name in sorted(requested, key=lambda name: name != "torch"):
+        add(name, requested[name])
+    for package in lock.wheels.get("torch", Group([])).packages:
+        # Before CUDA 13, NVIDIA's wheels have no nvcc.
+        if package.name == "cuda-toolkit" and int(package.version.split(".")[0]) >= 13:
+            for name, extras in _TOOLKIT_GROUPS.items():
+                add(name, [f"cuda-toolkit[{extras}]=={package.version}"])
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="lock", description=__doc__)
+    parser.add_argument("locks", nargs="*", type=Path, help="default: the workspace's locks/*.json")
+    here = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
+    workspace = Path(os.environ.get("BUILD_WORKSPACE_DIRECTORY", "."))
+    paths = [here / path for path in parser.parse_args(argv).locks]
+    paths = paths or sorted(workspace.glob("locks/*.json"))
+    if not paths:
+        raise UserError(f"there is no locks/*.json in {workspace}. Name the lock to update.")
+    for lock in [lockfile.read(path) for path in paths]:
+        update(lock)
+    return 0
