@@ -1,0 +1,2 @@
+// Every ATen operator.
+#include <ATen/ATen.h>

@@ -1,0 +1,2 @@
+// Operator registration.
+#include <torch/library.h>

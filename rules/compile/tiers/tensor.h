@@ -1,0 +1,2 @@
+// at::Tensor, which nearly every torch header includes.
+#include <ATen/core/Tensor.h>

@@ -1,0 +1,156 @@
+"""The link action of a library, an extension or a test."""
+
+load("@rules_cc//cc:action_names.bzl", "ACTION_NAMES")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain")
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":compile/command_line.bzl", "COMMAND_LINE_ATTRS", "configure_features")
+load(":compile/objects.bzl", "ObjectsInfo")
+load(":cuda/actions.bzl", "device_link")
+load(":link/closure.bzl", "ClosureInfo", "absorbed_once", "reach", "torch_users")
+load(":link/rpaths.bzl", "rpaths")
+load(":link/wheel_library.bzl", "ANYWHERE", "is_from_wheel", "link_flags")
+load(":tool.bzl", "run_tool")
+
+LINK_ATTRS = COMMAND_LINE_ATTRS | {
+    "data": attr.label_list(allow_files = True),
+    "deps": attr.label_list(providers = [CcInfo], aspects = [reach]),
+    "errors": attr.string_list(doc = "What the macro found wrong, reported during analysis."),
+    "linkopts": attr.string_list(),
+    "objects": attr.label_list(providers = [ObjectsInfo]),
+}
+
+# torch's libgomp is linked already, and these would look for another runtime.
+_OPENMP = ("-fopenmp", "-lgomp")
+
+def _static_files(library):
+    """Returns (objects, archive) for a `LibraryToLink`, both empty for a shared library."""
+    archive = library.pic_static_library or library.static_library
+    if archive:
+        return [], archive
+    return library.pic_objects or library.objects or [], None
+
+def _sort_inputs(ctx, homes, replaced):
+    """Sorts the dependencies' linker inputs. Adds the static libraries taken here to `homes`."""
+    result = struct(whole = [], archives = [], shared = [], flags = [], files = [], passed_on = [])
+    users = {label: None for label in torch_users(ctx.attr.deps)}
+    skipped = [dep.label for dep in replaced]
+    merged = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.attr.deps])
+    for item in merged.linking_context.linker_inputs.to_list():
+        if item.owner in skipped:
+            continue
+        is_static = False
+        for library in item.libraries:
+            objects, archive = _static_files(library)
+            if not (objects or archive):
+                result.shared.append(library.dynamic_library)
+                continue
+            is_static = True
+            home = homes.setdefault(item.owner, ctx.label) if library.alwayslink else homes.get(item.owner, ctx.label)
+            if home != ctx.label:
+                continue
+
+            # A library that uses torch may only register operators, which nothing refers to.
+            whole = library.alwayslink or item.owner in users or not archive
+            (result.whole if whole else result.archives).extend(objects or [archive])
+        result.flags.extend([flag for flag in item.user_link_flags if not flag.startswith(ANYWHERE)])
+        result.files.extend(item.additional_inputs)
+        if not is_static:
+            result.passed_on.append(item)
+    return result
+
+def _unique(items):
+    return {item: None for item in items}.keys()
+
+def link(ctx, output, soname = None, module = None, linked_in = None):
+    """Registers the link action.
+
+    Args:
+      ctx: A rule's context, with `LINK_ATTRS`.
+      output: The file to make. It is a shared object if `soname` or `module` is given.
+      soname: A library's SONAME.
+      module: The last part of an extension's name.
+      linked_in: As for `rpaths`.
+
+    Returns:
+      A struct of `runfiles`, `closure` (a `ClosureInfo`) and `linker_inputs`, which are those of
+      the dependencies that a dependent has to link as well.
+    """
+    if ctx.attr.errors:
+        fail("\n".join(ctx.attr.errors))
+    groups = [target[ObjectsInfo] for target in ctx.attr.objects]
+    objects = [file for group in groups for file in group.objects]
+    device_parts = [group.device_link for group in groups if group.device_link]
+
+    # Device code cannot be called across shared objects, so rdc dependencies become part of this.
+    replaced = [dep for dep in ctx.attr.deps if device_parts and ClosureInfo in dep and dep[ClosureInfo].relocatable]
+    homes = absorbed_once(ctx.label, ctx.attr.deps, replaced)
+    inputs = _sort_inputs(ctx, homes, replaced)
+    parts = [dep[ClosureInfo].relocatable for dep in replaced]
+    static = struct(
+        objects = _unique(objects + [file for part in parts for file in part.objects]),
+        whole = _unique(inputs.whole + [file for part in parts for file in part.whole]),
+        archives = _unique(inputs.archives + [file for part in parts for file in part.archives]),
+        device_parts = device_parts + [each for part in parts for each in part.device_parts],
+    )
+    device_files = device_link(ctx, static.device_parts) if device_parts else []
+    if device_parts:
+        homes[ctx.label] = ctx.label
+
+    features = configure_features(ctx)
+    is_shared = bool(soname or module)
+    flags = [file.path for file in static.objects]
+    flags += ["-Wl,--whole-archive"] + [file.path for file in static.whole] + ["-Wl,--no-whole-archive"]
+    flags += link_flags(inputs.shared, keep_needed = True)
+    flags += [file.path for file in static.archives + device_files] + inputs.flags
+    flags += ["-Wl,-soname," + soname] if soname else []
+
+    # A sanitizer's runtime is in the executable.
+    sanitized = any([cc_common.is_enabled(feature_configuration = features, feature_name = n) for n in ("asan", "tsan", "ubsan")])
+    flags += ["-Wl,-z,defs"] if is_shared and not sanitized else []
+
+    # RPATH and not RUNPATH, so that LD_LIBRARY_PATH cannot bring in another torch.
+    loaded = inputs.shared + [file for file in inputs.files if is_from_wheel(file)]
+    flags += ["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker"]
+    flags.append(":".join(rpaths(ctx, output, loaded, linked_in, executable = not is_shared)))
+    flags += ctx.attr.linkopts + ctx.fragments.cpp.linkopts
+
+    files = static.objects + static.whole + static.archives + device_files + inputs.shared + inputs.files
+    _run_linker(ctx, features, output, [f for f in flags if f not in _OPENMP], files, is_shared, module)
+    runfiles = ctx.runfiles([output] + inputs.shared + ctx.files.data)
+    return struct(
+        runfiles = runfiles.merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps + ctx.attr.data]),
+        closure = ClosureInfo(absorbed = depset(homes.items()), relocatable = static if device_parts else None),
+        linker_inputs = inputs.passed_on,
+    )
+
+def _run_linker(ctx, features, output, flags, files, is_shared, module):
+    toolchain = find_cc_toolchain(ctx)
+    query = {
+        "action_name": ACTION_NAMES.cpp_link_dynamic_library if is_shared else ACTION_NAMES.cpp_link_executable,
+        "feature_configuration": features,
+    }
+    variables = cc_common.create_link_variables(
+        cc_toolchain = toolchain,
+        feature_configuration = features,
+        output_file = output.path,
+        is_linking_dynamic_library = is_shared,
+        must_keep_debug = True,
+        user_link_flags = flags,
+    )
+    args = ctx.actions.args()
+    args.add(str(ctx.label), format = "--label=%s")
+    args.add(output, format = "--output=%s")
+    args.add_all(["--module=" + module] if module else [])
+    args.add("--").add(cc_common.get_tool_for_action(**query))
+    args.add_all(cc_common.get_memory_inefficient_command_line(variables = variables, **query))
+    run_tool(
+        ctx,
+        "link",
+        [args],
+        inputs = [depset(files), toolchain.all_files],
+        outputs = [output],
+        env = cc_common.get_environment_variables(variables = variables, **query),
+        mnemonic = "TorchLink",
+        progress_message = "Linking %{output}",
+    )

@@ -1,0 +1,68 @@
+"""Libraries and headers of the locked wheels, as `CcInfo`."""
+
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":compile/command_line.bzl", "OVERLAY_ATTRS", "torch_headers")
+load(":cuda/toolkit.bzl", "cuda_include_dirs")
+load(":link/closure.bzl", "UsesTorchInfo")
+load(":link/rpaths.bzl", "rpaths_from_anywhere")
+load(":repositories/distributions.bzl", "DISTRIBUTION_ATTRS", "TorchInfo")
+load(":variants/variant.bzl", "to_shared")
+
+# Starts the flags that only plain rules need. Ours know where they are, and leave them out.
+ANYWHERE = "-Wl,--disable-new-dtags,-rpath,"
+
+def is_from_wheel(file):
+    return "/site-packages/" in file.path
+
+def link_flags(files, keep_needed):
+    """Flags that link shared libraries by path, whatever the linker's default for --as-needed."""
+    state = "-Wl,--push-state," + ("--no-as-needed" if keep_needed else "--as-needed")
+    return [state] + [file.path for file in files] + ["-Wl,--pop-state"] if files else []
+
+def _compilation_context(ctx):
+    if ctx.file.cuda_headers:
+        return cc_common.create_compilation_context(
+            headers = depset([ctx.file.cuda_headers]),
+            system_includes = depset(cuda_include_dirs(ctx.file.cuda_headers)),
+        )
+    headers = torch_headers(ctx)
+    return cc_common.create_compilation_context(
+        headers = depset(headers.files),
+        includes = depset(headers.first),
+        system_includes = depset(headers.last),
+    )
+
+def _wheel_library_impl(ctx):
+    torch = ctx.attr._torch[TorchInfo]
+    missing = [name for name in ctx.attr.needed + ctx.attr.as_needed if name not in torch.libraries]
+    if missing:
+        fail("%s: the lock of torch %s has no %s. Build without --config=cuda, or lock a CUDA build of torch." %
+             (ctx.label, torch.version, " or ".join(missing)))
+    needed, optional = [[torch.libraries[name] for name in names] for names in (ctx.attr.needed, ctx.attr.as_needed)]
+    flags = link_flags(needed, True) + link_flags(optional + ctx.files.stand_in, False)
+    folders = {file.dirname: file for file in needed + optional}
+    flags += [ANYWHERE + ":".join(rpaths_from_anywhere(ctx, folders.values()))] if folders else []
+    own = CcInfo(
+        compilation_context = _compilation_context(ctx),
+        linking_context = cc_common.create_linking_context(linker_inputs = depset([cc_common.create_linker_input(
+            owner = ctx.label,
+            user_link_flags = flags,
+            additional_inputs = depset(needed + optional + ctx.files.stand_in),
+        )])),
+    )
+    return [
+        cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]),
+        DefaultInfo(runfiles = ctx.runfiles([torch.site_packages])),
+    ] + ([] if ctx.file.cuda_headers else [UsesTorchInfo()])
+
+wheel_library = rule(
+    implementation = _wheel_library_impl,
+    attrs = DISTRIBUTION_ATTRS | OVERLAY_ATTRS | {
+        "as_needed": attr.string_list(doc = "Libraries of `TorchInfo`, linked if they are used."),
+        "cuda_headers": attr.label(allow_single_file = True, doc = "Offered in place of torch's."),
+        "deps": attr.label_list(providers = [CcInfo]),
+        "needed": attr.string_list(doc = "Libraries that are always loaded, for what they register."),
+        "stand_in": attr.label(cfg = to_shared, doc = "A library that is linked and never loaded."),
+    },
+)

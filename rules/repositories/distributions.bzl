@@ -1,0 +1,59 @@
+"""What the rules know of the locked torch and Python. All of it is read from their files."""
+
+TorchInfo = provider(
+    doc = "An unpacked torch wheel, beside the wheels that it needs.",
+    fields = {
+        "cuda_archs": "The architectures that it was built for, in any spelling of --cuda_archs.",
+        "cuda_version": "Such as 13.0, or empty for a CPU-only torch.",
+        "cxx11_abi": "The value of _GLIBCXX_USE_CXX11_ABI, as a bool.",
+        "cxx_standard": "The oldest C++ standard that its headers accept, such as 20.",
+        "include": "The folder with torch/, pybind11/, lean/ and tiers.json.",
+        "libraries": "Short name: shared library.",
+        "site_packages": "The folder of installed wheels.",
+        "version": "Such as 2.14.1+cu130.",
+    },
+)
+
+PythonInfo = provider(
+    doc = "A CPython to compile against.",
+    fields = {"include": "The folder with Python.h.", "version": "Such as 3.11."},
+)
+
+def _torch_distribution_impl(ctx):
+    return [TorchInfo(
+        cuda_archs = ctx.attr.cuda_archs,
+        cuda_version = ctx.attr.cuda_version,
+        cxx11_abi = ctx.attr.cxx11_abi,
+        cxx_standard = ctx.attr.cxx_standard,
+        include = ctx.file.include,
+        libraries = {name: target.files.to_list()[0] for target, name in ctx.attr.libraries.items()},
+        site_packages = ctx.file.site_packages,
+        version = ctx.attr.version,
+    )]
+
+torch_distribution = rule(
+    implementation = _torch_distribution_impl,
+    attrs = {
+        "cuda_archs": attr.string(),
+        "cuda_version": attr.string(),
+        "cxx11_abi": attr.bool(),
+        "cxx_standard": attr.int(),
+        "include": attr.label(allow_single_file = True),
+        "libraries": attr.label_keyed_string_dict(allow_files = True),
+        "site_packages": attr.label(allow_single_file = True),
+        "version": attr.string(),
+    },
+)
+
+def _python_distribution_impl(ctx):
+    return [PythonInfo(include = ctx.file.include, version = ctx.attr.version)]
+
+python_distribution = rule(
+    implementation = _python_distribution_impl,
+    attrs = {"include": attr.label(allow_single_file = True), "version": attr.string()},
+)
+
+DISTRIBUTION_ATTRS = {
+    "_python": attr.label(default = Label("@fatwood_torch//:python"), providers = [PythonInfo]),
+    "_torch": attr.label(default = Label("@fatwood_torch//:torch"), providers = [TorchInfo]),
+}

@@ -1,0 +1,33 @@
+"""Runs a program of `tools/` as an action, on the locked Python."""
+
+TOOL_ATTRS = {
+    "_action_python": attr.label(default = Label("@fatwood_action_python//:action_python"), allow_single_file = True),
+    "_run": attr.label(default = Label("//tools:run.py"), allow_single_file = True),
+    "_tools": attr.label(default = Label("//tools:action_sources")),
+}
+
+def run_tool(ctx, program, arguments, inputs, env = {}, **kwargs):
+    """Registers the action.
+
+    Args:
+      ctx: A rule's context, with `TOOL_ATTRS`.
+      program: A folder of `tools/`.
+      arguments: A list of `Args`.
+      inputs: A list of depsets.
+      env: The C++ toolchain's variables.
+      **kwargs: For `ctx.actions.run`.
+    """
+    python = ctx.file._action_python
+    ctx.actions.run(
+        executable = python.path + "/bin/python3",
+        arguments = ["-I", "-S", "-B", ctx.file._run.path, program] + arguments,
+        inputs = depset([python, ctx.file._run] + ctx.files._tools, transitive = inputs),
+        # Compilers take their working folder from PWD, which keeps it out of their output.
+        env = {"LC_ALL": "C.UTF-8", "PWD": "/proc/self/cwd"} | env,
+        toolchain = None,
+        **kwargs
+    )
+
+def add_each(args, name, values):
+    """Adds `--name=value` for each value."""
+    args.add_all(values, format_each = "--" + name + "=%s", expand_directories = False)

@@ -1,0 +1,129 @@
+"""The C++ toolchain: clang and lld over a manylinux_2_28 sysroot, with gcc beside them."""
+
+load("@rules_cc//cc:action_names.bzl", "ACTION_NAMES")
+load("@rules_cc//cc:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path", "with_feature_set")
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/toolchains:cc_toolchain.bzl", "cc_toolchain")
+load("@rules_cc//cc/toolchains:cc_toolchain_config_info.bzl", "CcToolchainConfigInfo")
+
+# Enabled in this toolchain alone. It tells the rules that clang can precompile headers, and
+# that gcc is in ../../gcc/bin from it.
+LOCKED_FEATURE = "fatwood_toolchain"
+
+# Turns a compile's command line into gcc's.
+GCC_FEATURE = "fatwood_gcc"
+
+_CXX = [ACTION_NAMES.cpp_compile, ACTION_NAMES.cpp_header_parsing, ACTION_NAMES.linkstamp_compile]
+_COMPILE = _CXX + [ACTION_NAMES.c_compile, ACTION_NAMES.assemble, ACTION_NAMES.preprocess_assemble]
+_LINK = [
+    ACTION_NAMES.cpp_link_dynamic_library,
+    ACTION_NAMES.cpp_link_executable,
+    ACTION_NAMES.cpp_link_nodeps_dynamic_library,
+]
+
+_TOOLS = {
+    "ar": "gcc/bin/ar",
+    "cpp": "clang/bin/clang",
+    "gcc": "clang/bin/clang",
+    "ld": "clang/bin/ld.lld",
+    "nm": "gcc/bin/nm",
+    "objcopy": "gcc/bin/objcopy",
+    "objdump": "gcc/bin/objdump",
+    "strip": "gcc/bin/strip",
+}
+
+def _flags(actions, flags, when = [], unless = []):
+    return flag_set(
+        actions = actions,
+        flag_groups = [flag_group(flags = flags)],
+        with_features = [with_feature_set(features = when, not_features = unless)],
+    )
+
+def _features(root):
+    sysroot = root + "/sysroot"
+    clang = ["--no-default-config", "--target=x86_64-unknown-linux-gnu"]
+    defaults = [
+        _flags(_COMPILE + _LINK, ["-no-canonical-prefixes", "--sysroot=" + sysroot, "-pthread"]),
+        _flags(_COMPILE, clang + [
+            # Later clangs mangle some templates unlike the gcc that built libtorch.
+            "-fclang-abi-compat=17",
+            "-ffile-compilation-dir=.",
+            "--system-header-prefix=pybind11/",
+        ], unless = [GCC_FEATURE]),
+        _flags(_COMPILE, [
+            "-B" + root + "/gcc/bin",
+            "-fno-canonical-system-headers",
+            "-fdebug-prefix-map=/proc/self/cwd=.",
+        ], when = [GCC_FEATURE]),
+        _flags(_COMPILE, ["-ffunction-sections", "-fdata-sections", "-Wno-builtin-macro-redefined"] + [
+            '-D%s="redacted"' % macro
+            for macro in ("__DATE__", "__TIME__", "__TIMESTAMP__")
+        ]),
+        _flags(_COMPILE, ["-O3", "-DNDEBUG"], unless = ["dbg"]),
+        _flags(_COMPILE, ["-O0", "-g"], when = ["dbg"]),
+        _flags(_CXX, ["-std=c++20", "-nostdinc++", "-isystem", sysroot + "/usr/include/c++"]),
+        _flags(_LINK, clang + [
+            "--ld-path=%s/%s" % (root, _TOOLS["ld"]),
+            "-fuse-ld=lld",
+            "-B" + sysroot + "/usr/lib64",
+            "-L" + sysroot + "/usr/lib64",
+            "-Wl,--build-id=sha1,--gc-sections,--exclude-libs=libstdc++_nonshared.a",
+            "-Wl,-z,relro,-z,noexecstack",
+            "-lstdc++",
+            "-Wl,--push-state,--as-needed,-lm,-ldl,-lrt,--pop-state",
+        ]),
+    ]
+    return [
+        feature(name = "fatwood_defaults", enabled = True, flag_sets = defaults),
+        feature(name = "asan", flag_sets = [
+            _flags(_COMPILE, ["-fsanitize=address", "-fno-omit-frame-pointer"]),
+            _flags(_LINK, ["-fsanitize=address", "-fsanitize-link-c++-runtime"]),
+        ]),
+        feature(name = LOCKED_FEATURE, enabled = True),
+        feature(name = GCC_FEATURE),
+        feature(name = "supports_pic", enabled = True),
+        feature(name = "prefer_pic_for_opt_binaries", enabled = True),
+        feature(name = "supports_start_end_lib", enabled = True),
+        feature(name = "dbg"),
+        feature(name = "opt"),
+    ]
+
+def _config_impl(ctx):
+    root = ctx.label.workspace_root
+    return cc_common.create_cc_toolchain_config_info(
+        ctx = ctx,
+        features = _features(root),
+        tool_paths = [tool_path(name = name, path = path) for name, path in _TOOLS.items()],
+        cxx_builtin_include_directories = ["%workspace%/" + root],
+        toolchain_identifier = "fatwood",
+        compiler = "clang",
+        target_cpu = "k8",
+        target_libc = "glibc_2.28",
+        target_system_name = "x86_64-unknown-linux-gnu",
+    )
+
+_config = rule(implementation = _config_impl, provides = [CcToolchainConfigInfo])
+
+def locked_cc_toolchain(name):
+    """Defines the toolchain for the folders of the calling repository.
+
+    Args:
+      name: The name of the `cc_toolchain`.
+    """
+    _config(name = name + "_config")
+    native.filegroup(name = "everything", srcs = ["clang", "gcc", "sysroot"])
+    native.filegroup(name = "clang_and_sysroot", srcs = ["clang", "sysroot"])
+    native.filegroup(name = "binutils", srcs = ["gcc"])
+    cc_toolchain(
+        name = name,
+        toolchain_config = name + "_config",
+        all_files = "everything",
+        ar_files = "binutils",
+        as_files = "clang_and_sysroot",
+        compiler_files = "clang_and_sysroot",
+        dwp_files = "binutils",
+        linker_files = "clang_and_sysroot",
+        objcopy_files = "binutils",
+        strip_files = "binutils",
+        supports_param_files = True,
+    )

@@ -1,0 +1,43 @@
+"""The Python toolchain of a lock."""
+
+load("@rules_python//python:py_runtime.bzl", "py_runtime")
+load("@rules_python//python:py_runtime_pair.bzl", "py_runtime_pair")
+
+# A py_binary starts as a Python script that asks for the host's python3. This header is both a
+# shell script and a docstring, and runs the script on the locked interpreter instead.
+_HEADER = '''#!/bin/sh
+""":"
+root=$0.runfiles
+[ -d "$root" ] || root=${{RUNFILES_DIR:-${{0%.runfiles/*}}.runfiles}}
+case $root in /*) ;; *) root=$PWD/$root ;; esac
+unset PYTHONHOME
+export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1
+{environment}
+exec "$root/{repository}/python/bin/python3" -S "$0" "$@"
+"""'''
+
+# The sanitizer has to be loaded first, and looks for libstdc++ as it starts. CPython does not
+# free everything at exit.
+_ASAN = '''export LD_PRELOAD="$root/{}/libasan.so:libstdc++.so.6"
+export ASAN_OPTIONS="detect_leaks=0:${{ASAN_OPTIONS:-}}"'''
+
+def locked_python_runtime(name):
+    """Defines the toolchain for the `python/` folder of the calling repository.
+
+    Args:
+      name: The name of the `py_runtime_pair`.
+    """
+    asan = Label("//rules:asan")
+    runtime = Label("@fatwood_compilers//:libasan.so")
+    repository = native.repository_name().lstrip("@")
+    py_runtime(
+        name = name + "_py3",
+        files = ["python/lib"] + select({asan: [runtime], "//conditions:default": []}),
+        interpreter = "python/bin/python3",
+        python_version = "PY3",
+        stub_shebang = select({
+            asan: _HEADER.format(repository = repository, environment = _ASAN.format(runtime.workspace_name)),
+            "//conditions:default": _HEADER.format(repository = repository, environment = ""),
+        }),
+    )
+    py_runtime_pair(name = name, py3_runtime = name + "_py3")
