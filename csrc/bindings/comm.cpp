@@ -1,0 +1,29 @@
+#include <torch/extension.h>
+
+#include "csrc/bindings/registry.h"
+#include "csrc/comm/communicator.h"
+
+namespace fatwood::bindings {
+namespace {
+
+const Registration registration([](py::module_& m) {
+  using Released = py::call_guard<py::gil_scoped_release>;
+  py::enum_<comm::Reduction>(m, "Reduction")
+      .value("sum", comm::Reduction::kSum)
+      .value("product", comm::Reduction::kProduct)
+      .value("min", comm::Reduction::kMin)
+      .value("max", comm::Reduction::kMax)
+      .value("mean", comm::Reduction::kMean);
+  py::class_<comm::Communicator>(m, "Communicator")
+      .def("all_reduce", &comm::Communicator::all_reduce, Released());
+  m.def("nccl_unique_id", [] { return py::bytes(comm::backend().unique_id()); });
+  m.def(
+      "nccl_connect",
+      [](const std::string& id, int rank, int world_size, int device) {
+        return comm::backend().connect(id, rank, world_size, device);
+      },
+      Released());
+});
+
+}  // namespace
+}  // namespace fatwood::bindings

@@ -1,0 +1,38 @@
+#include <torch/extension.h>
+#include <torch/version.h>
+
+#include <vector>
+
+#include "csrc/bindings/registry.h"
+#include "csrc/build/missing.h"
+#include "csrc/comm/communicator.h"
+#include "csrc/device/backend.h"
+
+namespace fatwood::bindings {
+namespace {
+
+auto& binders() {
+  static std::vector<void (*)(py::module_&)> all;
+  return all;
+}
+
+}  // namespace
+
+Registration::Registration(void (*bind)(py::module_&)) { binders().push_back(bind); }
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+  py::register_local_exception<NotBuiltError>(m, "NotBuiltError", PyExc_RuntimeError);
+  m.def("not_built", [](const std::string& use, const std::string& part,
+                        const std::string& config) { throw NotBuiltError(use, part, config); });
+
+  m.attr("torch_version") = TORCH_VERSION;
+  m.def("has_cuda", [] { return device::backend().has_cuda(); });
+  m.def("cuda_archs", [] { return device::backend().architectures(); });
+  m.def("has_nccl", [] { return comm::backend().has_nccl(); });
+
+  for (const auto bind : binders()) {
+    bind(m);
+  }
+}
+
+}  // namespace fatwood::bindings

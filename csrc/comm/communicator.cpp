@@ -1,0 +1,33 @@
+#include "csrc/comm/communicator.h"
+
+#include <atomic>
+
+#include "csrc/build/missing.h"
+
+namespace fatwood::comm {
+namespace {
+
+std::atomic<const Backend*> registered{nullptr};
+
+[[noreturn]] void fail() { throw NotBuiltError("A communicator", "NCCL", "nccl"); }
+
+}  // namespace
+
+bool Backend::has_nccl() const { return false; }
+
+std::string Backend::unique_id() const { fail(); }
+
+std::unique_ptr<Communicator> Backend::connect(const std::string& /*id*/, int /*rank*/,
+                                               int /*world_size*/, int /*device*/) const {
+  fail();
+}
+
+const Backend& backend() {
+  static const Backend without_nccl;
+  const Backend* found = registered.load();
+  return found ? *found : without_nccl;
+}
+
+void register_backend(const Backend* backend) { registered.store(backend); }
+
+}  // namespace fatwood::comm

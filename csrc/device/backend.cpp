@@ -1,0 +1,35 @@
+#include "csrc/device/backend.h"
+
+#include <atomic>
+
+#include "csrc/build/missing.h"
+
+namespace fatwood::device {
+namespace {
+
+// Constant-initialised, so it is ready before any library's static initialisers run.
+std::atomic<const Backend*> registered{nullptr};
+
+[[noreturn]] void fail(const char* use) { throw NotBuiltError(use, "CUDA", "cuda"); }
+
+}  // namespace
+
+bool Backend::has_cuda() const { return false; }
+
+std::vector<std::string> Backend::architectures() const { return {}; }
+
+std::unique_ptr<Event> Backend::record_event() const { fail("Timing a device"); }
+
+void Backend::push_range(const std::string& /*name*/) const { fail("An NVTX range"); }
+
+void Backend::pop_range() const { fail("An NVTX range"); }
+
+const Backend& backend() {
+  static const Backend without_cuda;
+  const Backend* found = registered.load();
+  return found ? *found : without_cuda;
+}
+
+void register_backend(const Backend* backend) { registered.store(backend); }
+
+}  // namespace fatwood::device

@@ -1,0 +1,36 @@
+"""What this build holds, as told by the parts that have registered."""
+
+from typing import Literal, TypedDict
+
+import torch
+
+from fatwood import _C
+
+NotBuiltError = _C.NotBuiltError
+
+
+class BuildInfo(TypedDict):
+    cuda: bool
+    nccl: bool
+    training: Literal["full", "apis", "off"]
+    torch: str
+    cuda_archs: list[str]
+
+
+def has_training_apis() -> bool:
+    return hasattr(torch.ops.fatwood, "adamw_step_")
+
+
+def has_interop() -> bool:
+    return hasattr(_C, "adamw_step_group")
+
+
+def build_info() -> BuildInfo:
+    """The switches of this build, the torch that it was compiled against, and its GPU targets."""
+    return {
+        "cuda": _C.has_cuda(),
+        "nccl": _C.has_nccl(),
+        "training": "full" if has_interop() else "apis" if has_training_apis() else "off",
+        "torch": _C.torch_version,
+        "cuda_archs": _C.cuda_archs(),
+    }

@@ -1,0 +1,5 @@
+"""The training APIs. They need `--config=training_apis` or `--config=training`."""
+
+from fatwood.training._adamw import adamw_step
+
+__all__ = ["adamw_step"]
