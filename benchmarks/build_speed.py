@@ -1,0 +1,126 @@
+"""Builds torch-scatter and torch-spline-conv with setup.py and with Fatwood, and compares."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks import report, scaling
+from benchmarks.measure import Cost, total
+from benchmarks.peer import Environment, Peer
+from benchmarks.projects import PROJECTS, Project, edit
+from benchmarks.rules import Rules
+from tools.fetch import store
+
+ARCHS = "8.0;8.6;9.0"
+Results = dict[str, tuple[Cost, Cost]]  # Case: the peer's cost, and ours.
+
+
+def cpu_cases(project: Project, peer: Peer, ours: Rules) -> Results:
+    peer_build = peer.build()
+    ours.forget()
+    from_nothing = ours.build()
+    ours.edit_every_source()
+    cached = ours.build()
+
+    def edit_each(side: Peer | Rules) -> Cost:
+        costs = []
+        for name in project.edited:
+            edit(side.root / name)
+            costs.append(side.build())
+        return total(costs)
+
+    return {
+        "CPU, precompiled headers cached": (peer_build, cached),
+        "CPU, nothing cached": (peer_build, from_nothing),
+        "Edit one .cpp": (edit_each(peer), edit_each(ours)),
+    }
+
+
+def operator_speed(project: Project, peer: Peer, ours: Rules, env: Environment) -> list[str]:
+    """Runs both builds by turns, so that a busy spell of the machine hits both."""
+    script = Path(__file__).with_name("time_operators.py")
+    best: dict[str, list[float]] = defaultdict(lambda: [float("inf")] * 2)
+    for _ in range(3):
+        for side, libraries in enumerate([sorted(peer.root.glob("*/*_cpu.so")), ours.libraries()]):
+            command = [str(word) for word in (env.python, script, project.name, *libraries)]
+            for name, time in json.loads(
+                subprocess.check_output(command, env=env.variables)
+            ).items():
+                best[name][side] = min(best[name][side], time)
+    return [f"{name}: {ours / gcc:.2f} times g++'s run time" for name, (gcc, ours) in best.items()]
+
+
+def cuda_cases(peer: Peer, ours: Rules, env: Environment) -> Results:
+    def build(config: str) -> Cost:
+        cost = ours.build(f"--config={config}", f"--cuda_archs={ARCHS}")
+        for library in (path for path in ours.libraries() if "version" not in path.name):
+            listing = subprocess.check_output(
+                [env.cuda / "bin/cuobjdump", "-lelf", "-lptx", library]
+            )
+            found = [f"{n[:-1]}.{n[-1]}" for n in re.findall(r"sm_(\d+)", listing.decode())]
+            if ";".join(found) != ARCHS:
+                raise RuntimeError(f"{library} has the architectures {found}")
+        return cost
+
+    peer.clean()
+    peer_build = peer.build(ARCHS)
+    ours.forget("--config=cuda")
+    nvcc = build("cuda")
+    build("cuda_clang")
+    ours.edit_every_source()
+    return {
+        "CUDA, nvcc, nothing cached": (peer_build, nvcc),
+        "CUDA, clang, headers cached": (peer_build, build("cuda_clang")),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="build_speed", description=__doc__)
+    parts = ["cpu", "cuda", "scaling"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--chart", type=Path, help="where to write an SVG")
+    options = parser.parse_args()
+    os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
+
+    results: list[Results] = []
+    notes = [f"{options.jobs} jobs; " + subprocess.getoutput("g++ --version").splitlines()[0]]
+    with contextlib.ExitStack() as stack:
+        # Beside the store, so that its files can be linked and not copied.
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=store.cache_folder())))
+        env = Environment(folder / "environment")
+        for project in PROJECTS if {"cpu", "cuda"} & {*options.only} else []:
+            peer = Peer(project, folder / project.name / "peer", env, options.jobs)
+            ours = Rules(project, folder / project.name / "rules", options.jobs)
+            results.append({})
+            with ours.workspace:
+                if "cpu" in options.only:
+                    results[-1] |= cpu_cases(project, peer, ours)
+                    idle = min(ours.build().seconds for _ in range(3))
+                    notes.append(f"{project.name}, nothing changed: {idle:.2f} s")
+                    notes += operator_speed(project, peer, ours, env)
+                if "cuda" in options.only:
+                    results[-1] |= cuda_cases(peer, ours, env)
+            store.progress(f"{project.name}: {results[-1]}")
+        if "scaling" in options.only:
+            notes += scaling.switching(folder / "switching") + scaling.analysis(folder / "analysis")
+
+    rows = [
+        report.Row(case, [each[case][0] for each in results], [each[case][1] for each in results])
+        for case in (results[0] if results else ())
+    ]
+    if rows:
+        print(report.table(rows, [project.name for project in PROJECTS]), end="\n\n")
+        if options.chart:
+            options.chart.write_text(report.chart(rows))
+    print("\n".join(notes))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Our side: the same project in a workspace of its own, with the BUILD file from examples/."""
+
+import shutil
+from pathlib import Path
+
+from benchmarks.measure import Cost, measure
+from benchmarks.projects import CHECKOUT, Project, edit
+from tests.e2e.workspace import Workspace
+
+
+class Rules:
+    def __init__(self, project: Project, folder: Path, jobs: int) -> None:
+        build_file = (CHECKOUT / "examples" / project.name / "project.BUILD").read_text()
+        self.workspace = Workspace.downstream(folder, {"BUILD": build_file})
+        self.root: Path = self.workspace.root
+        self._project = project
+        self._cache = folder / "cache"
+        self._options = [f"--jobs={jobs}", f"--copt={project.optimisation}"]
+        self._options.append(f"--disk_cache={self._cache}")
+        project.unpack(self.root)
+
+    def forget(self, *options: str) -> None:
+        """Leaves the downloads, and neither outputs, caches nor a running server."""
+        self.workspace.run("build", "--nobuild", *options, "//:package")
+        self.workspace.run("clean")
+        self.workspace.run("shutdown")
+        shutil.rmtree(self._cache, ignore_errors=True)
+
+    def edit_every_source(self) -> None:
+        for path in self.root.glob("csrc/**/*.c[pu]*"):
+            if path.suffix != ".cuh":
+                edit(path)
+
+    def build(self, *options: str) -> Cost:
+        return measure(
+            lambda: self.workspace.run("build", *self._options, *options, "//:package"),
+            self.workspace.output_base / "server/server.pid.txt",
+        )
+
+    def libraries(self) -> list[Path]:
+        return sorted((self.root / "bazel-bin" / self._project.name).glob("*.so"))

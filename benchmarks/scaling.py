@@ -1,0 +1,44 @@
+"""What does not depend on a peer: switching variants, and analysing many targets."""
+
+import shutil
+import time
+from pathlib import Path
+
+from benchmarks.projects import CHECKOUT
+from tests.e2e.workspace import LOAD, Workspace, compiled
+
+
+def switching(folder: Path) -> list[str]:
+    """Lists what //:_C compiles as each switch is turned on."""
+    ignore = shutil.ignore_patterns(".git", "bazel-*", "user.bazelrc")
+    shutil.copytree(CHECKOUT, folder / "source", ignore=ignore)
+    lines, configs = [], ["--config=inference"]
+    with Workspace(folder) as workspace:
+        seen = set(compiled(workspace.spawns("build", *configs, "//:_C")))
+        for config in ("training_apis", "training", "cuda", "nccl"):
+            configs.append(f"--config={config}")
+            names = set(compiled(workspace.spawns("build", *configs, "//:_C")))
+            files = len({name.split()[0] for name in names - seen})
+            lines.append(f"//:_C, {configs[-1]}: {files} new sources, {len(names & seen)} again")
+            seen |= names
+    return lines
+
+
+def analysis(folder: Path) -> list[str]:
+    """Analyses ever more extensions, each with both libraries, on a warm server."""
+    target = 'add_torch_libs(name = "e{0}", srcs = ["m{0}.cpp"], cpu_srcs = ["c{0}.cpp"], cuda_srcs = ["k{0}.cu"])\n'  # noqa: E501
+    counts = (20, 100, 200)
+    files = {f"n{n}/BUILD": LOAD + "".join(map(target.format, range(n))) for n in counts}
+    lines = []
+    with Workspace.downstream(folder, files) as workspace:
+        workspace.run("build", "--nobuild", "--config=cuda", "//...")
+        for count in counts:
+            times = []
+            for _ in range(3):
+                workspace.run("clean")
+                start = time.perf_counter()
+                workspace.run("build", "--nobuild", "--config=cuda", f"//n{count}:all")
+                times.append(time.perf_counter() - start)
+            heap = workspace.run("info", "--config=cuda", "used-heap-size-after-gc").split()[-1]
+            lines.append(f"Analysis of {count} extensions: {min(times):.1f} s, {heap} of heap")
+    return lines

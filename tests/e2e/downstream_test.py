@@ -1,0 +1,152 @@
+"""What another repository sees when it builds with the rules."""
+
+import itertools
+import shutil
+from datetime import datetime
+
+import pytest
+
+from tests.e2e.workspace import LOAD, Workspace, compiled
+
+FILES = {
+    "errors/BUILD": LOAD
+    + """
+torch_extension(name = "undefined", srcs = ["undefined.cpp"], pch = "none")
+torch_cpu_library(name = "undefined_library", srcs = ["undefined.cpp"], pch = "none")
+torch_cpu_library(name = "uses_python", srcs = ["other_name.c"])
+torch_extension(name = "misnamed", srcs = ["other_name.c"])
+torch_cpu_library(name = "undeclared", srcs = ["undeclared.c"])
+torch_cuda_library(name = "undeclared_cuda", srcs = ["undeclared.cu"], pch = "none")
+torch_cpu_library(name = "typo", srcs = ["typo.cpp"], pch = "none")
+torch_cc_test(name = "overflow", srcs = ["overflow.c"])
+torch_extension(name = "_overflow", srcs = ["overflow.c"], local_defines = ["main=overflow"])
+torch_py_test(name = "overflow_py", srcs = ["overflow_test.py"], deps = [":_overflow"])
+""",
+    "errors/undefined.cpp": "int nowhere(); int call() { return nowhere(); }",
+    "errors/other_name.c": "#include <Python.h>\n"
+    "PyMODINIT_FUNC PyInit_other(void) { return PyLong_FromLong(1); }",
+    "errors/undeclared.c": '#include "secret.h"',
+    "errors/undeclared.cu": '#include "secret.h"',
+    "errors/secret.h": "",
+    "errors/typo.cpp": "int length; int get() { return lenght; }",
+    "errors/overflow.c": "#include <stdlib.h>\n"
+    "int main(void) { volatile char* p = malloc(1); p[1] = 1; return 0; }",
+    "errors/overflow_test.py": "import ctypes\nfrom errors import _overflow\n"
+    "def test(): ctypes.CDLL(_overflow.__file__).overflow()",
+    "edits/BUILD": LOAD
+    + """
+torch_cuda_library(
+    name = "kernels", srcs = ["a.cu", "b.cu"], hdrs = ["outer.cuh", "inner.cuh"], pch = "none")
+""",
+    "edits/a.cu": '#include "outer.cuh"\n__global__ void a(int* x) { *x = VALUE; }',
+    "edits/b.cu": "__global__ void b(int* x) { *x = 0; }",
+    "edits/outer.cuh": '#include "inner.cuh"',
+    "edits/inner.cuh": "#define VALUE 1",
+    "matrix/BUILD": LOAD
+    + """
+add_torch_libs(
+    name = "ops",
+    srcs = ["module.c"],
+    cpu_srcs = ["core.c", "train.c"],
+    cuda_srcs = ["kernel.cu"],
+    nccl_srcs = ["nccl.c"],
+    training_srcs = ["train.c"],
+)
+torch_cpu_library(
+    name = "selects",
+    srcs = ["selects.c"],
+    local_defines = select(
+        {"@fatwood//config:nccl_enabled": ["N=1"], "//conditions:default": ["N=0"]}),
+)
+torch_cc_test(
+    name = "test",
+    srcs = ["test.c"],
+    data = [":_ops"],
+    deps = [":ops", ":selects"],
+    variants = ["cpu", "cuda+inference", "nccl"],
+)
+""",
+    **{f"matrix/{name}.c": f"int {name};" for name in ("module", "core", "train", "nccl")},
+    "matrix/kernel.cu": "__global__ void kernel() {}",
+    "matrix/selects.c": "int with_nccl = N;",
+    "matrix/test.c": "#include <string.h>\nextern int with_nccl;\n"
+    'int main(int c, char** v) { return with_nccl != (strstr(v[0], "/test_nccl") != 0); }',
+}
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    with Workspace.downstream(tmp_path_factory.mktemp("downstream"), FILES) as workspace:
+        yield workspace
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("undefined", "undefined symbol: nowhere()"),
+        ("undefined_library", "undefined symbol: nowhere()"),
+        ("uses_python", "uses Python, but is no extension"),
+        ("misnamed", "builds the module misnamed, but its sources define other"),
+        ("undeclared", "'secret.h' file not found"),
+        ("typo", "did you mean 'length'"),
+        ("undeclared_cuda", "needs_config_cuda"),
+    ],
+)
+def test_the_build_fails_and_says_why(workspace, target, message):
+    assert message in workspace.run("build", f"//errors:{target}", succeeds=False)
+
+
+@pytest.mark.parametrize("config", ["cuda", "cuda_clang"])
+def test_an_undeclared_include_fails_without_a_sandbox_too(workspace, config):
+    arguments = [f"--config={config}", "--spawn_strategy=local", "//errors:undeclared_cuda"]
+    output = workspace.run("build", *arguments, succeeds=False)
+    assert "includes errors/secret.h, which the target does not declare" in output
+
+
+@pytest.mark.parametrize("config", ["cuda", "cuda_clang"])
+def test_editing_a_header_rebuilds_only_its_users(workspace, config):
+    workspace.run("build", f"--config={config}", "//edits:kernels")
+    workspace.write({"edits/inner.cuh": f"#define VALUE {len(config)}"})
+    spawns = workspace.spawns("build", f"--config={config}", "//edits:kernels")
+    assert compiled(spawns) == ["edits/a.cu", "edits/a.cu 80"]
+
+
+@pytest.mark.parametrize(("config", "megabytes"), [("cuda", 3500), ("cuda_clang", 1500)])
+def test_little_memory_holds_cuda_actions_back(workspace, config, megabytes):
+    limits = ["--jobs=16", "--local_resources=cpu=16", f"--local_resources=memory={megabytes}"]
+    arguments = [f"--config={config}", "--cuda_archs=8.6;8.9", "--disk_cache=", *limits]
+    metrics = [
+        spawn["metrics"]
+        for spawn in workspace.spawns("build", *arguments, "//edits:kernels")
+        if spawn["mnemonic"] == "CudaDeviceCompile"
+    ]
+    runs = sorted(
+        (datetime.fromisoformat(m["startTime"]).timestamp(), float(m["executionWallTime"][:-1]))
+        for m in metrics
+    )
+    assert len(runs) == 4
+    for (start, length), (following, _) in itertools.pairwise(runs):
+        assert start + length <= following + 0.01
+
+
+@pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="needs a machine with no GPU")
+def test_native_without_a_gpu(workspace):
+    arguments = ["--config=cuda", "--cuda_archs=native", "//edits:kernels"]
+    assert "nvidia-smi finds none" in workspace.run("build", *arguments, succeeds=False)
+
+
+def test_configs_and_the_test_matrix_compile_each_source_once(workspace):
+    spawns = workspace.spawns("test", "//matrix:test")
+    for config in ("inference", "cuda", "nccl"):
+        spawns += workspace.spawns("build", f"--config={config}", "//matrix:_ops")
+    ours = [name.removeprefix("matrix/") for name in compiled(spawns) if name.startswith("matrix")]
+    once = ["core.c", "kernel.cu", "kernel.cu 80", "module.c", "nccl.c", "test.c", "train.c"]
+    # The file whose defines follow the variant is compiled once for each value.
+    assert ours == sorted([*once, "selects.c", "selects.c"])
+    assert "Executed 0 out of 3 tests" in workspace.run("test", "//matrix:test")
+
+
+@pytest.mark.parametrize("target", ["overflow", "overflow_py"])
+def test_asan_finds_an_overflow(workspace, target):
+    output = workspace.run("test", "--config=asan", f"//errors:{target}", succeeds=False)
+    assert "AddressSanitizer: heap-buffer-overflow" in output

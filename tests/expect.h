@@ -1,0 +1,13 @@
+// An assertion that is kept in optimised builds and needs no library.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#define EXPECT(condition)                                                      \
+  do {                                                                         \
+    if (!(condition)) {                                                        \
+      std::fprintf(stderr, "%s:%d: not %s\n", __FILE__, __LINE__, #condition); \
+      std::exit(1);                                                            \
+    }                                                                          \
+  } while (false)

@@ -1,0 +1,1 @@
+__device__ __noinline__ int triple(int value) { return 3 * value; }

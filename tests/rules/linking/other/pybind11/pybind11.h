@@ -1,0 +1,1 @@
+#error "A dependency's pybind11 was found before torch's."

@@ -1,0 +1,185 @@
+// Stands in for two GPUs. Loaded before torch, it takes the place of the CUDA, NCCL and NVTX calls
+// that Fatwood makes, and writes each one down. "Device" memory is the host's, and a launch runs
+// the kernel's body for every thread of the grid.
+#include <ATen/core/Tensor.h>
+#include <c10/cuda/CUDAStream.h>
+#include <cuda_runtime_api.h>
+#include <nccl.h>
+#include <torch/library.h>
+
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "cuda/training/adamw_kernel.h"
+
+struct CUevent_st {
+  int number;
+};
+
+namespace {
+
+std::string& log() {
+  static std::string text;
+  return text;
+}
+
+template <typename... Words>
+void note(const Words&... words) {
+  log() += c10::str(words..., "\n");
+}
+
+uintptr_t number(const void* handle) { return reinterpret_cast<uintptr_t>(handle); }
+
+thread_local int current_device = 0;
+int events = 0;
+bool fail_next = false;
+
+bool should_fail() { return std::exchange(fail_next, false); }
+
+int push_range(const char* name) {
+  note("push ", name);
+  return 0;
+}
+
+int pop_range() {
+  note("pop");
+  return 0;
+}
+
+// A tensor that shares `tensor`'s memory and claims to be on a GPU.
+at::Tensor as_cuda(const at::Tensor& tensor, int64_t index) {
+  const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(index));
+  c10::Storage storage({}, tensor.nbytes(), c10::DataPtr(tensor.data_ptr(), device));
+  auto result = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CUDA), tensor.dtype());
+  result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides());
+  return result;
+}
+
+void use_stream(int64_t handle, int64_t index) {
+  c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromExternal(
+      reinterpret_cast<cudaStream_t>(handle), static_cast<c10::DeviceIndex>(index)));
+}
+
+}  // namespace
+
+TORCH_LIBRARY(recorder, m) {
+  m.def("as_cuda", &as_cuda);
+  m.def("use_stream", &use_stream);
+  m.def("take_log", [] { return std::exchange(log(), ""); });
+  m.def("fail_next_call", [] { fail_next = true; });
+}
+
+extern "C" {
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = 2;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  *least = 0;
+  *greatest = -1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  *event = new CUevent_st{++events};
+  note("create timing=", !(flags & cudaEventDisableTiming));
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t /*event*/, cudaStream_t stream) {
+  note("record stream=", number(stream));
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/) {
+  note("synchronize");
+  return cudaSuccess;
+}
+
+// A millisecond passes between one event and the next.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  *milliseconds = static_cast<float>(end->number - start->number);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  note("destroy");
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void* /*kernel*/, dim3 grid, dim3 block, void** arguments,
+                             size_t /*shared_bytes*/, cudaStream_t stream) {
+  if (should_fail()) {
+    return cudaErrorNoKernelImageForDevice;
+  }
+  note("launch blocks=", grid.x, " device=", current_device, " stream=", number(stream));
+  const auto& launch = *static_cast<const fatwood::training::AdamWLaunch*>(arguments[0]);
+  for (uint32_t b = 0; b < grid.x; ++b) {
+    for (uint32_t t = 0; t < block.x; ++t) {
+      fatwood::training::adamw_thread(launch, b, t);
+    }
+  }
+  return cudaSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  std::memset(id->internal, 0, sizeof id->internal);
+  id->internal[sizeof id->internal - 1] = 42;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int rank) {
+  note("init rank=", rank, " size=", size, " device=", current_device,
+       " id=", int{id.internal[sizeof id.internal - 1]});
+  *handle = reinterpret_cast<ncclComm_t>(77);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t handle, cudaStream_t stream) {
+  if (should_fail()) {
+    return ncclSystemError;
+  }
+  note("all_reduce ", number(from), " ", number(to), " count=", count, " type=", int{type},
+       " op=", int{op}, " comm=", number(handle), " stream=", number(stream));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t handle) {
+  note("close comm=", number(handle));
+  return ncclSuccess;
+}
+
+// NVTX calls this in the library that NVTX_INJECTION64_PATH names.
+int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
+  const auto* callbacks =
+      static_cast<const NvtxExportTableCallbacks*>(get_table(NVTX_ETID_CALLBACKS));
+  NvtxFunctionTable table = nullptr;
+  unsigned size = 0;
+  callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size);
+  *table[NVTX_CBID_CORE_RangePushA] = reinterpret_cast<NvtxFunctionPointer>(&push_range);
+  *table[NVTX_CBID_CORE_RangePop] = reinterpret_cast<NvtxFunctionPointer>(&pop_range);
+  return 1;
+}
+
+}  // extern "C"

@@ -1,0 +1,3 @@
+#include "csrc/device/backend.h"
+
+int main() { return fatwood::device::backend().has_cuda() ? 0 : 1; }

@@ -1,0 +1,52 @@
+"""What only a real GPU can show. adamw_test.py has the optimizer's."""
+
+import json
+import multiprocessing
+import os
+
+import pytest
+import torch
+
+import fatwood
+
+pytestmark = pytest.mark.gpu
+os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+
+
+def test_spans_time_the_current_stream(tmp_path):
+    matrix = torch.randn(4096, 4096, device="cuda")
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()), fatwood.profiler.profile("cuda") as profile:
+        matrix @ matrix
+        start.record()
+        with fatwood.profiler.span("products"):
+            for _ in range(20):
+                matrix @ matrix
+        end.record()
+    end.synchronize()
+    profile.export(tmp_path / "trace.json")
+    (event,) = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert event["args"]["device_ms"] == pytest.approx(start.elapsed_time(end), rel=0.2)
+
+
+def reduce_on(unique_id, rank, world_size):
+    values = torch.arange(1.0, 6.0) * torch.arange(1.0, world_size + 1).unsqueeze(1)
+    expected = {"sum": values.sum(0), "max": values.amax(0), "mean": values.mean(0)}
+    with fatwood.nccl.Communicator(unique_id, rank, world_size, rank) as communicator:
+        for op, result in expected.items():
+            tensor = values[rank].to(f"cuda:{rank}")
+            communicator.all_reduce(tensor, op)
+            torch.testing.assert_close(tensor.cpu(), result)
+
+
+def test_all_reduce_on_one_rank():
+    reduce_on(fatwood.nccl.unique_id(), 0, 1)
+
+
+@pytest.mark.gpu(count=2)
+def test_all_reduce_on_two_ranks():
+    unique_id = fatwood.nccl.unique_id()
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        ranks = [(unique_id, rank, 2) for rank in range(2)]
+        pool.starmap_async(reduce_on, ranks, chunksize=1).get(timeout=120)

@@ -1,0 +1,27 @@
+"""//:quickstart and //:python."""
+
+import os
+import re
+import subprocess
+
+
+def test_the_quickstart_learns():
+    output = subprocess.check_output(["./quickstart"], text=True)
+    first, last = map(float, re.search(r"loss ([\d.]+) -> ([\d.]+)", output).groups())
+    assert last < first / 50
+    assert re.search(r"optimizer +300 ", output)
+    assert "training: full" in output
+
+
+def test_python_runs_in_the_callers_folder_and_so_do_its_children(tmp_path):
+    (tmp_path / "beside.py").write_text("WORDS = 'a b'")
+    (tmp_path / "script.py").write_text(
+        "import subprocess, sys, beside\n"
+        "print(beside.WORDS, sys.argv[1:], sys.flags.optimize, flush=True)\n"
+        "subprocess.run(['python', '-c', 'import fatwood, onnx; print(onnx.__version__)'])\n"
+    )
+    env = {"PATH": os.defpath, "BUILD_WORKING_DIRECTORY": str(tmp_path)}
+    command = [os.path.abspath("interpreter"), "-O", "script.py", "x y"]
+    first, second = subprocess.check_output(command, env=env, text=True).splitlines()
+    assert first == "a b ['x y'] 1"
+    assert second.startswith("1.24.")

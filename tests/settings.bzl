@@ -1,0 +1,3 @@
+"""What all the tests' targets share."""
+
+WARNINGS = ["-Wall", "-Wextra", "-Werror"]

@@ -1,0 +1,94 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from tools.errors import UserError
+from tools.fetch import cuda_versions, lockfile
+from tools.fetch.lockfile import Group, Lock, Package
+
+SAMPLE = Path(__file__).parent / "data/lock_format_1.json"
+
+
+def contents(path):
+    lock = lockfile.read(path)
+    return lock.conda, lock.wheels
+
+
+def test_format_1_opens_whole_and_is_written_back_unchanged(tmp_path):
+    lock = lockfile.read(SAMPLE)
+    assert lock.wheels["torch"].requires == ["torch==2.14.1", "numpy"]
+    assert [p.name for p in lock.wheel_packages("torch")] == ["torch", "typing-extensions"]
+    assert lock.conda_packages("python")[0].file.startswith("linux-64/python-3.11.")
+    lock.path = tmp_path / "copy.json"
+    lockfile.write(lock)
+    assert lock.path.read_text() == SAMPLE.read_text()
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: json.dumps(json.loads(text), indent="\t", sort_keys=True).encode(),
+        lambda text: text.replace("typing-extensions", " Typing_Extensions").encode(),
+    ],
+)
+def test_a_lock_as_people_save_it(tmp_path, save):
+    (tmp_path / "lock.json").write_bytes(save(SAMPLE.read_text()))
+    assert contents(tmp_path / "lock.json") == contents(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 2', "format 2.*Upgrade"),
+        ('"wheels"', '"wheel"', "unknown section 'wheel'"),
+        ('"name": "torch"', '"name": "torch --index-url=x"', "has name"),
+        ('"linux-64/', '"../', "has file"),
+        ("{", "[" * 100_000, "cannot read"),
+        ("{", " " * (5 << 20), "larger than 4 MiB"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_lock_is_refused_with_the_cause(tmp_path, old, new, message):
+    (tmp_path / "lock.json").write_text(SAMPLE.read_text().replace(old, new, 1))
+    with pytest.raises(UserError, match=message):
+        lockfile.read(tmp_path / "lock.json")
+
+
+def test_any_damage_is_read_or_explained(tmp_path):
+    rng, text, messages = random.Random(0), SAMPLE.read_text(), []
+    for _ in range(500):
+        start = rng.randrange(len(text))
+        filler = rng.choice(["", "1", "[]", "{}", '"', "null"])
+        (tmp_path / "lock.json").write_text(
+            text[:start] + filler + text[start + rng.randrange(30) :]
+        )
+        try:
+            lockfile.read(tmp_path / "lock.json")
+        except UserError as error:
+            messages.append(str(error))
+    assert len(messages) > 300
+    assert all("lock.json" in message for message in messages)
+
+
+@pytest.mark.parametrize("path", sorted(Path("locks").glob("*.json")), ids=str)
+def test_the_projects_locks_are_sound_and_have_no_address(path):
+    cuda_versions.check(lockfile.read(path))
+    assert "://" not in path.read_text()
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        ("nvidia-nccl-cu13 2.30.7", "nvidia-cublas-cu12 12.8.4"),
+        ("nvidia-cuda-runtime 13.0.96", "nvidia-cudnn-cu12 9.1"),
+        ("nvidia-cuda-nvcc 13.0.88", "nvidia-nvvm 13.1.80"),
+    ],
+)
+def test_mixed_cuda_versions_are_refused_by_name(pins):
+    packages = [Package(*pin.split(), "0" * 64) for pin in pins]
+    with pytest.raises(UserError, match=" and ".join(pins)):
+        cuda_versions.check(Lock(Path("mine.json"), {}, {"torch": Group([], packages)}))
