@@ -24,6 +24,7 @@ MODULES = [
         includes = ["csrc"],
         local_defines = ["WITH_PYTHON"],
         module_name = "torch_scatter._%s_cpu" % module,
+        pch = "torch",  # No file uses pybind11.
     )
     for module in MODULES
 ]

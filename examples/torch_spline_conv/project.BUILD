@@ -22,6 +22,7 @@ MODULES = [
         cuda_defines = ["WITH_CUDA"],
         includes = ["csrc"],
         module_name = "torch_spline_conv._%s_cpu" % module,
+        pch = "torch",  # No file uses pybind11.
     )
     for module in MODULES
 ]

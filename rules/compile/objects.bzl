@@ -24,6 +24,7 @@ CXX_SUFFIXES = (".C", ".c++", ".cc", ".cpp", ".cxx")
 ObjectsInfo = provider(
     doc = "The result of compiling a group of sources.",
     fields = {
+        "archives": "A list of static libraries to link whole, from another rule's compile.",
         "device_link": "None, or what is needed to link the objects' relocatable device code.",
         "objects": "A list of object files.",
         "recipe": "Equal for two targets that would make the same objects.",
@@ -104,6 +105,7 @@ def _objects_impl(ctx):
             fail("%s: srcs has %s, which is no C, C++ or CUDA source. Move it to hdrs or data." % (owner, source.short_path))
     return [ObjectsInfo(
         objects = objects,
+        archives = [],
         recipe = recipe,
         device_link = struct(cuda = cuda, archs = archs, objects = relocatable) if relocatable else None,
     )]

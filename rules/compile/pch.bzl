@@ -11,7 +11,7 @@ load(":compile/options.bzl", "pch_options", "uses_stable_abi")
 load(":cuda/flags.bzl", "clang_flags", "clang_options")
 load(":cuda/toolkit.bzl", "CudaInfo", "target_archs")
 load(":repositories/distributions.bzl", "TorchInfo")
-load(":tool.bzl", "add_each", "run_tool")
+load(":tool.bzl", "ENV", "add_each", "run_tool")
 load(":variants/variant.bzl", "SHARED", "VARIANT")
 
 # Each extends the one before. The files in tiers/ say with what.
@@ -60,29 +60,46 @@ def pch_chain(target, which, top, options):
 def _resources(_os, _inputs):
     return {"cpu": 1, "memory": 1000}
 
+_EMIT = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-Xclang", "-emit-pch", "-S"]
+
 def _chain(ctx, which, compiler, flags, files):
     headers = torch_headers(ctx)
+    flags = include_flags(headers) + compiler.flags + flags + ["-x", "c++" if which == "c++" else "cuda"]
+    inputs = depset(headers.files + files + ctx.files._tiers, transitive = [compiler.files])
     chain = []
     for tier, source in zip(TIERS, ctx.files._tiers):
+        base = [header for header, _ in chain]
         output = ctx.actions.declare_file("%s/%s/%s.pch" % (ctx.label.name, which, tier))
-        manifest = ctx.actions.declare_file(output.basename + ".json", sibling = output)
-        args = ctx.actions.args()
-        args.add(source, format = "--header=%s")
-        args.add(output, format = "--output=%s")
-        args.add(ctx.attr._torch[TorchInfo].include.path, format = "--torch_include=%s")
-        args.add("--language=" + ("c++" if which == "c++" else "cuda"))
-        args.add(compiler.path, format = "--compiler=%s")
-        add_each(args, "flag", include_flags(headers) + compiler.flags + flags)
-        add_each(args, "base", [header for header, _ in chain])
-        run_tool(
-            ctx,
-            "precompile",
-            [args],
-            inputs = [depset(headers.files + files + ctx.files._tiers + [f for pair in chain for f in pair]), compiler.files],
-            outputs = [output, manifest],
+        depfile, manifest = [ctx.actions.declare_file(output.basename + suffix, sibling = output) for suffix in (".d", ".json")]
+        args = ctx.actions.args().add_all(flags + _EMIT).add_all("-include-pch", base[-1:])
+        args.add("-MD").add("-MF", depfile).add("-o", output).add(source)
+        ctx.actions.run(
+            executable = compiler.path,
+            arguments = [args],
+            inputs = depset(base, transitive = [inputs]),
+            outputs = [output, depfile],
+            env = ENV,
             mnemonic = "TorchPrecompile",
             progress_message = "Precompiling torch's headers (%s, %s)" % (which, tier),
             resource_set = _resources,
+            toolchain = None,
+        )
+
+        # An action of its own, so that the next tier need not wait for it.
+        args = ctx.actions.args()
+        args.add("--tier=" + tier).add(output, format = "--pch=%s").add(depfile, format = "--depfile=%s")
+        args.add(ctx.attr._torch[TorchInfo].include.path, format = "--torch_include=%s")
+        args.add(compiler.path, format = "--compiler=%s")
+        add_each(args, "flag", flags)
+        add_each(args, "base", base)
+        run_tool(
+            ctx,
+            "pch_manifest",
+            [args],
+            inputs = [inputs, depset([output, depfile] + [file for pair in chain for file in pair])],
+            outputs = [manifest],
+            mnemonic = "TorchPchManifest",
+            progress_message = "Indexing torch's headers (%s, %s)" % (which, tier),
         )
         chain.append((output, manifest))
     return chain

@@ -89,7 +89,7 @@ def link(ctx, output, soname = None, module = None, linked_in = None):
     parts = [dep[ClosureInfo].relocatable for dep in replaced]
     static = struct(
         objects = _unique(objects + [file for part in parts for file in part.objects]),
-        whole = _unique(inputs.whole + [file for part in parts for file in part.whole]),
+        whole = _unique([file for group in groups for file in group.archives] + inputs.whole + [file for part in parts for file in part.whole]),
         archives = _unique(inputs.archives + [file for part in parts for file in part.archives]),
         device_parts = device_parts + [each for part in parts for each in part.device_parts],
     )

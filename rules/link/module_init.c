@@ -9,16 +9,17 @@
 #define FATWOOD_ENTRY_(name) PyInit_##name
 #define FATWOOD_ENTRY(name) FATWOOD_ENTRY_(name)
 
-__attribute__((weak, visibility("hidden"))) PyObject* fatwood_module_init(void);
+__attribute__((weak, visibility("hidden"))) PyObject* fatwood_module_init(void) {
+  static PyModuleDef empty = {PyModuleDef_HEAD_INIT, .m_name = FATWOOD_TEXT(FATWOOD_MODULE)};
+  return PyModuleDef_Init(&empty);
+}
 
 // Weak, so that an init function in a static dependency takes its place.
 __attribute__((weak)) PyMODINIT_FUNC FATWOOD_ENTRY(FATWOOD_MODULE)(void) {
-  static PyModuleDef empty = {PyModuleDef_HEAD_INIT, .m_name = FATWOOD_TEXT(FATWOOD_MODULE)};
-
   PyObject* torch = PyImport_ImportModule("torch");
   if (torch == NULL) {
     return NULL;
   }
   Py_DECREF(torch);
-  return fatwood_module_init ? fatwood_module_init() : PyModuleDef_Init(&empty);
+  return fatwood_module_init();
 }

@@ -30,6 +30,7 @@ def add_torch_libs(
         linkopts = [],
         archs = "",
         rdc = False,
+        cuda_rule = None,
         soname = None,
         module_name = None,
         imports = [],
@@ -68,6 +69,8 @@ def add_torch_libs(
       linkopts: As in `torch_cpu_library`.
       archs: As in `torch_cuda_library`.
       rdc: As in `torch_cuda_library`.
+      cuda_rule: rules_cuda's `cuda_library`, to compile .cu files with that and its toolkit,
+        flags and spelling of `archs`.
       soname: The CPU library's file name. The CUDA library's has `_cuda` before `.so`.
       module_name: As in `torch_extension`.
       imports: As in `torch_extension`.
@@ -101,7 +104,7 @@ def add_torch_libs(
         "lean_headers": lean_headers,
         "local_defines": stable_abi_defines(name, torch_target_version) + local_defines,
     }
-    cuda_options = cuda_options_of(archs, cuda_copts, ptxasopts, rdc)
+    cuda_options = cuda_options_of(archs, cuda_copts, ptxasopts, rdc) | ({"cuda_rule": cuda_rule} if cuda_rule else {})
 
     libraries, cuda_libraries = [], []
     if sets.cpu:

@@ -3,6 +3,7 @@
 load(":compile/headers.bzl", "headers")
 load(":compile/objects.bzl", "CXX_SUFFIXES", "torch_objects")
 load(":compile/pch.bzl", "TIERS")
+load(":cuda/foreign.bzl", "foreign_objects")
 load(":macros/source_sets.bzl", "group", "is_header")
 load(":variants/variant.bzl", "condition")
 
@@ -93,7 +94,8 @@ def define_objects(
       lean_headers: Whether unused parts of torch's umbrella headers may be left out.
       cuda_defines: Defines that the sources get when CUDA is on.
       cuda_deps: Further `deps` for sources that are only built with CUDA.
-      cuda_options: `archs`, `cuda_copts`, `ptxasopts` and `rdc`, if there may be .cu files.
+      cuda_options: `archs`, `cuda_copts`, `ptxasopts`, `rdc` and any `cuda_rule`, if there may be
+        .cu files.
 
     Returns:
       The value for the link's `objects`, which follows the variant.
@@ -109,7 +111,10 @@ def define_objects(
     for each, is_cu in [part for whole in groups for part in _by_compiler(whole)]:
         helper = "_%s.%s_%s" % (name, each.device, each.training)
         choices = {}
-        if is_cu and cuda_options:
+        if is_cu and cuda_options and "cuda_rule" in cuda_options:
+            foreign_objects(helper + "_cu", each.srcs, with_cuda, cuda_options, **helper_attrs(kwargs))
+            choices[each.device] = [":%s_cu" % helper]
+        elif is_cu and cuda_options:
             choices[each.device] = _define_pair(helper + "_cu", srcs = each.srcs, **(with_cuda | _cuda_attrs(cuda_options)))
         elif is_cu:
             # Reports the misplaced file during analysis.

@@ -102,8 +102,8 @@ def compiled(spawns: list[Spawn]) -> list[str]:
         if "--source" in options:
             which = options["--arch"] if options.get("--pass") == "device" else ""
             names.append(f"{options['--source']} {which}".strip())
-        elif "--header" in options:
-            names.append(options["--header"])
+        elif spawn["mnemonic"] == "TorchPrecompile":
+            names.append(spawn["commandArgs"][-1])
         elif spawn["mnemonic"] == "CppCompile":
             names.append(spawn["commandArgs"][-3])
     return sorted(names)

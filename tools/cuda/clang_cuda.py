@@ -28,7 +28,7 @@ def compile_device(unit: Unit) -> bool:
     ptx = f"{unit.scratch}/device.ptx"
     if not _compile(unit, ["-S", "-o", ptx]):
         return False
-    images.make_paths_relative(ptx, options.output)
+    images.copy_reproducibly(ptx, options.output)
     return images.assemble(
         options, [f"-arch=sm_{options.arch}", "-m64", *(["-c"] if options.rdc else [])]
     )

@@ -7,13 +7,23 @@ import subprocess
 from collections.abc import Sequence
 
 
-def make_paths_relative(source: str, target: str) -> None:
-    """Copies PTX, without the working folder that `-lineinfo` puts in its `.file` lines."""
+def copy_reproducibly(source: str, target: str) -> None:
+    """Copies PTX, with nothing in the `.file` lines of `-lineinfo` that depends on the checkout.
+
+    Their paths become relative, and they get a date, for which ptxas would take the file's own.
+    """
+
+    def settle(match: re.Match[bytes]) -> bytes:
+        path = match[2]
+        for here in (os.getcwdb(), b"/proc/self/cwd"):
+            path = path.removeprefix(here + b"/")
+        size = os.path.getsize(path) if os.path.isfile(path) else 0
+        return b'%s"%s", 1, %d' % (match[1], path, size)
+
     with open(source, "rb") as handle:
         ptx = handle.read()
-    here = b"|".join(re.escape(os.fsencode(path)) for path in (os.getcwd(), "/proc/self/cwd"))
     with open(target, "wb") as handle:
-        handle.write(re.sub(rb'(\.file\s+\d+\s+")(?:' + here + rb")/", rb"\1", ptx))
+        handle.write(re.sub(rb'(\n\s*\.file\s+\d+\s+)"(.*)".*', settle, ptx))
 
 
 def assemble(options: argparse.Namespace, flags: Sequence[str]) -> bool:

@@ -129,7 +129,7 @@ def compile_device(unit: Unit) -> bool:
         return False
     shutil.copyfile(operand(passes.cicc, "--stub_file_name"), options.stub)
     ptx = operand(passes.cicc, "-o")
-    images.make_paths_relative(ptx, options.output)
+    images.copy_reproducibly(ptx, options.output)
     flags = [word for word in passes.ptxas[1:-2] if word != ptx]
     return images.assemble(options, flags)
 

@@ -46,6 +46,7 @@ def main(argv: Sequence[str]) -> int:
                 'extension, or add "@fatwood//libs:torch_python" to deps.'
             )
         return 1
-    if options.module and f" definition of {_INIT}\n" not in "".join(lines):
+    definitions = [line for line in lines if line.endswith(f" definition of {_INIT}\n")]
+    if options.module and all("module_init.c.o" in line for line in definitions):
         _check_module_name(options.label, options.output, options.module)
     return 0
