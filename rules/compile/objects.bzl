@@ -11,7 +11,7 @@ load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":compile/action.bzl", "COMPILE_ACTION_ATTRS", "compile_action", "object_path", "short_name")
 load(":compile/command_line.bzl", "COMMAND_LINE_ATTRS", "compiler_for")
-load(":compile/options.bzl", "check_options")
+load(":compile/options.bzl", "check_options", "expand")
 load(":compile/pch.bzl", "TIERS", "pch_chain", "to_cuda_pch", "to_pch")
 load(":cuda/actions.bzl", "compile_cuda")
 load(":cuda/toolkit.bzl", "CudaInfo", "target_archs")
@@ -28,17 +28,12 @@ ObjectsInfo = provider(
         "device_link": "None, or what is needed to link the objects' relocatable device code.",
         "objects": "A list of object files.",
         "recipe": "Equal for two targets that would make the same objects.",
+        "sources": "The paths of the files that were compiled.",
     },
 )
 
 def _resources(_os, _inputs):
     return {"cpu": 1, "memory": 800}
-
-def _expand(ctx, attribute):
-    return [
-        ctx.expand_make_variables(attribute, ctx.expand_location(option), {}) if "$(" in option else option
-        for option in getattr(ctx.attr, attribute)
-    ]
 
 def _recipe(ctx, context, options, cuda_options, archs):
     folders = [context.quote_includes, context.includes, context.system_includes, context.external_includes]
@@ -75,8 +70,8 @@ def _objects_impl(ctx):
     context = cc_common.merge_compilation_contexts(
         compilation_contexts = [private] + [dep[CcInfo].compilation_context for dep in ctx.attr.deps],
     )
-    options = ["-D" + define for define in ctx.attr.local_defines] + _expand(ctx, "copts")
-    cuda_options = _expand(ctx, "cuda_copts")
+    options = ["-D" + define for define in expand(ctx, "local_defines")] + expand(ctx, "copts")
+    cuda_options = expand(ctx, "cuda_copts")
     check_options(owner, "copts or local_defines", options, torch)
     check_options(owner, "the CUDA compiler's options", cuda_options, torch)
     check_options(owner, "defines, here or in a dependency,", ["-D" + d for d in context.defines.to_list()], torch)
@@ -90,7 +85,10 @@ def _objects_impl(ctx):
     compiler = compiler_for(ctx, options)
     every_option = options + ["-D" + define for define in context.defines.to_list()]
     objects, relocatable = [], []
-    for source in ctx.files.srcs:
+    sources = [file for file in ctx.files.srcs if not file.path.endswith(HEADER_SUFFIXES)]
+    if ctx.attr.only:
+        sources = [file for file in sources if (file.extension == "cu") == (ctx.attr.only == "cu")]
+    for source in sources:
         if source.path.endswith(CXX_SUFFIXES):
             chain = pch_chain(ctx.attr._pch[0], "c++", ctx.attr.pch, every_option)
             objects.append(_compile_cxx(ctx, source, compiler, context, chain))
@@ -101,12 +99,13 @@ def _objects_impl(ctx):
             relocatable += objects[-1:] if ctx.attr.rdc else []
         elif source.extension == "cu":
             fail("%s: %s is a CUDA source. List it in cuda_srcs or in a torch_cuda_library." % (owner, source.short_path))
-        elif not source.path.endswith(HEADER_SUFFIXES):
+        else:
             fail("%s: srcs has %s, which is no C, C++ or CUDA source. Move it to hdrs or data." % (owner, source.short_path))
     return [ObjectsInfo(
         objects = objects,
         archives = [],
         recipe = recipe,
+        sources = [file.short_path for file in sources],
         device_link = struct(cuda = cuda, archs = archs, objects = relocatable) if relocatable else None,
     )]
 
@@ -115,13 +114,13 @@ torch_objects = rule(
     attrs = COMMAND_LINE_ATTRS | COMPILE_ACTION_ATTRS | {
         "archs": attr.string(),
         "copts": attr.string_list(),
-        "cuda": attr.bool(doc = "Whether srcs may have CUDA sources."),
         "cuda_copts": attr.string_list(),
         "cuda_pch": attr.label(cfg = to_cuda_pch, doc = "Set when clang compiles CUDA."),
         "deps": attr.label_list(providers = [CcInfo]),
         "lean_headers": attr.bool(),
         "local_defines": attr.string_list(),
         "local_gpu": attr.label(),
+        "only": attr.string(values = ["", "cu", "cxx"], doc = "Leaves the rest of srcs to another target."),
         "owner": attr.string(doc = "The user's target, for messages."),
         "pch": attr.string(values = ["none"] + TIERS),
         "ptxasopts": attr.string_list(),

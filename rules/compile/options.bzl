@@ -76,7 +76,7 @@ def pch_options(options):
     return [
         option
         for option in join_operands(options)
-        if "$(" not in option and (not option.startswith(_IRRELEVANT) or _is_for_headers(option))
+        if "$" not in option and (not option.startswith(_IRRELEVANT) or _is_for_headers(option))
     ]
 
 def _is_for_headers(option):
@@ -86,3 +86,10 @@ def _is_for_headers(option):
 def uses_stable_abi(options):
     """Whether `options` forbid the headers that are precompiled."""
     return any([option.startswith(("-DTORCH_TARGET_VERSION", "-DTORCH_STABLE_ONLY")) for option in join_operands(options)])
+
+def expand(ctx, attribute, targets = []):
+    """A list attribute with `$(location)`, Make variables and `$$` expanded, as in `cc_library`."""
+    return [
+        ctx.expand_make_variables(attribute, ctx.expand_location(option, targets), {}) if "$" in option else option
+        for option in getattr(ctx.attr, attribute)
+    ]

@@ -8,7 +8,10 @@ ClosureInfo = provider(
     doc = "What a shared object and those that it loads hold.",
     fields = {
         "absorbed": "A depset of (static library, the shared object that holds it), as labels.",
+        "family": "As in the link rules.",
         "relocatable": "None, or the objects and archives for an rdc dependent to link instead.",
+        "sources": "The paths of the files that were compiled for it.",
+        "torch_users": "A depset of the plain libraries that use torch and are in it or beneath it.",
     },
 )
 
@@ -18,6 +21,7 @@ _ReachInfo = provider(
     doc = "The same for any target.",
     fields = {
         "absorbed": "As in ClosureInfo.",
+        "linked_users": "Those of `torch_users` that some shared object holds.",
         "torch_users": "A depset of the labels of plain libraries that depend on torch.",
         "uses_torch": "Whether the target does.",
     },
@@ -27,11 +31,13 @@ _EDGES = ["deps", "implementation_deps"]
 
 def _reach_impl(target, ctx):
     if ClosureInfo in target:
-        return [_ReachInfo(absorbed = target[ClosureInfo].absorbed, torch_users = depset(), uses_torch = True)]
+        own = target[ClosureInfo]
+        return [_ReachInfo(absorbed = own.absorbed, linked_users = own.torch_users, torch_users = own.torch_users, uses_torch = True)]
     deps = [dep[_ReachInfo] for edge in _EDGES for dep in _targets(ctx.rule.attr, edge) if _ReachInfo in dep]
     uses_torch = UsesTorchInfo in target or any([dep.uses_torch for dep in deps])
     return [_ReachInfo(
         absorbed = depset(transitive = [dep.absorbed for dep in deps]),
+        linked_users = depset(transitive = [dep.linked_users for dep in deps]),
         torch_users = depset([target.label] if uses_torch else [], transitive = [dep.torch_users for dep in deps]),
         uses_torch = uses_torch,
     )]
@@ -43,8 +49,10 @@ def _targets(attr, name):
 reach = aspect(implementation = _reach_impl, attr_aspects = _EDGES)
 
 def torch_users(deps):
-    """The labels of the plain libraries among `deps` that depend on torch."""
-    return depset(transitive = [dep[_ReachInfo].torch_users for dep in deps]).to_list()
+    """For each plain library under `deps` that uses torch, whether no shared object holds it yet."""
+    users = depset(transitive = [dep[_ReachInfo].torch_users for dep in deps])
+    linked = depset(transitive = [dep[_ReachInfo].linked_users for dep in deps])
+    return {label: True for label in users.to_list()} | {label: False for label in linked.to_list()}
 
 def absorbed_once(label, deps, replaced = []):
     """Fails if a static library is in two shared objects among `deps`.

@@ -6,6 +6,7 @@ load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":compile/command_line.bzl", "COMMAND_LINE_ATTRS", "configure_features")
 load(":compile/objects.bzl", "ObjectsInfo")
+load(":compile/options.bzl", "expand")
 load(":cuda/actions.bzl", "device_link")
 load(":link/closure.bzl", "ClosureInfo", "absorbed_once", "reach", "torch_users")
 load(":link/rpaths.bzl", "rpaths")
@@ -13,9 +14,11 @@ load(":link/wheel_library.bzl", "ANYWHERE", "is_from_wheel", "link_flags")
 load(":tool.bzl", "run_tool")
 
 LINK_ATTRS = COMMAND_LINE_ATTRS | {
+    "additional_linker_inputs": attr.label_list(allow_files = True),
     "data": attr.label_list(allow_files = True),
     "deps": attr.label_list(providers = [CcInfo], aspects = [reach]),
     "errors": attr.string_list(doc = "What the macro found wrong, reported during analysis."),
+    "family": attr.string(doc = "The same for the targets of one call of `add_torch_libs`."),
     "linkopts": attr.string_list(),
     "objects": attr.label_list(providers = [ObjectsInfo]),
 }
@@ -31,33 +34,47 @@ def _static_files(library):
     return library.pic_objects or library.objects or [], None
 
 def _sort_inputs(ctx, homes, replaced):
-    """Sorts the dependencies' linker inputs. Adds the static libraries taken here to `homes`."""
+    """Sorts the dependencies' linker inputs. Adds those with `alwayslink` taken here to `homes`."""
     result = struct(whole = [], archives = [], shared = [], flags = [], files = [], passed_on = [])
-    users = {label: None for label in torch_users(ctx.attr.deps)}
+    users = torch_users(ctx.attr.deps)
     skipped = [dep.label for dep in replaced]
     merged = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.attr.deps])
     for item in merged.linking_context.linker_inputs.to_list():
         if item.owner in skipped:
             continue
-        is_static = False
+        consumed = False
         for library in item.libraries:
             objects, archive = _static_files(library)
             if not (objects or archive):
                 result.shared.append(library.dynamic_library)
-                continue
-            is_static = True
-            home = homes.setdefault(item.owner, ctx.label) if library.alwayslink else homes.get(item.owner, ctx.label)
-            if home != ctx.label:
-                continue
-
-            # A library that uses torch may only register operators, which nothing refers to.
-            whole = library.alwayslink or item.owner in users or not archive
-            (result.whole if whole else result.archives).extend(objects or [archive])
+            elif library.alwayslink or not archive:
+                consumed = True
+                if homes.setdefault(item.owner, ctx.label) == ctx.label:
+                    result.whole.extend(objects or [archive])
+            elif users.get(item.owner):
+                # It may only register operators, which nothing refers to.
+                consumed = True
+                result.whole.append(archive)
+            else:
+                result.archives.append(archive)
         result.flags.extend([flag for flag in item.user_link_flags if not flag.startswith(ANYWHERE)])
         result.files.extend(item.additional_inputs)
-        if not is_static:
+
+        # A dependent may need parts of an archive that nothing here does.
+        if not consumed:
             result.passed_on.append(item)
     return result
+
+def _sources_once(ctx, groups):
+    """Fails on a file that two lists of one macro call reach, as through a filegroup."""
+    sources = [file for group in groups for file in group.sources]
+    related = [dep[ClosureInfo] for dep in ctx.attr.deps if ClosureInfo in dep]
+    seen = {}
+    for file in sources + [file for info in related if ctx.attr.family and info.family == ctx.attr.family for file in info.sources]:
+        if file in seen:
+            fail("%s: %s is in two source sets. Sets are subtracted by label, so list it the same way in each." % (ctx.attr.family or ctx.label, file))
+        seen[file] = None
+    return sources
 
 def _unique(items):
     return {item: None for item in items}.keys()
@@ -113,14 +130,21 @@ def link(ctx, output, soname = None, module = None, linked_in = None):
     loaded = inputs.shared + [file for file in inputs.files if is_from_wheel(file)]
     flags += ["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker"]
     flags.append(":".join(rpaths(ctx, output, loaded, linked_in, executable = not is_shared)))
-    flags += ctx.attr.linkopts + ctx.fragments.cpp.linkopts
+    flags += expand(ctx, "linkopts", ctx.attr.additional_linker_inputs) + ctx.fragments.cpp.linkopts
 
     files = static.objects + static.whole + static.archives + device_files + inputs.shared + inputs.files
+    files += ctx.files.additional_linker_inputs
     _run_linker(ctx, features, output, [f for f in flags if f not in _OPENMP], files, is_shared, module)
     runfiles = ctx.runfiles([output] + inputs.shared + ctx.files.data)
     return struct(
         runfiles = runfiles.merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps + ctx.attr.data]),
-        closure = ClosureInfo(absorbed = depset(homes.items()), relocatable = static if device_parts else None),
+        closure = ClosureInfo(
+            absorbed = depset(homes.items()),
+            family = ctx.attr.family,
+            relocatable = static if device_parts else None,
+            sources = _sources_once(ctx, groups),
+            torch_users = depset(torch_users(ctx.attr.deps).keys()),
+        ),
         linker_inputs = inputs.passed_on,
     )
 

@@ -2,7 +2,7 @@
 
 load(":macros/parts.bzl", "cuda_options_of", "default_soname", "define_extension", "define_library", "if_cuda", "only_with_cuda", "stable_abi_defines")
 load(":macros/source_sets.bzl", "group", "split_sources")
-load(":macros/sources.bzl", "DEFAULT", "TORCH_CUDA", "define_headers", "has_cuda_sources", "owner_label")
+load(":macros/sources.bzl", "DEFAULT", "TORCH_CUDA", "define_headers", "owner_label")
 
 _NCCL = Label("//libs:nccl")
 
@@ -28,6 +28,7 @@ def add_torch_libs(
         cuda_copts = [],
         ptxasopts = [],
         linkopts = [],
+        additional_linker_inputs = [],
         archs = "",
         rdc = False,
         cuda_rule = None,
@@ -67,6 +68,7 @@ def add_torch_libs(
       cuda_copts: As `copts` in `torch_cuda_library`.
       ptxasopts: As in `torch_cuda_library`.
       linkopts: As in `torch_cpu_library`.
+      additional_linker_inputs: As in `torch_cpu_library`.
       archs: As in `torch_cuda_library`.
       rdc: As in `torch_cuda_library`.
       cuda_rule: rules_cuda's `cuda_library`, to compile .cu files with that and its toolkit,
@@ -95,20 +97,23 @@ def add_torch_libs(
         return [group(each.srcs + sets.headers, each.device, each.training) for each in groups]
 
     deps = define_headers(name, hdrs, includes, defines, kwargs) + deps
+    extension = extension or ("_" + name if sets.cpu else name)
+    module = (module_name or extension.replace("/", ".")).rpartition(".")[2]
     soname = soname or default_soname(name)
-    link_attrs = {"data": data, "errors": sets.errors, "linkopts": linkopts}
+    link_attrs = {"additional_linker_inputs": additional_linker_inputs, "data": data, "errors": sets.errors, "family": owner_label(name), "linkopts": linkopts}
     compile_attrs = {
         "copts": copts,
         "cuda_defines": cuda_defines,
         "cuda_deps": cuda_deps,
+        "follows_cuda": bool(cuda_defines),
         "lean_headers": lean_headers,
-        "local_defines": stable_abi_defines(name, torch_target_version) + local_defines,
+        "local_defines": ["TORCH_EXTENSION_NAME=" + module] + stable_abi_defines(name, torch_target_version) + local_defines,
     }
     cuda_options = cuda_options_of(archs, cuda_copts, ptxasopts, rdc) | ({"cuda_rule": cuda_rule} if cuda_rule else {})
 
     libraries, cuda_libraries = [], []
     if sets.cpu:
-        link_deps = if_cuda([TORCH_CUDA]) if cuda_defines else []
+        link_deps = if_cuda(cuda_deps + [TORCH_CUDA]) if cuda_defines else []
         define_library(name, with_headers(sets.cpu), deps, link_deps, soname, link_attrs, kwargs, pch = pch or "torch", **compile_attrs)
         libraries = [":" + name]
     if sets.cuda:
@@ -127,13 +132,11 @@ def add_torch_libs(
         )
         cuda_libraries = [":%s_cuda" % name]
 
-    extension = extension or ("_" + name if sets.cpu else name)
-    uses_cuda = cuda_defines or has_cuda_sources(sets.extension)
     define_extension(
         extension,
         with_headers(sets.extension),
         deps,
-        libraries + if_cuda(cuda_libraries + (cuda_deps + [TORCH_CUDA] if uses_cuda else [])),
+        libraries + if_cuda(cuda_libraries),
         link_attrs | {"imports": imports},
         kwargs,
         module_name = module_name,

@@ -2,7 +2,7 @@
 
 load(":link/rules.bzl", "torch_python_extension", "torch_shared_library")
 load(":macros/source_sets.bzl", "group")
-load(":macros/sources.bzl", "CUDA_ENABLED", "DEFAULT", "TORCH", "TORCH_CUDA", "define_headers", "define_objects", "has_cuda_sources", "owner_label")
+load(":macros/sources.bzl", "CUDA_ENABLED", "DEFAULT", "TORCH", "TORCH_CUDA", "define_headers", "define_objects", "owner_label", "source_kinds")
 load(":variants/variant.bzl", "requires_cuda")
 
 def default_soname(name):
@@ -49,6 +49,8 @@ def define_extension(
         py_limited_api,
         local_defines,
         pch,
+        follows_cuda,
+        cuda_deps,
         **compile_attrs):
     """Defines an extension from groups of sources.
 
@@ -64,6 +66,8 @@ def define_extension(
       py_limited_api: As in `torch_extension`.
       local_defines: As in `torch_extension`.
       pch: As in `torch_extension`.
+      follows_cuda: As in `define_objects`.
+      cuda_deps: As in `torch_extension`.
       **compile_attrs: For `define_objects`.
     """
     module_name = module_name or name.replace("/", ".")
@@ -76,7 +80,11 @@ def define_extension(
     defines = ["TORCH_EXTENSION_NAME=" + module, "PyInit_%s=fatwood_module_init" % module]
     defines += limited or ["TORCH_API_INCLUDE_EXTENSION_H"]
     pch = pch or ("torch" if limited else "python")
-    objects = define_objects(name, groups, deps, kwargs, local_defines = defines + local_defines, pch = pch, **compile_attrs)
+
+    # C++ files beside a .cu file tend to include CUDA's headers, under a define or without one.
+    follows_cuda = follows_cuda or "cu" in source_kinds(groups)
+    compile_attrs |= {"cuda_deps": cuda_deps, "follows_cuda": follows_cuda, "local_defines": defines + local_defines, "pch": pch}
+    objects = define_objects(name, groups, deps, kwargs, **compile_attrs)
     objects += define_objects(
         name + ".init",
         [group([Label("//rules:link/module_init.c")])],
@@ -88,8 +96,9 @@ def define_extension(
         lean_headers = False,
     )
 
-    sources = [src for each in groups if type(each.srcs) == "list" for src in each.srcs]
-    only_cuda = has_cuda_sources(groups) and all([str(src).endswith((".cu", ".cuh", ".h")) for src in sources])
+    kinds = source_kinds(groups)
+    only_cuda = [kind for kind in kinds if kind != "header"] == ["cu"]
+    link_deps = link_deps + (if_cuda(cuda_deps + [TORCH_CUDA]) if follows_cuda or "opaque" in kinds else [])
     python = Label("//rules:python_api" if limited else "//libs:torch_python")
     torch_python_extension(
         name = name,
@@ -117,6 +126,7 @@ def torch_cpu_library(
         local_defines = [],
         copts = [],
         linkopts = [],
+        additional_linker_inputs = [],
         soname = None,
         torch_target_version = None,
         pch = "torch",
@@ -135,6 +145,7 @@ def torch_cpu_library(
       local_defines: Defines for this target alone.
       copts: The compiler's options. Each item is one argument, and is never split.
       linkopts: The linker's options, likewise.
+      additional_linker_inputs: Files that `linkopts` name with `$(location)`.
       soname: The file's name. By default `lib<module>.<package>.<name>.so`.
       torch_target_version: Such as "2.10": use only torch's stable ABI, as of that release.
       pch: The largest precompiled header to offer the sources: "none", "tensor", "aten",
@@ -148,7 +159,7 @@ def torch_cpu_library(
         define_headers(name, hdrs, includes, defines, kwargs) + deps,
         [],
         soname,
-        {"data": data, "linkopts": linkopts},
+        {"additional_linker_inputs": additional_linker_inputs, "data": data, "linkopts": linkopts},
         kwargs,
         copts = copts,
         local_defines = stable_abi_defines(name, torch_target_version) + local_defines,
@@ -170,6 +181,7 @@ def torch_cuda_library(
         host_copts = [],
         ptxasopts = [],
         linkopts = [],
+        additional_linker_inputs = [],
         archs = "",
         rdc = False,
         soname = None,
@@ -192,6 +204,7 @@ def torch_cuda_library(
       host_copts: The C++ compiler's options, for C++ files and the host side of CUDA files.
       ptxasopts: The options of ptxas.
       linkopts: As in `torch_cpu_library`.
+      additional_linker_inputs: As in `torch_cpu_library`.
       archs: The architectures, in any spelling of `--cuda_archs`, which they override.
       rdc: Whether device code is relocatable, so that it can call into other files and into
         direct dependencies with `rdc`. Those dependencies become part of this library.
@@ -207,7 +220,7 @@ def torch_cuda_library(
         define_headers(name, hdrs, includes, defines, kwargs) + deps,
         [TORCH_CUDA],
         soname,
-        {"data": data, "linkopts": linkopts},
+        {"additional_linker_inputs": additional_linker_inputs, "data": data, "linkopts": linkopts},
         only_with_cuda(kwargs),
         copts = host_copts,
         local_defines = stable_abi_defines(name, torch_target_version) + local_defines,
@@ -227,6 +240,7 @@ def torch_extension(
         local_defines = [],
         copts = [],
         linkopts = [],
+        additional_linker_inputs = [],
         module_name = None,
         imports = [],
         abi_suffix = True,
@@ -256,6 +270,7 @@ def torch_extension(
       local_defines: As in `torch_cpu_library`.
       copts: As in `torch_cpu_library`.
       linkopts: As in `torch_cpu_library`.
+      additional_linker_inputs: As in `torch_cpu_library`.
       module_name: The module's name, by default the target's. Dots put it in a subfolder.
       imports: Folders to add to `sys.path`, as in `py_library`. `module_name` is relative to the
         first, or else to this package.
@@ -272,14 +287,12 @@ def torch_extension(
       lean_headers: As in `torch_cpu_library`.
       **kwargs: Attributes that all rules have.
     """
-    groups = [group(srcs)]
-    uses_cuda = cuda_defines or has_cuda_sources(groups)
     define_extension(
         name,
-        groups,
+        [group(srcs)],
         define_headers(name, hdrs, includes, [], kwargs) + deps,
-        if_cuda(cuda_deps + ([TORCH_CUDA] if uses_cuda else [])),
-        {"data": data, "imports": imports, "linkopts": linkopts},
+        [],
+        {"additional_linker_inputs": additional_linker_inputs, "data": data, "imports": imports, "linkopts": linkopts},
         kwargs,
         module_name = module_name,
         abi_suffix = abi_suffix,
@@ -288,6 +301,7 @@ def torch_extension(
         local_defines = stable_abi_defines(name, torch_target_version) + local_defines,
         pch = pch,
         lean_headers = lean_headers,
+        follows_cuda = bool(cuda_defines or cuda_deps),
         cuda_defines = cuda_defines,
         cuda_deps = cuda_deps,
         cuda_options = cuda_options_of(archs, cuda_copts, ptxasopts, rdc),

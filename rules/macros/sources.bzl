@@ -4,7 +4,7 @@ load(":compile/headers.bzl", "headers")
 load(":compile/objects.bzl", "CXX_SUFFIXES", "torch_objects")
 load(":compile/pch.bzl", "TIERS")
 load(":cuda/foreign.bzl", "foreign_objects")
-load(":macros/source_sets.bzl", "group", "is_header")
+load(":macros/source_sets.bzl", "is_header")
 load(":variants/variant.bzl", "condition")
 
 TORCH = Label("//libs:torch")
@@ -27,39 +27,32 @@ def define_headers(name, hdrs, includes, defines, kwargs):
     headers(name = helper, owner = owner_label(name), hdrs = hdrs, includes = includes, defines = defines, **helper_attrs(kwargs))
     return [":" + helper]
 
-def has_cuda_sources(groups):
-    """Whether any of the groups lists a .cu file."""
-    return any([_is_cu(src) for each in groups if type(each.srcs) == "list" for src in each.srcs])
+def _kind(src):
+    """cu, cxx, header, or opaque for a label that may stand for any of them."""
+    label = native.package_relative_label(src)
+    if label.name.endswith(CXX_SUFFIXES + (".c",)):
+        return "cxx"
+    return "cu" if label.name.endswith(".cu") else "header" if is_header(label) else "opaque"
 
-def _is_cu(src):
-    return str(src).endswith(".cu")
+def source_kinds(groups):
+    """The kinds of source that the groups list, as the keys of a dict. A `select` is opaque."""
+    return {kind: None for each in groups for kind in ([_kind(s) for s in each.srcs] if type(each.srcs) == "list" else ["opaque"])}
 
-def _by_compiler(each):
-    """Splits a group into (group, whether it needs the CUDA compiler)."""
-    is_cuda = each.device != "cpu"
+def _for_compiler(each, kind):
+    """The sources of a group that the compiler for `kind` has to see, or None."""
     if type(each.srcs) != "list":
-        return [(each, is_cuda)]
-    labels = [native.package_relative_label(src) for src in each.srcs]
-    private = [label for label in labels if is_header(label)]
-
-    # A filegroup or a rule in a CUDA library may yield .cu files.
-    cu = [
-        label
-        for label in labels
-        if _is_cu(label) or (is_cuda and label not in private and not label.name.endswith(CXX_SUFFIXES + (".c",)))
-    ]
-    others = [label for label in labels if label not in cu and label not in private]
-    return (
-        ([(group(others + private, each.device, each.training), False)] if others else []) +
-        ([(group(cu + private, each.device if is_cuda else "cuda", each.training), True)] if cu else [])
-    )
+        return each.srcs
+    kinds = source_kinds([each])
+    if kind not in kinds and "opaque" not in kinds:
+        return None
+    return [src for src in each.srcs if _kind(src) in (kind, "header", "opaque")]
 
 def _cuda_attrs(options):
     wants_native = type(options["archs"]) != "string" or "native" in options["archs"].lower()
     return options | {
-        "cuda": True,
         "cuda_pch": select({Label("//rules:cuda_clang"): Label("//rules:cuda_pch_native" if wants_native else "//rules:cuda_pch"), DEFAULT: None}),
         "local_gpu": Label("@fatwood_local_gpu//:gpu" if wants_native else "//rules:gpu_if_asked"),
+        "only": "cu",
         "toolkit": Label("//rules:cuda"),
     }
 
@@ -78,6 +71,7 @@ def define_objects(
         local_defines,
         pch,
         lean_headers,
+        follows_cuda = False,
         cuda_defines = [],
         cuda_deps = [],
         cuda_options = None):
@@ -92,8 +86,9 @@ def define_objects(
       local_defines: Defines.
       pch: The largest precompiled header to offer, or "none".
       lean_headers: Whether unused parts of torch's umbrella headers may be left out.
-      cuda_defines: Defines that the sources get when CUDA is on.
-      cuda_deps: Further `deps` for sources that are only built with CUDA.
+      follows_cuda: Whether C++ sources are compiled again when CUDA is on, with its headers.
+      cuda_defines: Defines for sources that are compiled with CUDA's headers.
+      cuda_deps: Further `deps` for those sources.
       cuda_options: `archs`, `cuda_copts`, `ptxasopts`, `rdc` and any `cuda_rule`, if there may be
         .cu files.
 
@@ -105,25 +100,26 @@ def define_objects(
     attrs = helper_attrs(kwargs) | {"copts": copts, "lean_headers": lean_headers, "owner": owner_label(name), "pch": pch}
     with_cuda = attrs | {"deps": deps + cuda_deps + [TORCH_CUDA], "local_defines": local_defines + cuda_defines}
 
-    # C++ files beside a .cu file tend to include CUDA's headers, under a define or without one.
-    follows_cuda = bool(cuda_defines) or (bool(cuda_options) and has_cuda_sources(groups))
     objects = []
-    for each, is_cu in [part for whole in groups for part in _by_compiler(whole)]:
+    for each in groups:
         helper = "_%s.%s_%s" % (name, each.device, each.training)
         choices = {}
-        if is_cu and cuda_options and "cuda_rule" in cuda_options:
-            foreign_objects(helper + "_cu", each.srcs, with_cuda, cuda_options, **helper_attrs(kwargs))
-            choices[each.device] = [":%s_cu" % helper]
-        elif is_cu and cuda_options:
-            choices[each.device] = _define_pair(helper + "_cu", srcs = each.srcs, **(with_cuda | _cuda_attrs(cuda_options)))
-        elif is_cu:
-            # Reports the misplaced file during analysis.
-            choices["cpu"] = _define_pair(helper + "_cu", srcs = each.srcs, **attrs)
-        elif each.device != "cpu":
-            choices[each.device] = _define_pair(helper, srcs = each.srcs, **with_cuda)
-        else:
-            choices["cpu"] = _define_pair(helper, srcs = each.srcs, deps = deps, local_defines = local_defines, **attrs)
-            if follows_cuda:
-                choices["cuda"] = _define_pair(helper + "_with_cuda", srcs = each.srcs, **with_cuda)
-        objects += select({DEFAULT: []} | {condition(device, each.training): value for device, value in choices.items()})
+        srcs = _for_compiler(each, "cxx") if cuda_options else each.srcs
+        cxx = {"only": "cxx" if cuda_options else "", "srcs": srcs}
+        if srcs and each.device == "cpu":
+            choices["cpu"] = _define_pair(helper, deps = deps, local_defines = local_defines, **(attrs | cxx))
+        if srcs and (each.device != "cpu" or follows_cuda):
+            choices["cuda" if choices else each.device] = _define_pair(helper + "_with_cuda", **(with_cuda | cxx))
+        objects += _when(choices, each.training)
+
+        srcs = _for_compiler(each, "cu") if cuda_options else None
+        if srcs:
+            if "cuda_rule" in cuda_options:
+                foreign_objects(helper + "_cu", srcs, with_cuda, cuda_options, **helper_attrs(kwargs))
+            else:
+                _define_pair(helper + "_cu", srcs = srcs, **(with_cuda | _cuda_attrs(cuda_options)))
+            objects += _when({"cuda" if each.device == "cpu" else each.device: [":%s_cu" % helper]}, each.training)
     return objects
+
+def _when(by_device, training):
+    return select({DEFAULT: []} | {condition(device, training): value for device, value in by_device.items()})

@@ -72,7 +72,7 @@ effective_switch = rule(
 
 def _to_shared_impl(settings, attr):
     # The CUDA compiler is the one part of a variant that changes objects.
-    keep = getattr(attr, "cuda", False) and _CLANG in settings[VARIANT].split("+")
+    keep = getattr(attr, "only", "") == "cu" and _CLANG in settings[VARIANT].split("+")
     return {VARIANT: SHARED + "+" + _CLANG if keep else SHARED}
 
 to_shared = transition(implementation = _to_shared_impl, inputs = [VARIANT], outputs = [VARIANT])

@@ -130,6 +130,7 @@ def test_an_include_counts_only_if_it_is_active_whatever_the_unknown_macros_are(
         ("#pragma omp parallel\n", True),
         ("#  pragma \\\n omp for\n", True),
         ('#define LOOP _Pragma("omp parallel for")\n', True),
+        ("#define PRAGMA(x) _Pragma(#x)\nPRAGMA(omp parallel for)\n", True),
         ("#ifdef _OPENMP\n#endif\n", True),
         ("#include <omp.h>\n", True),
         ("// #pragma omp parallel\nat::parallel_for(0, n, 1, f);\n", False),

@@ -57,6 +57,14 @@ def _is_misspelt(unit: Unit, result: Result) -> bool:
     return whole.returncode == 0 and not re.search(rf"\b{name[1]}\b", system)
 
 
+def _macros_used(unit: Unit, shortcuts: Sequence[str]) -> set[str]:
+    listing = run(
+        [unit.options.compiler, *shortcuts, *unit.flags, "-E", "-dM", unit.options.source]
+    )
+    defined = set(re.findall(r"^#define (\w+)", listing.stdout, re.MULTILINE))
+    return defined.intersection(re.findall(r"\w+", unit.scan.text))
+
+
 def compile_unit(unit: Unit, mode: Sequence[str]) -> tuple[Result, bool]:
     """Returns the compiler's result, and whether a compile with no shortcut might do better."""
     pch, lean = unit.pch_flags(), unit.lean_flags()
@@ -65,9 +73,12 @@ def compile_unit(unit: Unit, mode: Sequence[str]) -> tuple[Result, bool]:
         unit.note(f"gets no precompiled header, because clang refused it: {first_error(result)}")
         pch = []
         result = attempt(unit, mode, lean)
-    if result.returncode == 0 or _FINAL.search(first_error(result)) or _is_misspelt(unit, result):
+    if result.returncode == 0:
         return result, False
-    if lean and _MISSING_DECLARATION.search(first_error(result)):
+    lost_a_macro = bool(lean) and bool(_macros_used(unit, pch) - _macros_used(unit, pch + lean))
+    if not lost_a_macro and (_FINAL.search(first_error(result)) or _is_misspelt(unit, result)):
+        return result, False
+    if lost_a_macro or (lean and _MISSING_DECLARATION.search(first_error(result))):
         result = attempt(unit, mode, pch)
         if result.returncode == 0:
             note_full_headers(unit)

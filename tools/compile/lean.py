@@ -14,7 +14,9 @@ UMBRELLAS = ("torch/all.h", "torch/python.h", "torch/script.h")
 _ARCHIVES = r"\btorch\s*::\s*(?:save|load|pickle_\w+)\b"
 _FRONT_END = r"\btorch\s*::\s*(?:python|OrderedDict|ExpandingArray)\b|\bpython\s*::"
 _PYBIND = r"\bpy\s*::|\bpybind11\b|\bPYBIND11_|\bTHP[A-Z]|\bHANDLE_TH_ERRORS\b|\btorch/csrc/.*py"
-_PYTHON_API = r"\b_?Py[A-Z_]"
+_PYTHON_API = r"\b_?Py[A-Z_]|\bPY_[A-Z]|\bMETH_[A-Z]"
+# What Python.h includes of the C library. Without the first two, abs(-0.5f) would call abs(int).
+_C_HEADERS = ("math.h", "stdlib.h", "assert.h", "errno.h", "stdio.h", "string.h", "unistd.h")
 
 
 def _namespace(name: str) -> str:
@@ -52,7 +54,7 @@ def overlay(header: str, includes: Sequence[str]) -> str:
         lines += [f"#ifndef {_macro('nn')}", f"#include_next <{header}>"]
         lines += [f"#elif !defined({_macro('python')})"]
         lines += [f"#include <{name}>" for name in includes if not name.startswith("torch/nn")]
-        lines += ["#endif"]
+        lines += ["#else", *(f"#include <{name}>" for name in _C_HEADERS), "#endif"]
     return "\n".join(lines) + "\n"
 
 

@@ -21,6 +21,8 @@ def _compile_plainly(unit: Unit, *extra: str) -> clang.Result:
 def _compile(unit: Unit) -> clang.Result:
     # clang's OpenMP code needs LLVM's runtime, which would start a second pool of threads.
     if unit.scan.uses_openmp:
+        if unit.options.gcc:
+            unit.note("is compiled with gcc, because it or one of its headers uses OpenMP.")
         lean = unit.lean_flags()
         result = _compile_plainly(unit, *lean)
         return _compile_plainly(unit) if lean and result.returncode else result

@@ -60,6 +60,8 @@ def choose(
     with open(table_path) as handle:
         table = json.load(handle)
     macros = command_line.macros(flags)
+    if macros.get("TORCH_API_INCLUDE_EXTENSION_H") is not None:
+        table["reaches"]["torch/torch.h"] = table["reaches"]["torch/extension.h"]
     usable: list[Tier] = []
     needed = 0
     for path in chain:

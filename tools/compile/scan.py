@@ -20,7 +20,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)(.*)$", re.MULTILINE)
 _HEADER = re.compile(r'\s*(?:<([^>]+)>|"([^"]+)")')
 _DEFINED = re.compile(r"\s*(!?)\s*defined\s*(?:\(\s*(\w+)\s*\)|\s(\w+))\s*")
 _WORD = re.compile(r"[A-Za-z_]\w*")
-_OPENMP = re.compile(r'\bpragma\s+omp\b|_Pragma\s*\(\s*["#]?\s*omp\b|\b_OPENMP\b|[<"]omp\.h[>"]')
+_OPENMP = re.compile(r'\bpragma\s+omp\b|\(\s*"?omp\s+\w|\b_OPENMP\b|[<"]omp\.h[>"]')
 _HARMLESS_PRAGMA = re.compile(r"\s*(?:once|(?:GCC|clang)\s+diagnostic|warning|nv_diag)")
 # Declarations that the templates in a later header could pick up.
 _REACHES_FORWARD = re.compile(

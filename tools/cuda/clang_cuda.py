@@ -36,6 +36,8 @@ def compile_device(unit: Unit) -> bool:
 
 def compile_host(unit: Unit) -> bool:
     options = unit.options
+    if unit.scan.uses_openmp:
+        unit.note("mentions OpenMP, which is off when clang compiles CUDA. nvcc turns it on.")
     fatbin = f"{unit.scratch}/device.fatbin"
     fatbinary = [f"{options.toolkit}/bin/fatbinary", "-64", f"--create={fatbin}"]
     fatbinary += ["--device-c"] if options.rdc else []

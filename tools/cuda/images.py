@@ -22,8 +22,8 @@ def copy_reproducibly(source: str, target: str) -> None:
 
     with open(source, "rb") as handle:
         ptx = handle.read()
-    with open(target, "wb") as handle:
-        handle.write(re.sub(rb'(\n\s*\.file\s+\d+\s+)"(.*)".*', settle, ptx))
+    with open(target, "wb") as output:
+        output.write(re.sub(rb'(\n\s*\.file\s+\d+\s+)"(.*)".*', settle, ptx))
 
 
 def assemble(options: argparse.Namespace, flags: Sequence[str]) -> bool:

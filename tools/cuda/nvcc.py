@@ -68,6 +68,7 @@ class _Passes:
         options = unit.options
         arguments = [f"-gencode=arch=compute_{options.arch},code=sm_{options.arch}"]
         arguments += [*options.cuda_flag, *(["-rdc=true"] if options.rdc else [])]
+        arguments += ["-Xcompiler=-fopenmp"] if unit.scan.uses_openmp else []
         arguments += ["-c", options.source, "-o", options.output]
         steps = [self._settle(step) for step in plan(options, unit.scratch, arguments)]
         if len(steps) != 7:

@@ -37,6 +37,8 @@ def _tier_table(root: Path) -> dict[str, object]:
             header = str(path.relative_to(root)).removeprefix(_API)
             for included in _INCLUDE.findall(path.read_text(errors="replace")):
                 includers[included.removeprefix(_API)].add(header)
+    # This one depends on a macro, which the compile step looks at.
+    includers["torch/extension.h"].discard("torch/torch.h")
 
     tiers = {path.stem: _INCLUDE.findall(path.read_text()) for path in sorted(TIERS.glob("*.h"))}
     parts = sorted({part for tier in tiers.values() for part in tier})

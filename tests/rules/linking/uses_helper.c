@@ -1,0 +1,3 @@
+int helper(void);
+
+int uses_helper(void) { return helper(); }
