@@ -107,9 +107,10 @@ def main() -> None:
                     notes += operator_speed(project, peer, ours, env)
                 if "cuda" in options.only:
                     results[-1] |= cuda_cases(peer, ours, env)
-            store.progress(f"{project.name}: {results[-1]}")
+            store.progress(f"{project.name}: {results[-1]} {notes}")
         if "scaling" in options.only:
             notes += scaling.switching(folder / "switching") + scaling.analysis(folder / "analysis")
+            notes += scaling.test_start(folder / "test_start", env)
 
     rows = [
         report.Row(case, [each[case][0] for each in results], [each[case][1] for each in results])

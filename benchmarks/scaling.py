@@ -1,9 +1,12 @@
-"""What does not depend on a peer: switching variants, and analysing many targets."""
+"""What needs no outside project: switching variants, analysing many targets, starting a test."""
 
 import shutil
+import subprocess
 import time
+import timeit
 from pathlib import Path
 
+from benchmarks.peer import Environment
 from benchmarks.projects import CHECKOUT
 from tests.e2e.workspace import LOAD, Workspace, compiled
 
@@ -42,3 +45,16 @@ def analysis(folder: Path) -> list[str]:
             heap = workspace.run("info", "--config=cuda", "used-heap-size-after-gc").split()[-1]
             lines.append(f"Analysis of {count} extensions: {min(times):.1f} s, {heap} of heap")
     return lines
+
+
+def test_start(folder: Path, env: Environment) -> list[str]:
+    """Compares a whole sandboxed pytest that imports torch with the bare import."""
+    files = {"BUILD": LOAD + 'torch_py_test(name = "t", srcs = ["t.py"])'}
+    files["t.py"] = "import torch\ndef test(): assert torch.__version__"
+    with Workspace.downstream(folder, files) as workspace:
+        spawns = workspace.spawns("test", "--runs_per_test=5", "--local_test_jobs=1", "//:t")
+    tests = [spawn["metrics"] for spawn in spawns if spawn["mnemonic"] == "TestRunner"]
+    ours = min(float(metrics["executionWallTime"].removesuffix("s")) for metrics in tests)
+    command = [str(env.python), "-c", "import torch"]
+    bare = min(timeit.repeat(lambda: subprocess.check_call(command, env=env.variables), number=1))
+    return [f"A test that imports torch: {ours:.2f} s, {ours / bare:.2f} times the bare import"]

@@ -34,6 +34,7 @@ def _kind(src):
         return "cxx"
     return "cu" if label.name.endswith(".cu") else "header" if is_header(label) else "opaque"
 
+# buildifier: disable=unnamed-macro
 def source_kinds(groups):
     """The kinds of source that the groups list, as the keys of a dict. A `select` is opaque."""
     return {kind: None for each in groups for kind in ([_kind(s) for s in each.srcs] if type(each.srcs) == "list" else ["opaque"])}
