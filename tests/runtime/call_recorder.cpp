@@ -16,6 +16,10 @@
 
 #include "cuda/training/adamw_kernel.h"
 
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*answer)(DeviceIndex));
+}
+
 struct CUevent_st {
   int number;
 };
@@ -68,6 +72,8 @@ void use_stream(int64_t handle, int64_t index) {
 }  // namespace
 
 TORCH_LIBRARY(recorder, m) {
+  // torch would ask the driver.
+  c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
   m.def("as_cuda", &as_cuda);
   m.def("use_stream", &use_stream);
   m.def("take_log", [] { return std::exchange(log(), ""); });
