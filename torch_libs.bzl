@@ -12,11 +12,19 @@
     )
 
 `add_torch_libs` is made of `torch_cpu_library`, `torch_cuda_library` and `torch_extension`, which
-also work alone and mix with plain `cc_*` and `py_*` targets. `torch_py_test` and `torch_cc_test`
-run a test once in each variant that it lists. `requires_cuda()` keeps any other target out of
-builds without CUDA. docs/rules.md is the guide, and each macro's docstring lists its arguments.
+also work alone and mix with plain `cc_*` and `py_*` targets. `torch_py_test`, `torch_cc_test` and
+`torch_opcheck_test` run once in each variant that they list. `torch_interpreter`,
+`torch_compile_commands` and `torch_stubs` serve a prompt and an editor. `requires_cuda()` keeps any
+other target out of builds without CUDA.
+
+`torch_wheel`, `torch_archive`, `torch_image`, `torch_test_bundle` and `torch_release` make packages.
+
+docs/rules.md is the guide, and docs/reference.md lists every argument.
 """
 
+load("//rules:daily/compile_commands.bzl", _torch_compile_commands = "torch_compile_commands")
+load("//rules:daily/interpreter.bzl", _torch_interpreter = "torch_interpreter")
+load("//rules:daily/stubs.bzl", _torch_stubs = "torch_stubs")
 load("//rules:macros/add_torch_libs.bzl", _add_torch_libs = "add_torch_libs")
 load(
     "//rules:macros/parts.bzl",
@@ -24,13 +32,33 @@ load(
     _torch_cuda_library = "torch_cuda_library",
     _torch_extension = "torch_extension",
 )
-load("//rules:test/macros.bzl", _torch_cc_test = "torch_cc_test", _torch_py_test = "torch_py_test")
+load("//rules:package/archive.bzl", _artifact_name = "artifact_name", _torch_archive = "torch_archive")
+load("//rules:package/bundle.bzl", _torch_test_bundle = "torch_test_bundle")
+load("//rules:package/image.bzl", _torch_image = "torch_image")
+load("//rules:package/release.bzl", _torch_release = "torch_release")
+load("//rules:package/wheel.bzl", _torch_wheel = "torch_wheel")
+load(
+    "//rules:test/macros.bzl",
+    _torch_cc_test = "torch_cc_test",
+    _torch_opcheck_test = "torch_opcheck_test",
+    _torch_py_test = "torch_py_test",
+)
 load("//rules:variants/variant.bzl", _requires_cuda = "requires_cuda")
 
 add_torch_libs = _add_torch_libs
 torch_cpu_library = _torch_cpu_library
 torch_cuda_library = _torch_cuda_library
 torch_extension = _torch_extension
-torch_cc_test = _torch_cc_test
 torch_py_test = _torch_py_test
+torch_cc_test = _torch_cc_test
+torch_opcheck_test = _torch_opcheck_test
+torch_interpreter = _torch_interpreter
+torch_compile_commands = _torch_compile_commands
+torch_stubs = _torch_stubs
+torch_wheel = _torch_wheel
+torch_archive = _torch_archive
+torch_image = _torch_image
+torch_test_bundle = _torch_test_bundle
+torch_release = _torch_release
+artifact_name = _artifact_name
 requires_cuda = _requires_cuda

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from benchmarks import report, scaling
 from benchmarks.measure import Cost, total
-from benchmarks.peer import Environment, Peer
+from benchmarks.peer import Peer, environment
 from benchmarks.projects import PROJECTS, Project, edit
 from benchmarks.rules import Rules
 from tools.fetch import store
+from tools.migrate.environment import Environment
 
 ARCHS = "8.0;8.6;9.0"
 Results = dict[str, tuple[Cost, Cost]]  # Case: the peer's cost, and ours.
@@ -61,7 +62,7 @@ def cuda_cases(peer: Peer, ours: Rules, env: Environment) -> Results:
         cost = ours.build(f"--config={config}", f"--cuda_archs={ARCHS}")
         for library in (path for path in ours.libraries() if "version" not in path.name):
             listing = subprocess.check_output(
-                [env.cuda / "bin/cuobjdump", "-lelf", "-lptx", library]
+                [f"{env.cuda}/bin/cuobjdump", "-lelf", "-lptx", library], stderr=subprocess.DEVNULL
             )
             found = [f"{n[:-1]}.{n[-1]}" for n in re.findall(r"sm_(\d+)", listing.decode())]
             if ";".join(found) != ARCHS:
@@ -84,18 +85,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="build_speed", description=__doc__)
     parts = ["cpu", "cuda", "scaling"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    names = [project.name for project in PROJECTS]
+    parser.add_argument("--projects", nargs="+", choices=names, default=names)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--chart", type=Path, help="where to write an SVG")
     options = parser.parse_args()
     os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
+    projects = [project for project in PROJECTS if project.name in options.projects]
 
     results: list[Results] = []
     notes = [f"{options.jobs} jobs; " + subprocess.getoutput("g++ --version").splitlines()[0]]
     with contextlib.ExitStack() as stack:
         # Beside the store, so that its files can be linked and not copied.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=store.cache_folder())))
-        env = Environment(folder / "environment")
-        for project in PROJECTS if {"cpu", "cuda"} & {*options.only} else []:
+        env = environment(folder / "environment")
+        for project in projects if {"cpu", "cuda"} & {*options.only} else []:
             peer = Peer(project, folder / project.name / "peer", env, options.jobs)
             ours = Rules(project, folder / project.name / "rules", options.jobs)
             results.append({})
@@ -117,7 +121,7 @@ def main() -> None:
         for case in (results[0] if results else ())
     ]
     if rows:
-        print(report.table(rows, [project.name for project in PROJECTS]), end="\n\n")
+        print(report.table(rows, [project.name for project in projects]), end="\n\n")
         if options.chart:
             options.chart.write_text(report.chart(rows))
     print("\n".join(notes))

@@ -1,13 +1,13 @@
 """The peer: a project's own setup.py, with ninja and the machine's g++."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 from benchmarks.measure import Cost, measure
 from benchmarks.projects import CHECKOUT, TORCH_LOCK, Project
-from tools.fetch import interpreter, lockfile, wheels
+from tools.fetch import lockfile
+from tools.migrate.environment import Environment
 
 # Both projects turn ninja off, which would leave the peer with one job.
 _WITH_NINJA = """
@@ -20,40 +20,20 @@ runpy.run_path("setup.py", run_name="__main__")
 """
 
 
-class Environment:
-    """The locked wheels, laid out as pip would install them."""
-
-    def __init__(self, folder: Path) -> None:
-        python = interpreter.fetch(TORCH_LOCK)
-        groups = ("torch", "cuda_headers", "nvcc")
-        packages = [package for group in groups for package in TORCH_LOCK.wheel_packages(group)]
-        for group in ("benchmarks", "inspection"):
-            packages += lockfile.read(CHECKOUT / "locks/development.json").wheel_packages(group)
-        trees = wheels.fetch(packages, python.version, python.executable)
-        site = folder / "site-packages"
-        self.cuda = site / "nvidia/cu13"
-        places = {
-            "site-packages": site,
-            "include/torch": site / "torch/include",
-            "include/cuda": self.cuda / "include",
-            "scripts": folder / "bin",
-        }
-        for part, place in places.items():
-            wheels.merge(trees, part, place)
-        (self.cuda / "lib/libcudart.so").symlink_to("libcudart.so.13")
-
-        self.python = python.executable
-        flags = f"-DNDEBUG -g0 -I{python.root / 'include'}"
-        self.variables = {
-            "PATH": f"{folder / 'bin'}{os.pathsep}{os.defpath}",
-            "PYTHONPATH": str(site),
-            "PYTHONDONTWRITEBYTECODE": "1",
-            "CUDA_HOME": str(self.cuda),
-            "NVCC_FLAGS": f"-DNDEBUG -I{python.root / 'include'}",
-            **dict.fromkeys(("CC", "CXX"), "g++"),
-            **dict.fromkeys(("CFLAGS", "CXXFLAGS"), flags),
-            **dict.fromkeys(("LDSHARED", "LDCXXSHARED"), "g++ -shared"),
-        }
+def environment(folder: Path) -> Environment:
+    """The locked wheels with ninja, and the variables that give setup.py our compiler flags."""
+    development = lockfile.read(CHECKOUT / "locks/development.json")
+    more = [*development.wheel_packages("benchmarks"), *development.wheel_packages("inspection")]
+    result = Environment(TORCH_LOCK, more, folder)
+    flags = f"-DNDEBUG -I{result.python_root / 'include'}"
+    result.variables |= {
+        "CUDA_HOME": str(result.cuda),
+        "NVCC_FLAGS": flags,
+        **dict.fromkeys(("CC", "CXX"), "g++"),
+        **dict.fromkeys(("CFLAGS", "CXXFLAGS"), f"{flags} -g0"),
+        **dict.fromkeys(("LDSHARED", "LDCXXSHARED"), "g++ -shared"),
+    }
+    return result
 
 
 class Peer:

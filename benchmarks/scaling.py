@@ -1,20 +1,17 @@
 """What needs no outside project: switching variants, analysing many targets, starting a test."""
 
-import shutil
 import subprocess
 import time
 import timeit
 from pathlib import Path
 
-from benchmarks.peer import Environment
-from benchmarks.projects import CHECKOUT
-from tests.e2e.workspace import LOAD, Workspace, compiled
+from tests.e2e.workspace import LOAD, Workspace, compiled, copy_checkout
+from tools.migrate.environment import Environment
 
 
 def switching(folder: Path) -> list[str]:
     """Lists what //:_C compiles as each switch is turned on."""
-    ignore = shutil.ignore_patterns(".git", "bazel-*", "user.bazelrc")
-    shutil.copytree(CHECKOUT, folder / "source", ignore=ignore)
+    copy_checkout(folder / "source")
     lines, configs = [], ["--config=inference"]
     with Workspace(folder) as workspace:
         seen = set(compiled(workspace.spawns("build", *configs, "//:_C")))

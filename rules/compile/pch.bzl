@@ -87,7 +87,7 @@ def _chain(ctx, which, compiler, flags, files):
 
         # An action of its own, so that the next tier need not wait for it.
         args = ctx.actions.args()
-        args.add("--tier=" + tier).add(output, format = "--pch=%s").add(depfile, format = "--depfile=%s")
+        args.add(output, format = "--pch=%s").add(depfile, format = "--depfile=%s")
         args.add(ctx.attr._torch[TorchInfo].include.path, format = "--torch_include=%s")
         args.add(compiler.path, format = "--compiler=%s")
         add_each(args, "flag", flags)

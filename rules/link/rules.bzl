@@ -10,6 +10,8 @@ load(":link/link.bzl", "LINK_ATTRS", "link")
 load(":link/wheel_library.bzl", "link_flags")
 load(":repositories/distributions.bzl", "PythonInfo")
 
+ExtensionInfo = provider(doc = "A Python extension.", fields = ["file", "import_name", "py_limited_api", "torch_target_version"])
+
 # All our libraries are linked into this one folder under _solib, which unique SONAMEs allow.
 _SOLIB = "fatwood"
 
@@ -49,7 +51,19 @@ torch_shared_library = rule(
     provides = [CcInfo],
 )
 
+_PYTHON = "@bazel_tools//tools/python:toolchain_type"
+
+def _check_python(ctx):
+    """Fails if the Python toolchain says that it has another version than torch's."""
+    runtime = getattr(ctx.toolchains[_PYTHON], "py3_runtime", None)
+    info = getattr(runtime, "interpreter_version_info", None)
+    wanted = ctx.attr._python[PythonInfo].version
+    if getattr(info, "minor", None) and "%s.%s" % (info.major, info.minor) != wanted:
+        fail("%s: the Python toolchain is %s.%s, and torch is for Python %s. Change the toolchain, or choose a torch for it in MODULE.bazel." %
+             (ctx.label, info.major, info.minor, wanted))
+
 def _extension_impl(ctx):
+    _check_python(ctx)
     suffix = ctx.attr.suffix or ".cpython-%s-x86_64-linux-gnu.so" % ctx.attr._python[PythonInfo].version.replace(".", "")
     roots = [paths.normalize(folder) for folder in ctx.attr.imports]
     path = paths.normalize(paths.join((roots or ["."])[0], *ctx.attr.module_name.split(".")))
@@ -65,9 +79,15 @@ def _extension_impl(ctx):
     torch = ctx.attr._site_packages
     package = paths.join(ctx.label.workspace_name or ctx.workspace_name, ctx.label.package)
     return [
-        DefaultInfo(files = depset([output]), runfiles = linked.runfiles),
+        DefaultInfo(files = depset([output]), runfiles = linked.runfiles.merge(torch[DefaultInfo].default_runfiles)),
+        ExtensionInfo(
+            file = output,
+            import_name = ctx.attr.module_name if roots else ".".join(paths.join(ctx.label.package, path).split("/")),
+            py_limited_api = ctx.attr.py_limited_api,
+            torch_target_version = ctx.attr.torch_target_version,
+        ),
         PyInfo(
-            transitive_sources = depset(),
+            transitive_sources = torch[PyInfo].transitive_sources,
             imports = depset([paths.normalize(paths.join(package, root)) for root in roots], transitive = [torch[PyInfo].imports]),
             uses_shared_libraries = True,
         ),
@@ -79,11 +99,13 @@ torch_python_extension = rule(
     attrs = LINK_ATTRS | {
         "imports": attr.string_list(),
         "module_name": attr.string(mandatory = True),
+        "py_limited_api": attr.string(),
         "suffix": attr.string(doc = "By default, that of the locked Python."),
+        "torch_target_version": attr.string(),
         "_site_packages": attr.label(default = Label("@fatwood_torch//:site_packages")),
     },
     fragments = ["cpp"],
-    toolchains = use_cc_toolchain(),
+    toolchains = use_cc_toolchain() + [config_common.toolchain_type(_PYTHON, mandatory = False)],
     provides = [PyInfo],
 )
 

@@ -13,7 +13,7 @@ load(":variants/variant.bzl", "to_shared")
 ANYWHERE = "-Wl,--disable-new-dtags,-rpath,"
 
 def is_from_wheel(file):
-    return "/site-packages/" in file.path
+    return "/site-packages/" in file.path or "/cuda_home/" in file.path
 
 def link_flags(files, keep_needed):
     """Flags that link shared libraries by path, whatever the linker's default for --as-needed."""
@@ -37,7 +37,7 @@ def _wheel_library_impl(ctx):
     torch = ctx.attr._torch[TorchInfo]
     missing = [name for name in ctx.attr.needed + ctx.attr.as_needed if name not in torch.libraries]
     if missing:
-        fail("%s: the lock of torch %s has no %s. Build without --config=cuda, or lock a CUDA build of torch." %
+        fail("%s: torch %s comes without %s. Build without --config=cuda, or use a CUDA build of torch, such as a lock's cuda_file." %
              (ctx.label, torch.version, " or ".join(missing)))
     needed, optional = [[torch.libraries[name] for name in names] for names in (ctx.attr.needed, ctx.attr.as_needed)]
     flags = link_flags(needed, True) + link_flags(optional + ctx.files.stand_in, False)
@@ -53,7 +53,7 @@ def _wheel_library_impl(ctx):
     )
     return [
         cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]),
-        DefaultInfo(runfiles = ctx.runfiles([torch.site_packages])),
+        DefaultInfo(runfiles = ctx.runfiles(torch.runtime)),
     ] + ([] if ctx.file.cuda_headers else [UsesTorchInfo()])
 
 wheel_library = rule(

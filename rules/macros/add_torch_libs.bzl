@@ -137,7 +137,7 @@ def add_torch_libs(
         with_headers(sets.extension),
         deps,
         libraries + if_cuda(cuda_libraries),
-        link_attrs | {"imports": imports},
+        link_attrs | {"imports": imports, "torch_target_version": torch_target_version},
         kwargs,
         module_name = module_name,
         abi_suffix = abi_suffix,

@@ -103,6 +103,7 @@ def define_extension(
     torch_python_extension(
         name = name,
         module_name = module_name,
+        py_limited_api = py_limited_api,
         suffix = ".so" if not abi_suffix else ".abi3.so" if limited else "",
         objects = objects,
         deps = deps + link_deps + [python],
@@ -292,7 +293,7 @@ def torch_extension(
         [group(srcs)],
         define_headers(name, hdrs, includes, [], kwargs) + deps,
         [],
-        {"additional_linker_inputs": additional_linker_inputs, "data": data, "imports": imports, "linkopts": linkopts},
+        {"additional_linker_inputs": additional_linker_inputs, "data": data, "imports": imports, "linkopts": linkopts, "torch_target_version": torch_target_version},
         kwargs,
         module_name = module_name,
         abi_suffix = abi_suffix,

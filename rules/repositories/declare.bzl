@@ -1,17 +1,22 @@
 """Declares Fatwood's repositories, for the module extension and for WORKSPACE alike."""
 
+load(":repositories/existing.bzl", "existing_repository")
 load(":repositories/hub.bzl", "hub")
 load(":repositories/local_gpu.bzl", "local_gpu_repository")
 load(":repositories/locked.bzl", "locked_repository")
+load(":repositories/origins.bzl", "torch_installed", "torch_lock")
 
 _TOOLCHAIN_LOCK = Label("//locks:toolchain.json")
+
+# Group of support.json: the kind of its repository.
+_SUPPORT = {"crane": "programs", "packaging": "site_packages", "patchelf": "programs", "stubgen": "site_packages"}
 
 _OWN_LOCKS = {
     "2.14.1": Label("//locks:torch-2.14.1.json"),
     "2.11.0": Label("//locks:torch-2.11.0.json"),
 }
 
-# Repository of a torch lock: its kind, its arguments and what it holds.
+# Repository of a torch: its kind, its arguments and what it holds.
 _PARTS = {
     "cuda_headers": ("cuda_headers", [], "CUDA's headers"),
     "extra": ("site_packages", ["extra"], "the lock's extra wheels"),
@@ -21,11 +26,21 @@ _PARTS = {
     "torch": ("torch", [], "torch and its wheels (3 GB, once for each user)"),
 }
 
-def declare_repositories(locks):
+def _declare_torch(name, origin):
+    if name == "default" or name.endswith(".cuda") or not name.replace(".", "").replace("_", "").replace("-", "").isalnum():
+        fail("fatwood: %r cannot name a torch. Use letters, digits and ._-, and not \"default\" or \"*.cuda\"." % name)
+    for part, (kind, arguments, description) in _PARTS.items():
+        common = {"description": description, "kind": kind}
+        if origin.existing:
+            existing_repository(name = "fatwood_%s_%s" % (name, part), part = part, **(common | origin.existing))
+        for suffix, lock in origin.locks.items():
+            locked_repository(name = "fatwood_%s%s_%s" % (name, suffix, part), arguments = arguments, **(common | lock))
+
+def declare_repositories(origins):
     """Declares the repositories. None is fetched until a target needs it.
 
     Args:
-      locks: The workspace's own torch locks by name. The first is the default.
+      origins: The workspace's own values of origins.bzl by name. The first is the default.
     """
     locked_repository(
         name = "fatwood_compilers",
@@ -39,24 +54,20 @@ def declare_repositories(locks):
         lock = _TOOLCHAIN_LOCK,
         description = "the Python that build actions run on",
     )
+    for group, kind in _SUPPORT.items():
+        locked_repository(name = "fatwood_" + group, kind = kind, lock = Label("//locks:support.json"), arguments = [group], description = group)
     local_gpu_repository(name = "fatwood_local_gpu")
 
-    locks = locks | {name: lock for name, lock in _OWN_LOCKS.items() if name not in locks}
-    for name, lock in locks.items():
-        if name == "default" or not name.replace(".", "").replace("_", "").replace("-", "").isalnum():
-            fail("fatwood: %r cannot name a lock. Use letters, digits and ._-, and not \"default\"." % name)
-        for part, (kind, arguments, description) in _PARTS.items():
-            locked_repository(
-                name = "fatwood_%s_%s" % (name, part),
-                kind = kind,
-                lock = lock,
-                arguments = arguments,
-                description = description,
-            )
+    origins = origins | {name: torch_lock(lock) for name, lock in _OWN_LOCKS.items() if name not in origins}
+    origins.setdefault("installed", torch_installed(python = ""))
+    for name, origin in origins.items():
+        _declare_torch(name, origin)
+    choices = {"default": origins.keys()[0]} | {name: name for name in origins}
     aliases = {part: "@fatwood_{}_%s//:%s" % (part, kind) for part, (kind, _, _) in _PARTS.items()}
     hub(
         name = "fatwood_torch",
-        locks = locks.keys(),
+        choices = choices,
+        split = [choice for choice, name in choices.items() if len(origins[name].locks) > 1],
         parts = aliases | {
             "python": "@fatwood_{}_python//:distribution",
             "python_api": "@fatwood_{}_python//:api",

@@ -13,8 +13,9 @@ _PROJECTS = {
 # buildifier: disable=unnamed-macro
 def declare_development_repositories():
     """Declares the repositories."""
-    locked_repository(name = "fatwood_linters", kind = "programs", lock = _LOCK, description = "the linters")
-    for group in ("benchmarks", "clients", "inspection", "mypy"):
+    for group in ("clangd", "consumers", "linters"):
+        locked_repository(name = "fatwood_" + group, kind = "programs", lock = _LOCK, arguments = [group], description = group)
+    for group in ("benchmarks", "cache_server", "clients", "inspection", "mypy"):
         locked_repository(name = "fatwood_" + group, kind = "site_packages", lock = _LOCK, arguments = [group], description = group)
     for name, (version, sha256) in _PROJECTS.items():
         locked_repository(

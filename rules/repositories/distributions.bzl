@@ -9,14 +9,15 @@ TorchInfo = provider(
         "cxx_standard": "The oldest C++ standard that its headers accept, such as 20.",
         "include": "The folder with torch/, pybind11/, lean/ and tiers.json.",
         "libraries": "Short name: shared library.",
-        "site_packages": "The folder of installed wheels.",
+        "locked": "Whether Fatwood unpacked it from a lock.",
+        "runtime": "The folders that hold those libraries and all that they load.",
         "version": "Such as 2.14.1+cu130.",
     },
 )
 
 PythonInfo = provider(
     doc = "A CPython to compile against.",
-    fields = {"include": "The folder with Python.h.", "version": "Such as 3.11."},
+    fields = {"include": "The folder with Python.h.", "runtime": "The folder with bin/ and lib/.", "version": "Such as 3.11."},
 )
 
 def _torch_distribution_impl(ctx):
@@ -27,7 +28,8 @@ def _torch_distribution_impl(ctx):
         cxx_standard = ctx.attr.cxx_standard,
         include = ctx.file.include,
         libraries = {name: target.files.to_list()[0] for target, name in ctx.attr.libraries.items()},
-        site_packages = ctx.file.site_packages,
+        locked = ctx.attr.locked,
+        runtime = ctx.files.runtime,
         version = ctx.attr.version,
     )]
 
@@ -40,17 +42,29 @@ torch_distribution = rule(
         "cxx_standard": attr.int(),
         "include": attr.label(allow_single_file = True),
         "libraries": attr.label_keyed_string_dict(allow_files = True),
-        "site_packages": attr.label(allow_single_file = True),
+        "locked": attr.bool(),
+        "runtime": attr.label_list(allow_files = True),
         "version": attr.string(),
     },
 )
 
 def _python_distribution_impl(ctx):
-    return [PythonInfo(include = ctx.file.include, version = ctx.attr.version)]
+    return [PythonInfo(include = ctx.file.include, runtime = ctx.file.runtime, version = ctx.attr.version)]
 
 python_distribution = rule(
     implementation = _python_distribution_impl,
-    attrs = {"include": attr.label(allow_single_file = True), "version": attr.string()},
+    attrs = {"include": attr.label(allow_single_file = True), "runtime": attr.label(allow_single_file = True), "version": attr.string()},
+)
+
+def _outside_folder_impl(ctx):
+    link = ctx.actions.declare_symlink(ctx.attr.out)
+    ctx.actions.symlink(output = link, target_path = ctx.attr.path)
+    return [DefaultInfo(files = depset([link]), runfiles = ctx.runfiles([link]))]
+
+outside_folder = rule(
+    doc = "A link to a folder of this machine, which Bazel neither lists nor hashes.",
+    implementation = _outside_folder_impl,
+    attrs = {"out": attr.string(), "path": attr.string()},
 )
 
 DISTRIBUTION_ATTRS = {

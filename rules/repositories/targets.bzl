@@ -7,7 +7,7 @@ wheel's own BUILD files and odd file names are never seen as labels.
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_python//python:py_library.bzl", "py_library")
 load(":cuda/toolkit.bzl", "cuda_toolkit")
-load(":repositories/distributions.bzl", "python_distribution", "torch_distribution")
+load(":repositories/distributions.bzl", "outside_folder", "python_distribution", "torch_distribution")
 load(":toolchain/cc.bzl", "locked_cc_toolchain")
 load(":toolchain/python.bzl", "locked_python_runtime")
 
@@ -20,10 +20,9 @@ def compilers_targets(name, facts):
 def action_python_targets(name, facts):
     native.filegroup(name = name, srcs = ["python"])
 
-# buildifier: disable=unused-variable
 def python_targets(name, facts):
-    python_distribution(name = "distribution", include = "include", version = facts["version"])
-    locked_python_runtime(name = "runtime")
+    python_distribution(name = "distribution", include = "include", runtime = "python", version = facts["version"])
+    locked_python_runtime(name = "runtime", installed = facts.get("interpreter"))
 
     # Stands in for the interpreter when an extension is linked, so that every other undefined
     # symbol can be an error. It borrows the SONAME of a small library that every glibc has,
@@ -36,18 +35,36 @@ def python_targets(name, facts):
         linkshared = True,
     )
 
-# buildifier: disable=unused-variable
-def site_packages_targets(name, facts):
-    py_library(name = name, data = ["site-packages"], imports = ["site-packages"])
+def site_packages_targets(name, facts, data = ["site-packages"]):
+    if "hub" in facts:
+        py_library(name = name, deps = facts["hub"])
+    else:
+        py_library(name = name, data = data, imports = ["site-packages"])
 
 def torch_targets(name, facts):
-    site_packages_targets("site_packages", facts)
+    """Defines torch for C++, and `site_packages` for Python.
+
+    Args:
+      name: The `torch_distribution`.
+      facts: Its attributes. `hub` has the Python targets of a `pip.parse` hub, and `outside` the
+        folders of an installed torch, for whose contents `packages.txt` stands in cache keys.
+    """
+    outside = facts.get("outside", {})
+    runtime = ["packages.txt" if "site-packages" in outside else "site-packages"]
+    if "hub" in facts:
+        # Links to the hub's files, which caches accept as files and not inside a folder.
+        runtime = native.glob(["site-packages/**"])
+    for out, path in outside.items():
+        outside_folder(name = "outside_" + out, out = out, path = path)
+        runtime.append("outside_" + out)
+    site_packages_targets("site_packages", facts, runtime)
     torch_distribution(
         name = name,
         include = "include",
-        site_packages = "site-packages",
+        locked = "outside" not in facts,
+        runtime = runtime,
         libraries = {path: library for library, path in facts["libraries"].items()},
-        **{key: value for key, value in facts.items() if key != "libraries"}
+        **{key: value for key, value in facts.items() if key not in ("hub", "libraries", "outside")}
     )
 
 # buildifier: disable=unused-variable
@@ -61,23 +78,29 @@ def nvcc_targets(name, facts):
 def programs_targets(name, facts):
     native.filegroup(name = name, srcs = ["prefix"])
 
-def hub_targets(name, locks, parts):
+def hub_targets(name, choices, split, parts):
     """Defines an alias for each part, which follows `--torch`.
 
     Args:
       name: Prefixes the names of the conditions.
-      locks: The locks' names, with the default first.
-      parts: Alias: its target, with {} for the lock's name.
+      choices: Value of `--torch`: the name in its repositories.
+      split: The values that have other repositories when CUDA is on.
+      parts: Alias: its target, with {} for the name.
     """
-    choices = {"default": locks[0]} | {lock: lock for lock in locks}
-    for choice in choices:
-        native.config_setting(name = name + "_" + choice, flag_values = {Label("//config:torch"): choice})
+    conditions = {}
+    for choice, prefix in choices.items():
+        # The public flags and not `cuda_enabled`, so that compiles see the torch of their link.
+        for flag in ["", "cuda", "nccl"] if choice in split else [""]:
+            setting = "%s/%s/when_%s" % (name, choice, flag)
+            switch = {Label("//config:" + flag): "true"} if flag else {}
+            native.config_setting(name = setting, flag_values = {Label("//config:torch"): choice} | switch)
+            conditions[setting] = prefix + (".cuda" if flag else "")
     for part, target in parts.items():
         native.alias(
             name = part,
             actual = select(
-                {name + "_" + choice: target.format(lock) for choice, lock in choices.items()},
-                no_match_error = "--@fatwood//config:torch names no lock. There are: " + ", ".join(locks),
+                {setting: target.format(prefix) for setting, prefix in conditions.items()},
+                no_match_error = "--@fatwood//config:torch names no torch. There are: " + ", ".join(choices.keys()[1:]),
             ),
             visibility = ["//visibility:public"],
         )

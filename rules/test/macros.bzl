@@ -95,3 +95,33 @@ def torch_cc_test(
         **helper_attrs(common)
     )
     _define_tests(name, variants, program = program, requires_gpu = requires_gpu, **kwargs)
+
+def torch_opcheck_test(name, extensions, samples, *, skip = [], checks = [], deps = [], data = [], env = {}, **kwargs):
+    """Runs `torch.library.opcheck` on every operator that `extensions` register.
+
+    An operator with no sample fails, so a new one cannot go unchecked.
+
+    Args:
+      name: As in `torch_py_test`.
+      extensions: Extension targets.
+      samples: A Python file with a function `samples(device)`, which yields `(operator, args)` or
+        `(operator, args, kwargs)`. It imports whatever registers fake kernels and gradients.
+      skip: Operators to leave out, such as `"ops::version"`.
+      checks: Some of opcheck's `test_utils`, such as `["test_schema"]`. By default all.
+      deps: What `samples` imports.
+      data: Files needed at run time.
+      env: Variables for the test.
+      **kwargs: As in `torch_py_test`, with `variants`.
+    """
+    torch_py_test(
+        name = name,
+        srcs = [Label("//tools:testing/check_operators.py")],
+        data = data + extensions + [samples],
+        env = env | {
+            "FATWOOD_OPCHECK": json.encode({"checks": checks, "skip": skip}),
+            "FATWOOD_OPCHECK_EXTENSIONS": ":".join(["$(rootpath %s)" % each for each in extensions]),
+            "FATWOOD_OPCHECK_SAMPLES": "$(rootpath %s)" % samples,
+        },
+        deps = depset(deps + extensions).to_list(),
+        **kwargs
+    )

@@ -13,7 +13,7 @@ case $root in /*) ;; *) root=$PWD/$root ;; esac
 unset PYTHONHOME
 export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1
 {environment}
-exec "$root/{repository}/python/bin/python3" -S "$0" "$@"
+exec {interpreter} -S "$0" "$@"
 """'''
 
 # The sanitizer has to be loaded first, and looks for libstdc++ as it starts. CPython does not
@@ -21,23 +21,30 @@ exec "$root/{repository}/python/bin/python3" -S "$0" "$@"
 _ASAN = '''export LD_PRELOAD="$root/{}/libasan.so:libstdc++.so.6"
 export ASAN_OPTIONS="detect_leaks=0:${{ASAN_OPTIONS:-}}"'''
 
-def locked_python_runtime(name):
+def locked_python_runtime(name, installed = None):
     """Defines the toolchain for the `python/` folder of the calling repository.
 
     Args:
       name: The name of the `py_runtime_pair`.
+      installed: The absolute path of an interpreter to run in place of that.
     """
     asan = Label("//rules:asan")
     runtime = Label("@fatwood_compilers//:libasan.so")
-    repository = native.repository_name().lstrip("@")
+    if installed:
+        command, attrs = "'%s'" % installed, {"interpreter_path": installed}
+    else:
+        command = '"$root/%s/python/bin/python3"' % native.repository_name().lstrip("@")
+        attrs = {
+            "files": ["python/lib"] + select({asan: [runtime], "//conditions:default": []}),
+            "interpreter": "python/bin/python3",
+        }
     py_runtime(
         name = name + "_py3",
-        files = ["python/lib"] + select({asan: [runtime], "//conditions:default": []}),
-        interpreter = "python/bin/python3",
         python_version = "PY3",
         stub_shebang = select({
-            asan: _HEADER.format(repository = repository, environment = _ASAN.format(runtime.workspace_name)),
-            "//conditions:default": _HEADER.format(repository = repository, environment = ""),
+            asan: _HEADER.format(interpreter = command, environment = "" if installed else _ASAN.format(runtime.workspace_name)),
+            "//conditions:default": _HEADER.format(interpreter = command, environment = ""),
         }),
+        **attrs
     )
     py_runtime_pair(name = name, py3_runtime = name + "_py3")

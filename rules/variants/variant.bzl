@@ -6,6 +6,7 @@ compiles set that flag to `shared`, which leads to one folder from every variant
 """
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
+load("@fatwood_torch//:split.bzl", "SPLIT")
 
 VARIANT = str(Label("//rules:variant"))
 SHARED = "shared"
@@ -34,6 +35,12 @@ def check_variant(name, variant):
             ", ".join(TRAINING),
             _CLANG,
         ))
+
+def checked_variant(name, variant):
+    """`variant`, which may also be empty."""
+    if variant:
+        check_variant(name, variant)
+    return variant
 
 def _effective_impl(ctx):
     parts = ctx.attr._variant[BuildSettingInfo].value.split("+")
@@ -77,10 +84,22 @@ def _to_shared_impl(settings, attr):
 
 to_shared = transition(implementation = _to_shared_impl, inputs = [VARIANT], outputs = [VARIANT])
 
-def _to_variant_impl(settings, attr):
-    return {VARIANT: attr.variant or settings[VARIANT]}
+_CUDA, _NCCL, _TORCH = [str(Label("//config:" + flag)) for flag in ("cuda", "nccl", "torch")]
 
-to_variant = transition(implementation = _to_variant_impl, inputs = [VARIANT], outputs = [VARIANT])
+def _to_variant_impl(settings, attr):
+    result = {VARIANT: attr.variant or settings[VARIANT], _CUDA: settings[_CUDA], _NCCL: settings[_NCCL]}
+
+    # With a lock for each device, the public flags choose torch. The devices then share nothing.
+    devices = [part for part in attr.variant.split("+") if part in DEVICES + [_CLANG]]
+    if devices and settings[_TORCH] in SPLIT:
+        result |= {_CUDA: "cpu" not in devices, _NCCL: settings[_NCCL] and devices == [_CLANG]}
+    return result
+
+to_variant = transition(
+    implementation = _to_variant_impl,
+    inputs = [VARIANT, _CUDA, _NCCL, _TORCH],
+    outputs = [VARIANT, _CUDA, _NCCL],
+)
 
 def requires_cuda():
     """A value for `target_compatible_with`, which drops a target from builds without CUDA.

@@ -1,14 +1,13 @@
 """What another repository sees when it builds with the rules."""
 
-import hashlib
 import itertools
 import json
 import shutil
-import zipfile
 from datetime import datetime
 
 import pytest
 
+from tests.e2e.installs import write_wheel
 from tests.e2e.workspace import CHECKOUT, LOAD, Workspace, compiled
 
 FILES = {
@@ -151,19 +150,12 @@ def test_configs_and_the_test_matrix_compile_each_source_once(workspace):
 
 def test_a_lock_of_ones_own_with_an_awkward_wheel(workspace, tmp_path):
     names = ["odd/__init__.py", "odd/BUILD.bazel", "odd/sub/BUILD", "odd/sub/a b (1).txt"]
-    with zipfile.ZipFile(wheel := tmp_path / "odd-1-py3-none-any.whl", "w") as archive:
-        files = dict.fromkeys(names, "") | {"odd-1.dist-info/WHEEL": "Wheel-Version: 1.0"}
-        files["odd-1.dist-info/METADATA"] = "Metadata-Version: 2.1\nName: odd\nVersion: 1"
-        for name, text in files.items():
-            archive.writestr(zipfile.ZipInfo(name), text)
+    sha256 = write_wheel(tmp_path, "odd", "1", dict.fromkeys(names, ""))
     lock = json.loads((CHECKOUT / "locks/torch-2.14.1.json").read_text())
-    sha256 = hashlib.sha256(wheel.read_bytes()).hexdigest()
     lock["wheels"]["extra"]["packages"] = [{"name": "odd", "version": "1", "sha256": sha256}]
+    workspace.use_torch('lock(name = "2.14.1", file = "//odd_wheel:lock.json")')
     workspace.write(
         {
-            "MODULE.bazel": (workspace.root / "MODULE.bazel").read_text()
-            + 'torch = use_extension("@fatwood//:extensions.bzl", "torch")\n'
-            + 'torch.lock(name = "2.14.1", file = "//odd_wheel:lock.json")\n',
             "odd_wheel/lock.json": json.dumps(lock),
             "odd_wheel/BUILD": LOAD
             + 'torch_py_test(name = "test", srcs = ["t.py"], deps = ["@fatwood//libs:py_extra"])',
@@ -174,7 +166,7 @@ def test_a_lock_of_ones_own_with_an_awkward_wheel(workspace, tmp_path):
     env = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
     assert "1 test passes" in workspace.run("test", "//odd_wheel:test", env=env)
     output = workspace.run("build", "--torch=other", "//odd_wheel:test", succeeds=False)
-    assert "There are: 2.14.1, 2.11.0" in output
+    assert "There are: 2.14.1, 2.11.0, installed" in output
 
 
 def test_the_launcher_hands_over_to_bazelisk_and_checks_its_variable(workspace):

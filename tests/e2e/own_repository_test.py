@@ -2,11 +2,10 @@
 
 import collections
 import itertools
-import shutil
 
 import pytest
 
-from tests.e2e.workspace import CHECKOUT, Workspace, compiled, hide_host_tools
+from tests.e2e.workspace import CHECKOUT, Workspace, compiled, copy_checkout, hide_host_tools
 
 VARIANTS = [
     [*device, f"--config={training}"]
@@ -17,8 +16,7 @@ VARIANTS = [
 
 
 def copy_of_checkout(folder):
-    ignore = shutil.ignore_patterns(".git", "bazel-*", "user.bazelrc", ".*_cache")
-    shutil.copytree(CHECKOUT, folder / "source", ignore=ignore)
+    copy_checkout(folder / "source")
     return Workspace(folder)
 
 

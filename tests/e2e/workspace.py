@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -37,20 +38,34 @@ load("@fatwood//:torch_libs.bzl", "add_torch_libs", "torch_cc_test", "torch_cpu_
 class Workspace:
     """A context manager, which at its end stops the server and deletes the outputs."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, own_launcher: bool = False) -> None:
         self.root, self.output_base = Path(folder, "source"), Path(folder, "output")
         self.root.mkdir(parents=True, exist_ok=True)
+        self.env: dict[str, str] = {}
+        self._launcher = (self.root if own_launcher else CHECKOUT) / "tools/bazel"
 
     @classmethod
-    def downstream(cls, folder: Path, files: dict[str, str]) -> "Workspace":
+    def example(cls, folder: Path) -> "Workspace":
+        """A copy of the workspace in downstream/."""
         workspace = cls(folder)
+        shutil.copytree(Path(__file__).with_name("downstream"), workspace.root, dirs_exist_ok=True)
+        for name in ("MODULE.bazel", "WORKSPACE"):
+            workspace.replace(name, '"../../.."', json.dumps(str(CHECKOUT)))
+        return workspace
+
+    @classmethod
+    def downstream(
+        cls, folder: Path, files: dict[str, str], env: dict[str, str] | None = None
+    ) -> "Workspace":
+        workspace = cls(folder)
+        workspace.env = env or {}
         path = json.dumps(str(CHECKOUT))
         settings = {
             "MODULE.bazel": _MODULE.format(path=path),
             "WORKSPACE": _WORKSPACE.format(path=path),
-            ".bazelrc": (CHECKOUT / ".bazelrc").read_text(),
-            "config/fatwood.bazelrc": (CHECKOUT / "config/fatwood.bazelrc").read_text(),
         }
+        for name in (".bazelrc", "config/defaults.bazelrc", "config/fatwood.bazelrc"):
+            settings[name] = (CHECKOUT / name).read_text()
         workspace.write(settings | files)
         return workspace
 
@@ -65,14 +80,25 @@ class Workspace:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
 
+    def replace(self, name: str, old: str, new: str) -> None:
+        text = (self.root / name).read_text()
+        assert old in text
+        self.write({name: text.replace(old, new)})
+
+    def use_torch(self, tag: str) -> None:
+        """Gives the module one tag of the `torch` extension, in place of any other."""
+        extension = 'torch = use_extension("@fatwood//:extensions.bzl", "torch")\n'
+        module = (self.root / "MODULE.bazel").read_text().partition(extension)[0]
+        self.write({"MODULE.bazel": f"{module}{extension}torch.{tag}\n"})
+
     def run(self, *arguments: str, env: dict[str, str] | None = None, succeeds: bool = True) -> str:
         """Returns all that Bazel printed."""
         own = {name: value for name, value in os.environ.items() if not name.startswith(_OUTER)}
         startup = [f"--output_base={self.output_base}", "--max_idle_secs=600", "--nohome_rc"]
         result = subprocess.run(
-            [CHECKOUT / "tools/bazel", *startup, *arguments],
+            [self._launcher, *startup, *arguments],
             cwd=self.root,
-            env=own | (env or {}),
+            env=own | self.env | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -92,6 +118,19 @@ class Workspace:
             del spawn["inputs"]
             spawns.append(spawn)
         return spawns
+
+
+def copy_checkout(target: Path) -> Path:
+    ignore = shutil.ignore_patterns(".git", "bazel-*", "user.bazelrc", ".*_cache")
+    return Path(shutil.copytree(CHECKOUT, target, ignore=ignore))
+
+
+def commit_all(folder: Path) -> str:
+    """Makes the folder a git repository, and returns its one commit."""
+    git = ["git", "-C", str(folder), "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        subprocess.check_call([*git, *arguments])
+    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
 
 
 def compiled(spawns: list[Spawn]) -> list[str]:

@@ -21,7 +21,7 @@ def test_python_runs_in_the_callers_folder_and_so_do_its_children(tmp_path):
         "subprocess.run(['python', '-c', 'import fatwood, onnx; print(onnx.__version__)'])\n"
     )
     env = {"PATH": os.defpath, "BUILD_WORKING_DIRECTORY": str(tmp_path)}
-    command = [os.path.abspath("interpreter"), "-O", "script.py", "x y"]
+    command = [os.path.abspath("_python.interpreter"), "-O", "script.py", "x y"]
     first, second = subprocess.check_output(command, env=env, text=True).splitlines()
     assert first == "a b ['x y'] 1"
     assert second.startswith("1.24.")

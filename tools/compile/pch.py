@@ -6,11 +6,14 @@ that it includes in full anyway, and that nothing ahead of those includes could 
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tools.compile import flags as command_line
 from tools.compile.scan import Kind, Scan
+
+# Masks of bits: "tiers" has the headers of each tier, and "reaches" those that a header leads to.
+TierTable = dict[str, dict[str, int]]
 
 # Tier: the lean parts that it holds. It is of no use to a file that needs none of them.
 _PARTS = {"python": {"python"}, "full": {"nn", "optim", "data"}}
@@ -27,7 +30,6 @@ class Tier:
         with open(manifest_path(path)) as handle:
             manifest = json.load(handle)
         self.path = path
-        self.name: str = manifest["name"]
         self.command_line_macros: dict[str, str | None] = manifest["command_line_macros"]
         # These three cover what this tier adds. Searching a string beats building a set.
         self._words: str = manifest["words"]
@@ -60,21 +62,38 @@ def choose(
     with open(table_path) as handle:
         table = json.load(handle)
     macros = command_line.macros(flags)
-    if macros.get("TORCH_API_INCLUDE_EXTENSION_H") is not None:
-        table["reaches"]["torch/torch.h"] = table["reaches"]["torch/extension.h"]
+    defined = [name for name, value in macros.items() if value is not None]
+    names = [os.path.basename(path).removesuffix(".pch") for path in chain]
     usable: list[Tier] = []
-    needed = 0
-    for path in chain:
+    for path, ahead in zip(
+        chain, included_tiers(names, table, scan, defined, unused_parts), strict=False
+    ):
         tier = Tier(path)
-        needed |= table["tiers"][tier.name]
-        ahead = _events_ahead(scan, needed, table["reaches"])
-        if ahead is None or _PARTS.get(tier.name, {""}) <= unused_parts:
-            break
         obstacle = _obstacle([*usable, tier], ahead, macros) or _shadowed(tier, include_dirs)
         if obstacle:
             return Choice(usable[-1].path if usable else None, obstacle)
         usable.append(tier)
     return Choice(usable[-1].path if usable else None)
+
+
+def included_tiers(
+    names: Sequence[str],
+    table: TierTable,
+    scan: Scan,
+    defined: Collection[str],
+    unused_parts: set[str],
+) -> Iterator[list[tuple[Kind, str]]]:
+    """For each tier that the file includes and needs, smallest first, what it does before that."""
+    reaches = table["reaches"]
+    if "TORCH_API_INCLUDE_EXTENSION_H" in defined:
+        reaches = reaches | {"torch/torch.h": reaches["torch/extension.h"]}
+    needed = 0
+    for name in names:
+        needed |= table["tiers"][name]
+        ahead = _events_ahead(scan, needed, reaches)
+        if ahead is None or _PARTS.get(name, {""}) <= unused_parts:
+            return
+        yield ahead
 
 
 def _events_ahead(

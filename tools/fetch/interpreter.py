@@ -31,12 +31,17 @@ class Interpreter:
         return self.root / "python/bin/python3"
 
 
+def release(lock: Lock) -> str:
+    """The full version of the lock's Python."""
+    for package in lock.conda_packages("python"):
+        if package.name == "python":
+            return package.version
+    raise UserError(f"{lock.path} has no python in conda.python. Add it, and run {UPDATE}.")
+
+
 def fetch(lock: Lock) -> Interpreter:
     packages = lock.conda_packages("python")
-    release = next((package.version for package in packages if package.name == "python"), None)
-    if release is None:
-        raise UserError(f"{lock.path} has no python in conda.python. Add it, and run {UPDATE}.")
-    version = ".".join(release.split(".")[:2])
+    version = ".".join(release(lock).split(".")[:2])
 
     def fill(folder: Path) -> None:
         conda.select(packages, _PLACES, folder)

@@ -1,6 +1,5 @@
 """The kinds of repository. Each fills a folder, and returns what its BUILD file needs to know."""
 
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,10 +7,12 @@ from tools.errors import UserError
 from tools.fetch import (
     compilers,
     conda,
+    cuda_toolkit,
     cuda_versions,
     interpreter,
     source_releases,
     store,
+    support,
     torch_facts,
     torch_headers,
     wheels,
@@ -21,14 +22,15 @@ from tools.fetch.lockfile import UPDATE, Lock, Package
 Facts = dict[str, object]
 
 # The groups of wheels that some kind reads without being told to by its arguments.
-FIXED_GROUPS = ("torch", "cuda_headers", "nvcc", "programs")
+FIXED_GROUPS = ("torch", "cuda_headers", "nvcc")
 
 
 def _wheels(lock: Lock, *groups: str) -> list[Path]:
+    """Of a package that is in several groups, the last group's."""
     cuda_versions.check(lock)
     python = interpreter.fetch(lock)
-    packages = [package for group in groups for package in lock.wheel_packages(group)]
-    return wheels.fetch(packages, python.version, python.executable)
+    packages = {p.name: p for group in groups for p in lock.wheel_packages(group)}
+    return wheels.fetch(list(packages.values()), python.version, python.executable)
 
 
 def _compilers(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
@@ -57,7 +59,7 @@ def _torch(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
     wheels.merge(trees, "site-packages", target / "site-packages")
     wheels.merge(trees, "include/torch", target / "include/torch")
     torch_headers.prepare(target / "include")
-    return torch_facts.read(target / "site-packages")
+    return torch_facts.read(target / "site-packages/torch", target)
 
 
 def _site_packages(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
@@ -68,43 +70,36 @@ def _site_packages(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
     return {}
 
 
-def _require_cuda(lock: Lock) -> None:
+def _toolkit(lock: Lock, group: str) -> cuda_toolkit.Parts:
     if "nvcc" not in lock.wheels:
+        versions = {package.name: package.version for package in lock.wheel_packages("torch")}
+        if version := versions.get("nvidia-cuda-runtime"):
+            requirement = support.toolkit_requirement(version)
+            raise UserError(f"{lock.path} has no compiler for CUDA {version}. Add {requirement}.")
         raise UserError(
             f"{lock.path} has a torch without a CUDA 13 toolkit, so CUDA cannot be built. Build "
-            "without --config=cuda, or lock a CUDA 13 build of torch."
+            "without --config=cuda, or give a CUDA 13 build of torch as the lock's cuda_file."
         )
+    return cuda_toolkit.Parts.of_store(_wheels(lock, "torch", group))
 
 
 def _cuda_headers(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
-    _require_cuda(lock)
-    wheels.merge(_wheels(lock, "torch", "cuda_headers"), "include/cuda", target / "include")
+    cuda_toolkit.lay_out_headers(_toolkit(lock, "cuda_headers"), target / "include")
     return {}
 
 
 def _nvcc(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
-    _require_cuda(lock)
-    toolkit = target / "toolkit"
-    for tree in _wheels(lock, "nvcc"):
-        for part in tree.glob("site-packages/nvidia/*/*"):
-            if part.name in ("bin", "nvvm"):
-                store.link_tree(part, toolkit / part.name)
-        wheels.merge([tree], "include/cuda", toolkit / "include")
-    # The device link needs the first, and clang reads the toolkit's version from the second.
-    needed = {"lib": "site-packages/nvidia/*/lib/libcudadevrt.a", "include": "include/cuda/cuda.h"}
-    for tree in _wheels(lock, "torch"):
-        for folder, pattern in needed.items():
-            for path in tree.glob(pattern):
-                (toolkit / folder).mkdir(exist_ok=True)
-                store.link_file(path, toolkit / folder / path.name)
-    codes = subprocess.check_output([toolkit / "bin/nvcc", "--list-gpu-code"], text=True, env={})
-    return {"archs": sorted(int(code.removeprefix("sm_")) for code in codes.split())}
+    return {"archs": cuda_toolkit.lay_out_compiler(_toolkit(lock, "nvcc"), target / "toolkit")}
 
 
-def _programs(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
-    places = {r"bin/[^/]+|lib/[^/]+\.so\.[\d.]+": r"prefix/\g<0>"}
-    conda.select(lock.conda_packages("programs"), places, target)
-    wheels.merge(_wheels(lock, "programs"), "scripts", target / "prefix/bin")
+def _programs(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
+    (group,) = arguments
+    places = {
+        r"bin/[^/]+|lib/[^/]+\.so\.[\d.]+|lib/clang/\d+/include/.*|share/cmake.*": r"prefix/\g<0>"
+    }
+    conda.select(lock.conda_packages(group), places, target)
+    if group in lock.wheels:
+        wheels.merge(_wheels(lock, group), "scripts", target / "prefix/bin")
     return {}
 
 

@@ -25,7 +25,7 @@ _FIELDS = {
 class Package:
     name: str
     version: str
-    sha256: str
+    sha256: str  # From a requirements file, those of all its files, with spaces between.
     file: str = ""  # For a conda package, its path inside the channel.
 
 
@@ -120,15 +120,20 @@ def _package(data: object, section: str, where: str) -> Package:
     return Package(**values)
 
 
-def write(lock: Lock) -> None:
-    """Replaces the file in one step. A package takes one line, so that diffs read well."""
+def text(lock: Lock) -> str:
+    """A package takes one line, so that diffs read well."""
     sections = [f'  "format": {FORMAT}']
     for section, groups in (("conda", lock.conda), ("wheels", lock.wheels)):
         if groups:
             body = ",\n".join(_group_text(name, group) for name, group in groups.items())
             sections.append(f'  "{section}": {{\n{body}\n  }}')
+    return "{\n" + ",\n".join(sections) + "\n}\n"
+
+
+def write(lock: Lock) -> None:
+    """Replaces the file in one step."""
     partial = lock.path.with_name(f".{lock.path.name}.partial")
-    partial.write_text("{\n" + ",\n".join(sections) + "\n}\n")
+    partial.write_text(text(lock))
     partial.replace(lock.path)
 
 

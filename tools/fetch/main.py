@@ -5,8 +5,19 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.fetch import lockfile, store
+from tools.fetch import digests, lockfile, store, support
 from tools.fetch.kinds import FIXED_GROUPS, KINDS
+
+
+def _read(options: argparse.Namespace) -> lockfile.Lock:
+    if not options.python_version:
+        return lockfile.read(options.lock)
+    if options.kind == "python":
+        return support.python(options.python_version)
+    support.make_importable("parsers")
+    from tools.fetch import requirements
+
+    return requirements.as_lock(options.lock, options.python_version)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -16,12 +27,14 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("target", type=Path)
     parser.add_argument("arguments", nargs="*")
     parser.add_argument("--recipe", type=Path, nargs="*", default=[], help="code that shapes it")
+    parser.add_argument("--python_version", help="given if the lock is a requirements file")
     options = parser.parse_args(argv)
-    lock = lockfile.read(options.lock)
+    lock = _read(options)
 
     def fill(folder: Path) -> None:
         (folder / "tree").mkdir()
         facts = KINDS[options.kind](lock, folder / "tree", options.arguments)
+        digests.record(folder / "tree")
         (folder / "facts.json").write_text(json.dumps(facts))
 
     # A change to the lock's optional groups leaves the other repositories as they are.

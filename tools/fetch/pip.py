@@ -66,7 +66,7 @@ def run(
 
 
 def _explain(log: str, subject: str) -> str:
-    if got := re.search(r"Expected sha256 (\w+)\s+Got\s+(\w+)", log):
+    if got := re.search(r"Expected sha256 (\w+)\s+(?:Expected +or \w+\s+)*Got\s+(\w+)", log):
         return (
             f"wrong checksum for {subject}: the lock has {got[1]}, the download has {got[2]}. "
             "Check the mirror, or restore the lock."
@@ -95,7 +95,7 @@ def download(
     """Downloads the one file of `package` that has the locked checksum into an empty folder."""
     pin = f"{package.name}=={package.version}"
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as requirements:
-        requirements.write(f"{pin} --hash=sha256:{package.sha256}\n")
+        print(pin, *(f"--hash=sha256:{each}" for each in package.sha256.split()), file=requirements)
         requirements.flush()
         arguments = ["download", "--no-deps", "--no-cache-dir", f"--dest={folder}", *options]
         # The lock alone decides the version, and a constraints file could only contradict it.

@@ -67,15 +67,19 @@ def entry(name: str, *keys: str) -> Path:
     return cache_folder() / "store" / f"{name}-{digest[:20]}"
 
 
-def verify(path: Path, sha256: str) -> None:
+def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as handle:
         while block := handle.read(1 << 20):
             digest.update(block)
-    if digest.hexdigest() != sha256:
+    return digest.hexdigest()
+
+
+def verify(path: Path, sha256: str) -> None:
+    if (found := sha256_of(path)) != sha256:
         raise UserError(
             f"wrong checksum for {path.name}: the lock has {sha256}, the download has "
-            f"{digest.hexdigest()}. Check the mirror, or restore the lock."
+            f"{found}. Check the mirror, or restore the lock."
         )
 
 
@@ -97,3 +101,20 @@ def link_tree(source: Path, target: Path) -> None:
             link_tree(Path(item.path), target / item.name)
         else:
             link_file(item.path, os.path.join(target, item.name))
+
+
+def link_resolved(source: Path, target: Path) -> None:
+    """Merges a file or folder into `target`, with what its symbolic links lead to.
+
+    Files outside the store are copied: a new hard link would make them look changed to their owner.
+    """
+    if source.is_dir():
+        for item in source.iterdir():
+            link_resolved(item, target / item.name)
+    elif source.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        if source.resolve().is_relative_to((cache_folder() / "store").resolve()):
+            link_file(source.resolve(), target)
+        else:
+            shutil.copy(source, target)

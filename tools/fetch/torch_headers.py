@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from tools.compile import lean
+from tools.compile import lean, pch
 
 _API = "torch/csrc/api/include/"
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
@@ -15,7 +15,7 @@ TIERS = Path(__file__).parents[2] / "rules/compile/tiers"
 
 def prepare(include: Path) -> None:
     """Adds `pybind11/`, `lean/` and `tiers.json` to a folder that has torch's headers."""
-    (include / "tiers.json").write_text(json.dumps(_tier_table(include / "torch")))
+    (include / "tiers.json").write_text(json.dumps(tier_table(include / "torch")))
 
     # In a folder of its own, torch's pybind11 can be searched before any other copy.
     (include / "pybind11").mkdir()
@@ -28,7 +28,7 @@ def prepare(include: Path) -> None:
         (include / "lean" / name).write_text(lean.overlay(name, includes))
 
 
-def _tier_table(root: Path) -> dict[str, object]:
+def tier_table(root: Path) -> pch.TierTable:
     """Which headers each precompiled tier is made of, and which headers lead to those."""
     includers: dict[str, set[str]] = defaultdict(set)
     for folder, _, names in os.walk(root):

@@ -18,6 +18,10 @@ from tools.fetch import bytecode, pip, store
 from tools.fetch.lockfile import Package
 
 _LAYOUT = "1"  # Part of the store's keys: raise it when `unpack` changes.
+_CUDA_LIBRARY = re.compile(
+    r"nvidia-(?:cu(?:blas|dnn|fft|file|rand|solver|sparse|sparselt)|nccl|nv(?:jitlink|shmem|tx|vm)"
+    r"|cuda-(?:cccl|crt|cupti|nvcc|nvrtc|runtime))(?:-cu\d+)?"
+)
 _PLACES = [
     (re.compile(r"torch/include/(.*)"), r"include/torch/\1"),
     (re.compile(r"nvidia/[^/]+/include/(.*)"), r"include/cuda/\1"),
@@ -29,24 +33,37 @@ _PLACES = [
 
 def fetch(packages: Sequence[Package], python_version: str, python: Path | None) -> list[Path]:
     """Returns the store's folder of each wheel. `python`, if given, makes its `.pyc` files."""
+    return list(fetch_by_name(packages, python_version, python).values())
 
+
+def fetch_by_name(
+    packages: Sequence[Package], python_version: str, python: Path | None
+) -> dict[str, Path]:
     def one(package: Package) -> Path:
+        # CUDA's libraries hold no Python to speak of, so all interpreters share their gigabytes.
+        compiler = None if _CUDA_LIBRARY.fullmatch(package.name) else python
+
         def fill(folder: Path) -> None:
             store.progress(f"fetching {package.name} {package.version}")
             with tempfile.TemporaryDirectory(dir=folder) as downloads:
                 options = pip.target_options(python_version)
                 unpack(pip.download(package, Path(downloads), options), folder)
-            if python and (folder / "site-packages").is_dir():
-                bytecode.compile_tree(python, folder / "site-packages")
+            if compiler and (folder / "site-packages").is_dir():
+                bytecode.compile_tree(compiler, folder / "site-packages")
 
-        pyc = python_version if python else ""
-        return store.ensure(store.entry(package.name, package.sha256, pyc, _LAYOUT), fill)
+        # A requirements file lists the sums of several files, and a lock may have fetched ours.
+        pyc = python_version if compiler else ""
+        entries = [
+            store.entry(package.name, sha256, pyc, _LAYOUT)
+            for sha256 in (package.sha256, *package.sha256.split())
+        ]
+        return store.ensure(next(filter(Path.is_dir, entries), entries[0]), fill)
 
     # torch takes longest, so it starts first.
     ordered = sorted(packages, key=lambda package: package.name != "torch")
     pool = ThreadPoolExecutor(min(8, (os.cpu_count() or 1) + 1))
     try:
-        return list(pool.map(one, ordered))
+        return dict(zip([p.name for p in ordered], pool.map(one, ordered), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -13,7 +13,7 @@ from tools.errors import UserError
 if sys.version_info < (3, 10):  # noqa: UP036
     raise UserError(f"Python 3.10 or later is needed, and python3 is {platform.python_version()}.")
 
-from tools.fetch import conda, lockfile, store
+from tools.fetch import conda, digests, lockfile, store
 from tools.launcher import modules
 
 _THIRTY_YEARS = 30 * 365 * 24 * 3600
@@ -38,6 +38,7 @@ def _install(folder: Path, final: Path) -> None:
         f"--output_user_root={cache / 'output'}",
         "--host_jvm_args=--enable-native-access=ALL-UNNAMED",
         "--host_jvm_args=-DBAZEL_TRACK_SOURCE_DIRECTORIES=1",
+        f"--unix_digest_hash_attribute_name={digests.ATTRIBUTE}",
     ]
     options = [f"--disk_cache={cache / 'actions'}"]
     if use_debian:

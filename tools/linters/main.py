@@ -14,6 +14,7 @@ _PATTERNS = {
     "python": ["*.py", "*.pyi"],
     "typed": ["python/*.py", "python/*.pyi", "tools/*.py", "examples/*.py", "benchmarks/*.py"],
     "cpp": ["*.c", "*.cpp", "*.cu", "*.cuh", "*.h"],
+    "workflow": [".github/workflows/*.yml"],
     "shell": ["*.sh", ".ci/run", "tools/bazel"],
 }
 
@@ -42,6 +43,7 @@ def main(argv: Sequence[str]) -> int:
         ),
         ([programs / "clang-format", *(["-i"] if fix else ["--dry-run", "-Werror"])], "cpp"),
         ([programs / "shellcheck"], "shell"),
+        ([programs / "actionlint", f"-shellcheck={programs / 'shellcheck'}"], "workflow"),
         ([sys.executable, "-m", "mypy", mypy_cache], "typed"),
     ]
     failed = [kind for command, kind in commands if subprocess.call([*command, *_files(kind)])]

@@ -29,7 +29,7 @@ def _macros(command: Sequence[str]) -> set[str]:
 
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    for name in ("tier", "pch", "depfile", "compiler", "torch_include"):
+    for name in ("pch", "depfile", "compiler", "torch_include"):
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--base", action="append", default=[], help="the smaller tiers")
     parser.add_argument("--flag", action="append", default=[])
@@ -42,7 +42,6 @@ def main(argv: Sequence[str]) -> int:
     base = ["-include-pch", options.base[-1]] if options.base else []
     macros = _macros([*compiler, "-include-pch", options.pch]) - _macros([*compiler, *base])
     manifest = {
-        "name": options.tier,
         "command_line_macros": command_line.macros(options.flag),
         "words": f" {b' '.join(sorted(_words(added))).decode()} ",
         "macros": f" {' '.join(sorted(macros))} ",

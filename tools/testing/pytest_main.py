@@ -39,6 +39,7 @@ class BazelPlugin:
         if marker := item.get_closest_marker("gpu"):
             import torch
 
+            item.user_properties.append(("gpu", True))
             needed = marker.kwargs.get("count", marker.args[0] if marker.args else 1)
             if (present := torch.cuda.device_count()) < needed:
                 pytest.skip(f"needs {needed} GPU(s), and this machine has {present}")

@@ -8,11 +8,10 @@ from pathlib import Path
 from tools.errors import UserError
 from tools.fetch import cuda_versions, interpreter, lockfile, store
 from tools.fetch.lockfile import Group, Lock
+from tools.fetch.support import TOOLKIT_GROUPS
 from tools.update_locks import solve
 
 _TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
-# Groups that follow from torch: the parts of its CUDA toolkit that it does not need itself.
-_TOOLKIT_GROUPS = {"cuda_headers": "cccl,crt", "nvcc": "nvcc,nvvm"}
 
 
 def update(lock: Lock) -> None:
@@ -27,7 +26,7 @@ def update(lock: Lock) -> None:
 
 def _update_wheels(lock: Lock) -> None:
     python = interpreter.fetch(lock if "python" in lock.conda else lockfile.read(_TOOLCHAIN_LOCK))
-    requested = {name: g.requires for name, g in lock.wheels.items() if name not in _TOOLKIT_GROUPS}
+    requested = {name: g.requires for name, g in lock.wheels.items() if name not in TOOLKIT_GROUPS}
     lock.wheels = {}
 
     def add(name: str, requires: list[str]) -> None:
@@ -35,6 +34,9 @@ def _update_wheels(lock: Lock) -> None:
         # Any group may be used without the others, apart from torch's and the toolkit's.
         bases = ("torch", "cuda_headers") if name == "nvcc" else ("torch",)
         pinned = [p for base in bases if base in lock.wheels for p in lock.wheels[base].packages]
+        if name in TOOLKIT_GROUPS:
+            # NVSHMEM brings any CCCL into torch's group, and compiles need the toolkit's own.
+            pinned = [package for package in pinned if package.name != "nvidia-cuda-cccl"]
         lock.wheels[name] = Group(requires, solve.wheels(requires, python, pinned))
 
     for name in sorted(requested, key=lambda name: name != "torch"):
@@ -42,7 +44,7 @@ def _update_wheels(lock: Lock) -> None:
     for package in lock.wheels.get("torch", Group([])).packages:
         # Before CUDA 13, NVIDIA's wheels have no nvcc.
         if package.name == "cuda-toolkit" and int(package.version.split(".")[0]) >= 13:
-            for name, extras in _TOOLKIT_GROUPS.items():
+            for name, extras in TOOLKIT_GROUPS.items():
                 add(name, [f"cuda-toolkit[{extras}]=={package.version}"])
 
 

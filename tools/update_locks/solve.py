@@ -12,6 +12,7 @@ from tools.fetch import conda, pip, store
 from tools.fetch.interpreter import Interpreter
 from tools.fetch.lockfile import Package, canonical_name
 
+_ALONE = "--no-deps"  # The one option that a group may list.
 # The oldest system that locked programs have to run on.
 _SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
 
@@ -55,6 +56,9 @@ def wheels(
         constraints.write_text("".join(f"{p.name}=={p.version}\n" for p in pinned))
         arguments = ["install", "--dry-run", "--ignore-installed", f"--report={report}"]
         arguments += [f"--target={scratch}/unused", f"--constraint={constraints}"]
+        if _ALONE in requires:
+            arguments.append(_ALONE)
+            requires = [each for each in requires if each != _ALONE]
         for requirement in requires:
             if requirement.lstrip().startswith("-"):
                 raise UserError(

@@ -1,0 +1,147 @@
+"""Wheels."""
+
+load("@bazel_skylib//lib:paths.bzl", "paths")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
+load("@rules_python//python:py_info.bzl", "PyInfo")
+load(":daily/stubs.bzl", "StubsInfo")
+load(":link/rules.bzl", "ExtensionInfo")
+load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package")
+load(":repositories/distributions.bzl", "PythonInfo")
+load(":variants/variant.bzl", "checked_variant", "to_variant")
+
+_ExtensionsInfo = provider(doc = "The extensions under a target.", fields = {"extensions": "A depset of `ExtensionInfo`."})
+
+def _extensions_impl(target, ctx):
+    deps = getattr(ctx.rule.attr, "deps", []) + getattr(ctx.rule.attr, "data", [])
+    return [_ExtensionsInfo(extensions = depset(
+        [target[ExtensionInfo]] if ExtensionInfo in target else [],
+        transitive = [dep[_ExtensionsInfo].extensions for dep in deps if _ExtensionsInfo in dep],
+    ))]
+
+_extensions = aspect(implementation = _extensions_impl, attr_aspects = ["data", "deps"])
+
+def _places(ctx, files):
+    """Pairs of a path in the wheel and a file, for the files that belong to `packages`."""
+    imports = depset(transitive = [dep[PyInfo].imports for dep in ctx.attr.deps]).to_list()
+    roots = [paths.normalize(root) + "/" for root in imports + [ctx.label.workspace_name or ctx.workspace_name]]
+    places = []
+    for package in ctx.attr.packages:
+        stem = package.replace(".", "/")
+        found = [
+            (path.removeprefix(root), file)
+            for path, file in [(paths.normalize(ctx.workspace_name + "/" + file.short_path), file) for file in files]
+            for root in roots
+            if path.startswith(root + stem + "/") or (path.startswith(root + stem + ".") and file.extension in ("py", "pyi", "so"))
+        ]
+        if not found:
+            fail("%s: packages has %r, which matches no file of deps. Correct it, or add its target to deps." % (ctx.label, package))
+        places += found
+    return places
+
+def _newest(versions):
+    """The newest of versions such as "3.10", or "" if any is empty."""
+    return "" if not versions or "" in versions else "%d.%d" % max([tuple([int(n) for n in v.split(".")]) for v in versions])
+
+def _wheel_impl(ctx):
+    check_text(ctx.label, "distribution", ctx.attr.distribution, "._-")
+    check_text(ctx.label, "version", ctx.attr.version, ".+!")
+    runfiles = depset(transitive = [dep[DefaultInfo].default_runfiles.files for dep in ctx.attr.deps]).to_list()
+    files = _places(ctx, runfiles)
+    shipped = {file: None for _, file in files}
+    extensions = depset(transitive = [dep[_ExtensionsInfo].extensions for dep in ctx.attr.deps]).to_list()
+    extensions = [each for each in extensions if each.file in shipped]
+
+    limited = _newest([each.py_limited_api for each in extensions])
+    python = limited or ctx.attr._python[PythonInfo].version
+    python_tag = "cp" + python.replace(".", "")
+    tag = "%s-%s-%s_x86_64" % (python_tag, "abi3" if limited else python_tag, "manylinux_2_28" if ctx.attr.manylinux else "linux")
+    stem = "_".join([word for word in ctx.attr.distribution.lower().replace(".", "_").replace("-", "_").split("_") if word])
+    name = "%s-%s-%s" % (stem, ctx.attr.version, tag)
+    own = {key: getattr(ctx.attr, key) for key in ("distribution", "entry_points", "extras", "requires", "summary", "version")} | {
+        "license": ctx.file.license_file.path if ctx.file.license_file else "",
+        "python": ">=" + python,
+        "readme": ctx.file.readme.path if ctx.file.readme else "",
+        "stable_since": _newest([each.torch_target_version for each in extensions]),
+        "stem": stem,
+        "tag": tag,
+    }
+    files += [("", stubs[StubsInfo].tree) for stubs in ctx.attr.stubs]
+    return make_package(ctx, "wheel", [name + ".whl"], name + "-debug.tar.gz", files, own, runfiles, ctx.files.license_file + ctx.files.readme)
+
+_wheel = rule(
+    implementation = _wheel_impl,
+    attrs = PACKAGE_ATTRS | {
+        "deps": attr.label_list(providers = [PyInfo], aspects = [_extensions]),
+        "distribution": attr.string(),
+        "entry_points": attr.string_list_dict(),
+        "extras": attr.string_list_dict(),
+        "license_file": attr.label(allow_single_file = True),
+        "packages": attr.string_list(allow_empty = False),
+        "readme": attr.label(allow_single_file = True),
+        "requires": attr.string_list(),
+        "stubs": attr.label_list(providers = [StubsInfo]),
+        "summary": attr.string(),
+        "version": attr.string(),
+    },
+    cfg = to_variant,
+    toolchains = use_cc_toolchain(),
+)
+
+def torch_wheel(
+        name,
+        distribution,
+        version,
+        packages,
+        deps,
+        *,
+        stubs = [],
+        requires = [],
+        extras = {},
+        entry_points = {},
+        summary = "",
+        readme = None,
+        license_file = None,
+        variant = "",
+        manylinux = True,
+        max_size_mb = 100,
+        **kwargs):
+    """A reproducible wheel, with the libraries that its extensions load apart from torch's.
+
+    The output group `debug` has its debug symbols, and `sizes` its size as JSON.
+
+    Args:
+      name: The target's name.
+      distribution: The name that pip knows it by.
+      version: Its version.
+      packages: The packages and top-level modules to take from `deps`, with all their files.
+      deps: Any targets with `PyInfo`.
+      stubs: `torch_stubs` targets.
+      requires: Its requirements. That on torch follows from the build.
+      extras: Further requirements, by the extra's name.
+      entry_points: Such as `{"console_scripts": ["tool = pkg.cli:main"]}`.
+      summary: One line about it.
+      readme: A file with its description.
+      license_file: A file with its licence.
+      variant: Configs joined by `+`. What it leaves open follows the command line.
+      manylinux: Whether to check it against manylinux_2_28, and tag it so.
+      max_size_mb: The size past which the build fails. The default is PyPI's limit.
+      **kwargs: Attributes that all rules have.
+    """
+    _wheel(
+        name = name,
+        distribution = distribution,
+        version = version,
+        packages = packages,
+        deps = deps,
+        stubs = stubs,
+        requires = requires,
+        extras = extras,
+        entry_points = entry_points,
+        summary = summary,
+        readme = readme,
+        license_file = license_file,
+        variant = checked_variant(name, variant),
+        manylinux = manylinux,
+        max_size_mb = max_size_mb,
+        **kwargs
+    )

@@ -1,0 +1,46 @@
+"""pip and build drive Bazel through the PEP 517 back end."""
+
+import subprocess
+import tarfile
+
+import pytest
+
+from tests.e2e.installs import venv_with_torch
+from tests.e2e.workspace import CHECKOUT, commit_all, copy_checkout
+
+QUICKSTART = CHECKOUT / "examples/quickstart/quickstart.py"
+INSTALL = ["-m", "pip", "install", "--no-index", "--no-cache-dir", "--force-reinstall", "--no-deps"]
+
+
+@pytest.fixture(scope="module")
+def venv():
+    with venv_with_torch("front_ends") as venv:
+        yield venv
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = copy_checkout(tmp_path_factory.mktemp("pip") / "clone")
+    commit_all(folder)
+    return folder
+
+
+def test_a_git_url_against_the_installed_torch(venv, clone):
+    assert "for the torch `installed`" in venv.run(*INSTALL, "-v", f"git+{clone.as_uri()}")
+    assert "cuda: False" in venv.run(QUICKSTART)
+
+
+def test_a_folder_with_config_settings(venv, clone):
+    venv.run(*INSTALL, "-C", "config=nccl", "-C", "torch=default", ".", cwd=clone)
+    assert "nccl: True" in venv.run(QUICKSTART)
+    assert subprocess.check_output(["git", "status", "--short", "--ignored"], cwd=clone) == b""
+    assert "There are: config" in venv.run(*INSTALL, "-C", "cuda=1", ".", cwd=clone, succeeds=False)
+
+
+def test_a_source_distribution_builds_a_wheel(venv, clone, tmp_path):
+    settings = ["-C", "torch=default", "-C", "config=inference"]
+    venv.run("-m", "build", "--no-isolation", *settings, f"--outdir={tmp_path}", clone)
+    with tarfile.open(tmp_path / "fatwood-0.1.0.tar.gz") as archive:
+        assert b"Version: 0.1.0" in archive.extractfile("fatwood-0.1.0/PKG-INFO").read()
+    venv.run(*INSTALL, *tmp_path.glob("*.whl"))
+    assert "'training': 'off'" in venv.run("-c", "import fatwood; print(fatwood.build_info())")

@@ -1,0 +1,204 @@
+"""Uses the files of //:release as their users would, and never the build tree."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.installs import venv_with_torch
+
+RELEASE = Path("release").resolve()
+QUICKSTART = Path("examples/quickstart/quickstart.py").resolve()
+CONSUMERS = Path(os.environ["CONSUMERS"], "bin").resolve()
+TAGS = "cp311-cp311-manylinux_2_28_x86_64"
+WHEELS = {
+    "cpu": RELEASE / f"fatwood-0.1.0+cpu-{TAGS}.whl",
+    "gpu": RELEASE / f"fatwood-0.1.0-{TAGS}.whl",
+}
+each_device = pytest.mark.parametrize("device", WHEELS)
+
+CLIENT = """
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <fatwood/build_info.h>
+#include <cstdio>
+int main() {
+  const bool trains = c10::Dispatcher::singleton().findOp({"fatwood::adamw_step_", ""}).has_value();
+  std::printf("%d %d %d", trains, fatwood_has_cuda(), fatwood_has_nccl());
+}
+"""
+CMAKE = """
+cmake_minimum_required(VERSION 3.17)
+project(client CXX)
+find_package(fatwood 0.1 REQUIRED)
+add_executable(client client.cpp)
+target_link_libraries(client fatwood::fatwood)
+"""
+
+
+@pytest.fixture(scope="module")
+def venv():
+    with venv_with_torch("front_ends", "pytest") as venv:
+        yield venv
+
+
+@pytest.fixture
+def installed(venv, device):
+    venv.run("-m", "pip", "install", "--no-index", WHEELS[device])
+    yield venv
+    venv.run("-m", "pip", "uninstall", "-y", "fatwood")
+
+
+@pytest.fixture
+def unpacked(tmp_path, device):
+    with tarfile.open(RELEASE / f"fatwood-linux-x64-{device}-0.1.0.tar.gz") as archive:
+        archive.extractall(tmp_path / "any where", filter="data")
+    return next((tmp_path / "any where").iterdir())
+
+
+def run(*command, **options):
+    return subprocess.check_output(command, text=True, env={"PATH": os.environ["PATH"]}, **options)
+
+
+def test_every_file_has_its_checksum_and_every_package_its_size():
+    checked = run("sha256sum", "--check", "SHA256SUMS", cwd=RELEASE)
+    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 11
+    size = WHEELS["gpu"].stat().st_size / 2**20
+    assert (
+        f"| {WHEELS['gpu'].name} | nccl+training | {size:.2f} | 100 |"
+        in (RELEASE / "SIZES.md").read_text()
+    )
+
+
+@each_device
+def test_the_wheel_runs_the_quickstart_on_nothing_but_the_environment(installed, device):
+    code = f"import runpy; runpy.run_path({str(QUICKSTART)!r}, run_name='__main__')"
+    output = installed.run("-c", f"{code}; print(open('/proc/self/maps').read())")
+    assert f"cuda: {device == 'gpu'}" in output
+    assert f"{installed.site_packages}/fatwood.libs/libfatwood.so" in output
+    assert "bazel-out" not in output
+    # The loader alone finds torch's libraries too.
+    (extension,) = installed.site_packages.glob("fatwood/_C.*.so")
+    installed.run("-c", f"import ctypes; ctypes.CDLL({str(extension)!r})")
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_another_minor_version_of_torch_is_refused_twice(installed, tmp_path):
+    metadata = next(installed.site_packages.glob("fatwood-*/METADATA")).read_text()
+    assert "Requires-Dist: torch==2.14.*\n" in metadata
+    (tmp_path / "torch.py").write_text("__version__ = '2.15.0'")
+    output = installed.run("-c", "import fatwood", cwd=tmp_path, succeeds=False)
+    assert "built for torch 2.14.1+cu130, and this is torch 2.15.0" in output
+
+
+@each_device
+def test_auditwheel_agrees_with_the_tag(venv, device, tmp_path):
+    with zipfile.ZipFile(WHEELS[device]) as wheel:
+        names = set(wheel.namelist())
+        assert not any(b"_solib" in wheel.read(name) for name in names)
+    assert {"fatwood/_C.pyi", "fatwood/py.typed"} <= names
+    assert not any("libtorch" in name for name in names)
+    theirs = [f"--exclude=lib{name}*" for name in ("torch", "c10", "cudart", "nccl", "gomp")]
+    command = [
+        "repair",
+        "--plat=manylinux_2_28_x86_64",
+        "--only-plat",
+        *theirs,
+        f"--wheel-dir={tmp_path}",
+    ]
+    env = {"PATH": f"{venv.site_packages.parent}/bin:{os.defpath}"}
+    venv.run("-m", "auditwheel", *command, WHEELS[device], env=env)
+    with zipfile.ZipFile(tmp_path / WHEELS[device].name) as repaired:
+        assert {name for name in repaired.namelist() if not name.endswith("/")} == names
+
+
+@each_device
+def test_both_archives_hold_what_the_manifest_says(unpacked, device):
+    manifest = json.loads((unpacked / "manifest.json").read_text())
+    files = {
+        str(p.relative_to(unpacked)): p.read_bytes() for p in unpacked.rglob("*") if p.is_file()
+    }
+    with zipfile.ZipFile(RELEASE / f"{unpacked.name}.zip") as archive:
+        assert {name.partition("/")[2]: archive.read(name) for name in archive.namelist()} == files
+    del files["manifest.json"]
+    assert manifest["sha256"] == {
+        name: hashlib.sha256(data).hexdigest() for name, data in files.items()
+    }
+    assert "LICENSE" in files
+    assert ("lib/libfatwood_cuda.so" in files) == (device == "gpu") == (manifest["cuda"] == "13.0")
+
+
+@pytest.mark.skipif(not (shutil.which("g++") and shutil.which("make")), reason="needs g++ and make")
+@each_device
+def test_a_cmake_program(unpacked, venv, device, tmp_path):
+    (tmp_path / "client.cpp").write_text(CLIENT)
+    (tmp_path / "CMakeLists.txt").write_text(CMAKE)
+    options = [f"-DCMAKE_PREFIX_PATH={unpacked}", f"-Dfatwood_TORCH_DIR={venv.site_packages}/torch"]
+    run(CONSUMERS / "cmake", "-B", "build", *options, cwd=tmp_path)
+    run(CONSUMERS / "cmake", "--build", "build", cwd=tmp_path)
+    assert run(tmp_path / "build/client") == {"cpu": "1 0 0", "gpu": "1 1 1"}[device]
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("device", ["gpu"])
+def test_a_link_to_torch_serves_pkg_config_and_dlopen(unpacked, venv, tmp_path):
+    prefix = unpacked.rename(tmp_path / "moved")
+    (prefix / "torch").symlink_to(venv.site_packages / "torch")
+    (tmp_path / "a.c").write_text(
+        "#include <fatwood/build_info.h>\nint main() { return !fatwood_has_cuda(); }"
+    )
+    flags = run(CONSUMERS / "pkg-config", "--cflags", "--libs", prefix / "lib/pkgconfig/fatwood.pc")
+    run("gcc", "a.c", *flags.split(), cwd=tmp_path)
+    run(tmp_path / "a.out")
+    code = (
+        f"import ctypes; print(ctypes.CDLL('{prefix}/lib/libfatwood_cuda.so').fatwood_has_nccl())"
+    )
+    assert venv.run("-c", code) == "1\n"
+
+
+@pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
+@pytest.mark.parametrize("device", ["cpu"])
+def test_gdb_finds_the_symbols_by_build_id(unpacked, tmp_path):
+    with tarfile.open(RELEASE / f"{unpacked.name}-debug.tar.gz") as archive:
+        archive.extractall(tmp_path / "debug", filter="data")
+
+    def private_functions(folder):
+        settings = [
+            "-iex",
+            "set debuginfod enabled off",
+            "-iex",
+            f"set debug-file-directory {folder}",
+        ]
+        listing = run(
+            "gdb",
+            "-nx",
+            "-batch",
+            *settings,
+            "-ex",
+            "info functions",
+            unpacked / "lib/libfatwood.so",
+        )
+        return re.findall(r"fatwood::\w+::\(anonymous namespace\)", listing)
+
+    assert not private_functions(tmp_path)
+    assert private_functions(tmp_path / "debug")
+
+
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="needs a machine with no GPU")
+def test_the_bundle_passes_its_cpu_part_and_fails_for_want_of_a_gpu(venv, tmp_path):
+    bundle = RELEASE / "fatwood-0.1.0-tests-torch2.14.1-py3.11.pyz"
+    assert "no GPU test ran" in venv.run(bundle, cwd=tmp_path, succeeds=False)
+    report = json.loads((tmp_path / "report/report.json").read_text())
+    assert not report["passed"]
+    assert {(test["gpu"], test["outcome"]) for test in report["tests"]} == {
+        (True, "skipped"),
+        (False, "passed"),
+    }
+    venv.run(bundle, "--no-gpu", "-k", "profiler", cwd=tmp_path)
+    assert json.loads((tmp_path / "report/report.json").read_text())["passed"]

@@ -1,0 +1,56 @@
+"""Lays out CUDA's headers and its compiler, from wheels or from an installed toolkit."""
+
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.errors import UserError
+from tools.fetch import store
+
+_PROGRAMS = ("crt", "cudafe++", "fatbinary", "nvcc", "nvcc.profile", "nvlink", "ptxas")
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Folders that together hold a toolkit."""
+
+    roots: Sequence[Path]  # Each may have bin/, nvvm/ and lib/.
+    includes: Sequence[Path]
+
+    @classmethod
+    def of_store(cls, trees: Sequence[Path]) -> "Parts":
+        roots = [root for tree in trees for root in tree.glob("site-packages/nvidia/*")]
+        return cls(roots, [tree / "include/cuda" for tree in trees])
+
+    @classmethod
+    def of_roots(cls, roots: Sequence[Path]) -> "Parts":
+        return cls(roots, [root / "include" for root in roots])
+
+    def __add__(self, other: "Parts") -> "Parts":
+        return Parts([*self.roots, *other.roots], [*self.includes, *other.includes])
+
+
+def lay_out_headers(parts: Parts, include: Path) -> None:
+    for folder in parts.includes:
+        if folder.is_dir():
+            store.link_resolved(folder, include)
+
+
+def lay_out_compiler(parts: Parts, toolkit: Path) -> list[int]:
+    """Returns the architectures that it can compile for."""
+    places = {f"bin/{name}": f"bin/{name}" for name in _PROGRAMS}
+    places |= {f"nvvm/{name}": f"nvvm/{name}" for name in ("bin", "libdevice")}
+    places |= {f"{lib}/libcudadevrt.a": "lib/libcudadevrt.a" for lib in ("lib", "lib64")}
+    sources = {root / name: place for root in parts.roots for name, place in places.items()}
+    # clang reads the toolkit's version from the first, and every fat binary includes the second.
+    for name in ("cuda.h", "fatbinary_section.h"):
+        sources |= {folder / name: f"include/{name}" for folder in parts.includes}
+    for source, place in sources.items():
+        if source.exists():
+            store.link_resolved(source, toolkit / place)
+    for needed in ("bin/nvcc", "nvvm/bin/cicc", "lib/libcudadevrt.a", "include/cuda.h"):
+        if not (toolkit / needed).exists():
+            raise UserError(f"the CUDA toolkit has no {needed}. Install all of its compiler.")
+    codes = subprocess.check_output([toolkit / "bin/nvcc", "--list-gpu-code"], text=True, env={})
+    return sorted(int(code.removeprefix("sm_")) for code in codes.split())

@@ -1,0 +1,19 @@
+"""Becomes the toolchain's interpreter, in the folder where `bazel run` was called.
+
+The target's dependencies are on PYTHONPATH, so child processes find them too.
+"""
+
+import os
+import sys
+
+if __name__ == "__main__":
+    executable = os.path.abspath(sys.executable)
+    startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+    os.environ["PYTHONPATH"] = startup + os.pathsep + os.environ["PYTHONPATH"]
+    os.environ["FATWOOD_BUILT_TREE"] = os.getcwd()
+    os.environ.pop("PYTHONSAFEPATH", None)
+    os.environ["PATH"] = (
+        os.path.dirname(executable) + os.pathsep + os.environ.get("PATH", os.defpath)
+    )
+    os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
+    os.execv(executable, [executable, *sys.argv[1:]])

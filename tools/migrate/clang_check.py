@@ -1,0 +1,31 @@
+"""Finds the options that only gcc knows, since setup.py is written for gcc."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools.fetch import compilers, lockfile
+from tools.migrate.project import Extension
+from tools.migrate.report import Report
+
+_TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
+
+
+def drop_unknown_options(extensions: Sequence[Extension], scratch: Path, report: Report) -> None:
+    """Takes those -f, -m and -W options that clang refuses out of the extensions."""
+    options = {o for each in extensions for o in each.cxx if o.startswith(("-f", "-m", "-W"))}
+    if not options:
+        return
+    compilers.lay_out(lockfile.read(_TOOLCHAIN_LOCK), scratch)
+    command = [str(scratch / "clang/bin/clang"), "--no-default-config", "-fsyntax-only", "-xc++"]
+    for option in sorted(options):
+        result = subprocess.run(
+            [*command, option, os.devnull], capture_output=True, text=True, check=False
+        )
+        if any(word in result.stderr for word in ("unknown", "unsupported", "not supported")):
+            report.dropped(
+                option, 'clang lacks this. If it matters, add it to copts with pch = "none".'
+            )
+            for each in extensions:
+                each.cxx = [other for other in each.cxx if other != option]

@@ -1,0 +1,52 @@
+"""A lock's wheels as pip would install them, for running a setup.py."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools.compile.pch import TierTable
+from tools.fetch import interpreter, support, torch_facts, torch_headers, wheels
+from tools.fetch.lockfile import Lock, Package
+
+
+class Environment:
+    def __init__(self, lock: Lock, more: Sequence[Package], folder: Path) -> None:
+        python = interpreter.fetch(lock)
+        groups = ["torch", *(name for name in support.TOOLKIT_GROUPS if name in lock.wheels)]
+        packages = {p.name: p for group in groups for p in lock.wheel_packages(group)}
+        trees = wheels.fetch([*packages.values(), *more], python.version, python.executable)
+
+        self.folder, self.site_packages = folder, folder / "site-packages"
+        self.python, self.python_root = python.executable, python.root
+        places = {"site-packages": self.site_packages, "scripts": folder / "bin"}
+        places["include/torch"] = self.site_packages / "torch/include"
+        for part, place in places.items():
+            wheels.merge(trees, part, place)
+        self.cuda: Path | None = None  # A whole toolkit, if the lock has a compiler.
+        for runtime in self.site_packages.glob("nvidia/*/lib/libcudart.so.*"):
+            wheels.merge(trees, "include/cuda", runtime.parents[1] / "include")
+            runtime.with_name("libcudart.so").symlink_to(runtime.name)
+            self.cuda = runtime.parents[1] if "nvcc" in groups else None
+        self.variables = {
+            "PATH": os.pathsep.join(
+                [str(folder / "bin"), str(python.executable.parent), os.defpath]
+            ),
+            "PYTHONPATH": str(self.site_packages),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONNOUSERSITE": "1",
+        }
+
+    @property
+    def cxx_standard(self) -> int:
+        return torch_facts.cxx_standard(self.site_packages / "torch")
+
+    def tier_table(self) -> TierTable:
+        return torch_headers.tier_table(self.site_packages / "torch/include")
+
+    def supplies(self, path: str) -> bool:
+        """Whether `path` is part of torch, pybind11, CUDA or Python, which every target gets."""
+        folders = [self.site_packages / name for name in ("torch", "pybind11", "nvidia")]
+        return any(
+            Path(path).is_relative_to(f)
+            for f in (*folders, self.python_root, Path("/usr/local/cuda"))
+        )
