@@ -69,11 +69,7 @@ def make_package(ctx, kind, names, symbols, files, own, runfiles = [], inputs = 
         variant = variant_of(ctx),
         files = _by_key(files),
         libraries = _by_key([(file.basename, file) for file in libraries]),
-        torch_libraries = {
-            file.basename: file.dirname.partition("/site-packages/")[2]
-            for file in torch.libraries.values()
-            if "/site-packages/" in file.path
-        },
+        torch_libraries = {file.basename: file.dirname.partition("/site-packages/")[2] for file in torch.libraries.values()},
         torch = {name: getattr(torch, name) for name in ("cuda_version", "cxx11_abi", "cxx_standard", "version")},
         manylinux = ctx.attr.manylinux,
         objcopy = toolchain.objcopy_executable,

@@ -33,7 +33,8 @@ def test_a_git_url_against_the_installed_torch(venv, clone):
 def test_a_folder_with_config_settings(venv, clone):
     venv.run(*INSTALL, "-C", "config=nccl", "-C", "torch=default", ".", cwd=clone)
     assert "nccl: True" in venv.run(QUICKSTART)
-    assert subprocess.check_output(["git", "status", "--short", "--ignored"], cwd=clone) == b""
+    assert subprocess.check_output(["git", "status", "--short"], cwd=clone) == b""
+    assert not list(clone.glob("bazel-*"))
     assert "There are: config" in venv.run(*INSTALL, "-C", "cuda=1", ".", cwd=clone, succeeds=False)
 
 

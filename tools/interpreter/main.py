@@ -12,8 +12,9 @@ if __name__ == "__main__":
     os.environ["PYTHONPATH"] = startup + os.pathsep + os.environ["PYTHONPATH"]
     os.environ["FATWOOD_BUILT_TREE"] = os.getcwd()
     os.environ.pop("PYTHONSAFEPATH", None)
-    os.environ["PATH"] = (
-        os.path.dirname(executable) + os.pathsep + os.environ.get("PATH", os.defpath)
-    )
+    # So that `python` is this one too. Runfiles have only `python3`, and a venv is all links.
+    is_venv = sys.prefix != sys.base_prefix
+    folder = os.path.dirname(executable if is_venv else os.path.realpath(executable))
+    os.environ["PATH"] = folder + os.pathsep + os.environ.get("PATH", os.defpath)
     os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
     os.execv(executable, [executable, *sys.argv[1:]])

@@ -143,6 +143,8 @@ class Solver:
         ]
         needed += _from_files(project.folder, ["requirements.txt"])
         for_tests = _from_files(project.folder, _TEST_FILES)
+        legacy = setup.tests_require
+        for_tests += filter(None, legacy.splitlines() if isinstance(legacy, str) else legacy)
         for name in _TEST_EXTRAS:
             for_tests += setup.extras.get(name, [])
             for_tests += [

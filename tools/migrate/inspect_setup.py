@@ -38,8 +38,9 @@ def _pretend(has_gpu: bool) -> None:
 def _distribution() -> Any:
     from distutils.core import run_setup
 
-    # It would have pip install setup_requires.
-    setuptools._install_setup_requires = lambda _: None
+    # It would have pip install setup_requires. It also sees keywords that setuptools then ignores.
+    keywords: dict[str, Any] = {}
+    setuptools._install_setup_requires = keywords.update
     if not os.path.exists("setup.py"):
         with open("setup.py", "w") as handle:
             handle.write("import setuptools\nsetuptools.setup()\n")
@@ -47,6 +48,7 @@ def _distribution() -> Any:
     distribution: Any = run_setup(os.path.abspath("setup.py"), ["bdist_wheel"], stop_after="config")
     distribution.script_name = "setup.py"
     distribution.set_defaults()
+    distribution.tests_require = keywords.get("tests_require") or []
     return distribution
 
 
@@ -88,6 +90,7 @@ def _describe(distribution: Any) -> dict[str, object]:
         "summary": distribution.metadata.description or "",
         "entry_points": _entry_points(getattr(distribution, "entry_points", None)),
         "requires": [str(each) for each in distribution.install_requires or []],
+        "tests_require": distribution.tests_require,
         "extras": {
             name: [str(each) for each in value]
             for name, value in (distribution.extras_require or {}).items()

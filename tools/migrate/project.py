@@ -46,6 +46,7 @@ class Setup:
     summary: str
     entry_points: dict[str, list[str]]
     requires: list[str]
+    tests_require: list[str] | str
     extras: dict[str, list[str]]
     modules: dict[str, str]  # Dotted name: file.
     data: list[str]

@@ -45,6 +45,8 @@ class Shipper:
         if folder := spec.torch_libraries.get(name):
             self.from_torch[name] = folder
             return f"{self._site_packages}/{folder}"
+        if name in spec.torch_libraries:
+            return None
         for source in spec.libraries.get(name, []):
             self.add(f"{self._libraries}/{name}", source)
         if name in spec.libraries:

@@ -14,7 +14,8 @@ class Spec:
     variant: str
     files: dict[str, list[str]]  # Path in the package: every file that claims it.
     libraries: dict[str, list[str]]  # The build's shared libraries, by file name.
-    torch_libraries: dict[str, str]  # File name: its folder in site-packages.
+    # File name: its folder in site-packages, or nothing if torch loads it from a CUDA toolkit.
+    torch_libraries: dict[str, str]
     torch: dict[str, Any]  # version, cuda_version, cxx11_abi, cxx_standard.
     manylinux: bool
     objcopy: str
