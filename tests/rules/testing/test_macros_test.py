@@ -22,7 +22,9 @@ def run(tmp_path):
         }
         code = subprocess.call([f"{FOLDER}/{program}", *arguments], env=env)
         cases = ElementTree.parse(tmp_path / "test.xml").iter("testcase")
-        return code, {case.get("name"): [child.tag for child in case] for case in cases}
+        return code, {
+            case.get("name"): [c.tag for c in case if c.tag != "properties"] for case in cases
+        }
 
     return run
 
