@@ -37,9 +37,7 @@ def _files(files: Iterable[str], folders: Iterable[str], patterns: Sequence[str]
             globs.add(f"{folder}/**/{pattern}")
         else:
             listed.append(file)
-    if not globs:
-        return listed
-    return Sum([listed, Call("glob", [sorted(globs)])]) if listed else Call("glob", [sorted(globs)])
+    return _joined([listed, Call("glob", [sorted(globs)]) if globs else []])
 
 
 class BuildFile:
@@ -199,13 +197,6 @@ class BuildFile:
             )
             return next((project.relative(path) or "" for path in paths if path.is_file()), "")
 
-        requires = list(setup.requires)
-        requires += [
-            f"{text}; {key[1:]}"
-            for key, texts in setup.extras.items()
-            if key.startswith(":")
-            for text in texts
-        ]
         attributes: dict[str, Value] = {
             "name": "wheel",
             "distribution": setup.name,
@@ -215,7 +206,7 @@ class BuildFile:
                 tops(t for t in self._targets if not t.cpu_only),
             ),
             "summary": setup.summary,
-            "requires": without_torch(requires),
+            "requires": without_torch(setup.all_requires),
             "extras": {
                 name: without_torch(texts)
                 for name, texts in sorted(setup.extras.items())

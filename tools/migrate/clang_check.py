@@ -8,8 +8,7 @@ from pathlib import Path
 from tools.fetch import compilers, lockfile
 from tools.migrate.project import Extension
 from tools.migrate.report import Report
-
-_TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
+from tools.update_locks.main import TOOLCHAIN_LOCK
 
 
 def drop_unknown_options(extensions: Sequence[Extension], scratch: Path, report: Report) -> None:
@@ -17,7 +16,7 @@ def drop_unknown_options(extensions: Sequence[Extension], scratch: Path, report:
     options = {o for each in extensions for o in each.cxx if o.startswith(("-f", "-m", "-W"))}
     if not options:
         return
-    compilers.lay_out(lockfile.read(_TOOLCHAIN_LOCK), scratch)
+    compilers.lay_out(lockfile.read(TOOLCHAIN_LOCK), scratch)
     command = [str(scratch / "clang/bin/clang"), "--no-default-config", "-fsyntax-only", "-xc++"]
     for option in sorted(options):
         result = subprocess.run(

@@ -134,14 +134,7 @@ class Solver:
                 f"python_requires {setup.python_requires}",
                 f"overridden by Python {release} of the lock.",
             )
-        needed = list(setup.requires)
-        needed += [
-            f"{text}; {key[1:]}"
-            for key, texts in setup.extras.items()
-            if key.startswith(":")
-            for text in texts
-        ]
-        needed += _from_files(project.folder, ["requirements.txt"])
+        needed = setup.all_requires + _from_files(project.folder, ["requirements.txt"])
         for_tests = _from_files(project.folder, _TEST_FILES)
         legacy = setup.tests_require
         for_tests += filter(None, legacy.splitlines() if isinstance(legacy, str) else legacy)

@@ -55,6 +55,16 @@ class Setup:
     libraries: list[str]
     extensions: list[Extension]
 
+    @property
+    def all_requires(self) -> list[str]:
+        """With those under a marker, which setuptools keeps as extras named `:MARKER`."""
+        return self.requires + [
+            f"{text}; {key[1:]}"
+            for key, texts in self.extras.items()
+            if key.startswith(":")
+            for text in texts
+        ]
+
 
 @dataclass
 class Project:

@@ -17,8 +17,7 @@ def check(label: str, name: str, size: int, limit_mb: int, parts: dict[str, int]
         largest = sorted(parts.items(), key=lambda part: (-part[1], part[0]))[:_LISTED]
         raise UserError(
             f"{label}: {name} is {size / _MB:.2f} MB, and max_size_mb is {limit_mb}. Raise that, "
-            "or "
-            "make it smaller, as with fewer --cuda_archs. Its largest parts, compressed:\n"
+            "or make it smaller, as with fewer --cuda_archs. Its largest parts, compressed:\n"
             + "\n".join(f"{part / _MB:10.2f} MB  {path}" for path, part in largest)
         )
 

@@ -11,7 +11,7 @@ from tools.fetch.lockfile import Group, Lock
 from tools.fetch.support import TOOLKIT_GROUPS
 from tools.update_locks import solve
 
-_TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
+TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
 
 
 def update(lock: Lock) -> None:
@@ -25,7 +25,7 @@ def update(lock: Lock) -> None:
 
 
 def _update_wheels(lock: Lock) -> None:
-    python = interpreter.fetch(lock if "python" in lock.conda else lockfile.read(_TOOLCHAIN_LOCK))
+    python = interpreter.fetch(lock if "python" in lock.conda else lockfile.read(TOOLCHAIN_LOCK))
     requested = {name: g.requires for name, g in lock.wheels.items() if name not in TOOLKIT_GROUPS}
     lock.wheels = {}
 
