@@ -9,7 +9,7 @@ load(":repositories/origins.bzl", "torch_installed", "torch_lock")
 _TOOLCHAIN_LOCK = Label("//locks:toolchain.json")
 
 # Group of support.json: the kind of its repository.
-_SUPPORT = {"crane": "programs", "packaging": "site_packages", "patchelf": "programs", "stubgen": "site_packages"}
+_SUPPORT = {"crane": "programs", "packaging": "site_packages", "patchelf": "programs", "runtime_headers": "headers", "stubgen": "site_packages"}
 
 _OWN_LOCKS = {
     "2.14.1": Label("//locks:torch-2.14.1.json"),

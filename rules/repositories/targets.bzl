@@ -5,6 +5,7 @@ wheel's own BUILD files and odd file names are never seen as labels.
 """
 
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_python//python:py_library.bzl", "py_library")
 load(":cuda/toolkit.bzl", "cuda_toolkit")
 load(":repositories/distributions.bzl", "outside_folder", "python_distribution", "torch_distribution")
@@ -30,7 +31,7 @@ def python_targets(name, facts):
     cc_binary(
         name = "api",
         srcs = ["python_api.c"],
-        features = ["-asan"],
+        features = ["-asan", "-tsan"],
         linkopts = ["-Wl,-soname,libanl.so.1"],
         linkshared = True,
     )
@@ -70,6 +71,10 @@ def torch_targets(name, facts):
 # buildifier: disable=unused-variable
 def cuda_headers_targets(name, facts):
     native.filegroup(name = name, srcs = ["include"])
+
+# buildifier: disable=unused-variable
+def headers_targets(name, facts):
+    cc_library(name = name, hdrs = native.glob(["include/**"]), includes = ["include"])
 
 def nvcc_targets(name, facts):
     cuda_toolkit(name = name, folder = "toolkit", device_runtime = "toolkit/lib/libcudadevrt.a", archs = facts["archs"])

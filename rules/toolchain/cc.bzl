@@ -79,6 +79,10 @@ def _features(root):
             _flags(_COMPILE, ["-fsanitize=address", "-fno-omit-frame-pointer"]),
             _flags(_LINK, ["-fsanitize=address", "-fsanitize-link-c++-runtime"]),
         ]),
+        feature(name = "tsan", flag_sets = [
+            _flags(_COMPILE, ["-fsanitize=thread"]),
+            _flags(_LINK, ["-fsanitize=thread", "-fsanitize-link-c++-runtime"]),
+        ]),
         feature(name = LOCKED_FEATURE, enabled = True),
         feature(name = GCC_FEATURE),
         feature(name = "supports_pic", enabled = True),

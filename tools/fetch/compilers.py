@@ -14,7 +14,7 @@ _CLANG_PLACES = {
     r"lib/lib(?:LLVM|clang-cpp)\.so\.[\d.]+": r"clang/\g<0>",
     r"lib/lib(?:z|zstd|lzma|xml2|iconv|icuuc|icudata|stdc\+\+|gcc_s)\.so\.\d+": r"clang/\g<0>",
     r"lib/clang/\d+/(?:include|share)/.*": r"clang/\g<0>",
-    r"lib/clang/\d+/lib/linux/libclang_rt\.asan.*\.(?:a|syms)": r"clang/\g<0>",
+    r"lib/clang/\d+/lib/linux/libclang_rt\.(?:asan|tsan|fuzzer).*\.(?:a|syms)": r"clang/\g<0>",
     r"lib/clang/\d+/lib/linux/libclang_rt\.asan-x86_64\.so": "libasan.so",
 }
 _GCC_PLACES = {

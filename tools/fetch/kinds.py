@@ -103,6 +103,12 @@ def _programs(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
     return {}
 
 
+def _headers(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
+    (group,) = arguments
+    conda.select(lock.conda_packages(group), {r"include/.*": r"\g<0>"}, target)
+    return {}
+
+
 def _source_release(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
     store.link_tree(source_releases.fetch(Package(*arguments), lock), target)
     return {}
@@ -112,6 +118,7 @@ KINDS: dict[str, Callable[[Lock, Path, Sequence[str]], Facts]] = {
     "action_python": _action_python,
     "compilers": _compilers,
     "cuda_headers": _cuda_headers,
+    "headers": _headers,
     "nvcc": _nvcc,
     "programs": _programs,
     "python": _python,
