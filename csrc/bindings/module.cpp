@@ -7,6 +7,7 @@
 #include "csrc/build/missing.h"
 #include "csrc/comm/communicator.h"
 #include "csrc/device/backend.h"
+#include "csrc/files/errors.h"
 
 namespace fatwood::bindings {
 namespace {
@@ -16,12 +17,23 @@ auto& binders() {
   return all;
 }
 
+void translate(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const files::AccessError& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, error.path().c_str());
+  }
+}
+
 }  // namespace
 
 Registration::Registration(void (*bind)(py::module_&)) { binders().push_back(bind); }
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   py::register_local_exception<NotBuiltError>(m, "NotBuiltError", PyExc_RuntimeError);
+  py::register_local_exception<files::FormatError>(m, "FormatError", PyExc_ValueError);
+  py::register_local_exception_translator(&translate);
   m.def("not_built", [](const std::string& use, const std::string& part,
                         const std::string& config) { throw NotBuiltError(use, part, config); });
 

@@ -1,36 +1,70 @@
-#include <torch/extension.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include "csrc/bindings/registry.h"
-#include "csrc/profiler/recorder.h"
+#include "csrc/profiler/process.h"
+#include "csrc/profiler/recording.h"
+#include "csrc/profiler/summary.h"
+#include "csrc/profiler/trace.h"
+
+namespace py = pybind11;
 
 namespace fatwood::bindings {
 namespace {
 
-py::tuple stop() {
-  profiler::Recording recording;
-  {
-    // Stopping waits for the device.
-    const py::gil_scoped_release release;
-    recording = profiler::stop();
-  }
+using namespace profiler;
+
+// pybind11 holds no pointers to const.
+struct SharedSnapshot {
+  std::shared_ptr<const Snapshot> data;
+};
+
+py::list rows_of(const SharedSnapshot& shared) {
   py::list rows;
-  for (const profiler::Record& record : recording.records) {
-    rows.append(py::make_tuple(record.name, record.thread, record.start_ns, record.duration_ns,
-                               record.device_ms));
+  for (const Row& row : shared.data->rows) {
+    rows.append(py::make_tuple(shared.data->names[row.name], row.calls, row.total_ns, row.self_ns,
+                               row.p50_ns, row.p90_ns, row.p99_ns, row.max_ns, row.device_ns));
   }
-  return py::make_tuple(rows, recording.dropped);
+  return rows;
 }
 
 const Registration registration([](py::module_& m) {
-  py::enum_<profiler::Mode>(m, "ProfilerMode")
-      .value("cpu", profiler::Mode::kCpu)
-      .value("cuda", profiler::Mode::kCuda)
-      .value("nvtx", profiler::Mode::kNvtx);
-  m.def("start_profile", [](profiler::Mode mode) { profiler::start(mode); });
-  m.def("stop_profile", &stop);
-  py::class_<profiler::Span>(m, "Span")
-      .def(py::init<std::string_view>())
-      .def("end", &profiler::Span::end);
+  using Released = py::call_guard<py::gil_scoped_release>;
+  py::enum_<Mode>(m, "ProfilerMode")
+      .value("cpu", Mode::kCpu)
+      .value("cuda", Mode::kCuda)
+      .value("nvtx", Mode::kNvtx);
+  m.attr("default_capacity") = kDefaultCapacity;
+
+  py::class_<SharedSnapshot>(m, "Snapshot")
+      .def("rows", &rows_of)
+      .def("overwritten", [](const SharedSnapshot& self) { return self.data->overwritten; })
+      .def("summary",
+           [](const SharedSnapshot& self, std::optional<size_t> limit) {
+             const Summary summary(*self.data, limit.value_or(SIZE_MAX));
+             return py::make_tuple(summary.text(), summary.cells, summary.notes);
+           })
+      .def(
+          "write",
+          [](const SharedSnapshot& self, const std::string& path) {
+            write_trace(*self.data, path);
+          },
+          Released());
+
+  py::class_<Recording>(m, "Recording")
+      .def(py::init([](Mode mode, size_t capacity, bool ops, bool shapes, std::string dump_path,
+                       int dump_signal) {
+        return new Recording({mode, capacity, ops, shapes, std::move(dump_path), dump_signal});
+      }))
+      .def("stop", &Recording::stop, Released())
+      .def("dump", &Recording::dump, Released())
+      .def(
+          "snapshot", [](const Recording& self) { return SharedSnapshot{self.snapshot()}; },
+          Released());
+
+  m.def("path_for_process",
+        [](const std::string& pattern) { return py::bytes(path_for_process(pattern)); });
+  m.def("merge_perfetto", &merge_perfetto, Released());
 });
 
 }  // namespace

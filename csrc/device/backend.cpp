@@ -18,11 +18,19 @@ bool Backend::has_cuda() const { return false; }
 
 std::vector<std::string> Backend::architectures() const { return {}; }
 
-std::unique_ptr<Event> Backend::record_event() const { fail("Timing a device"); }
+int Backend::device_count() const { return 0; }
 
-void Backend::push_range(const std::string& /*name*/) const { fail("An NVTX range"); }
+std::optional<Stream> Backend::stream_to_time(bool /*may_start_device*/) const {
+  fail("Timing a device");
+}
+
+std::unique_ptr<Event> Backend::make_event() const { fail("Timing a device"); }
+
+void Backend::push_range(const char* /*name*/) const { fail("An NVTX range"); }
 
 void Backend::pop_range() const { fail("An NVTX range"); }
+
+void Backend::mark(const char* /*name*/) const { fail("An NVTX mark"); }
 
 const Backend& backend() {
   static const Backend without_cuda;

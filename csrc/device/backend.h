@@ -1,17 +1,32 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace fatwood::device {
 
-// A point in one device's stream of work.
+struct Stream {
+  int device;
+  int64_t id;  // As torch numbers it.
+  void* handle;
+};
+
+// A point in one device's work. It can be recorded again and again.
 class Event {
  public:
   virtual ~Event() = default;
 
-  // Waits for `later`, which must be of the same device.
+  virtual void record(const Stream& stream) = 0;
+
+  // Records it on a stream that has no work, and waits. It then stands for a moment in this call.
+  virtual void record_now() = 0;
+
+  virtual bool has_happened() const = 0;
+
+  // Both must have happened, and on the same device.
   virtual double milliseconds_until(const Event& later) const = 0;
 };
 
@@ -26,11 +41,19 @@ class Backend {
   // The architectures that the kernels were compiled for, such as "9.0".
   virtual std::vector<std::string> architectures() const;
 
-  // Records an event on the calling thread's current stream.
-  virtual std::unique_ptr<Event> record_event() const;
+  virtual int device_count() const;
 
-  virtual void push_range(const std::string& name) const;
+  // The calling thread's current stream, if events on it can be timed: not while it is captured
+  // into a graph, nor on a device that the process has not used yet, unless `may_start_device`.
+  virtual std::optional<Stream> stream_to_time(bool may_start_device) const;
+
+  // An event of the calling thread's current device.
+  virtual std::unique_ptr<Event> make_event() const;
+
+  // NVTX.
+  virtual void push_range(const char* name) const;
   virtual void pop_range() const;
+  virtual void mark(const char* name) const;
 };
 
 const Backend& backend();

@@ -1,47 +1,16 @@
 #include "csrc/device/backend.h"
 
 #include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 #include <nvtx3/nvToolsExt.h>
 
 #include "cuda/device/architectures.h"
+#include "cuda/device/event.h"
 
 namespace fatwood::device {
 namespace {
-
-class CudaEvent final : public Event {
- public:
-  CudaEvent() {
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    device_ = stream.device_index();
-    cudaEvent_t event = nullptr;
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDefault));
-    event_.reset(event);
-    C10_CUDA_CHECK(cudaEventRecord(event, stream));
-  }
-
-  double milliseconds_until(const Event& later) const override {
-    const auto& end = static_cast<const CudaEvent&>(later);
-    TORCH_CHECK(device_ == end.device_, "A span began on cuda:", int{device_},
-                " and ended on cuda:", int{end.device_},
-                ", whose clocks cannot be compared. Switch devices outside the span.");
-    // The two may be on different streams, so neither implies the other.
-    C10_CUDA_CHECK(cudaEventSynchronize(event_.get()));
-    C10_CUDA_CHECK(cudaEventSynchronize(end.event_.get()));
-    float milliseconds = 0;
-    C10_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, event_.get(), end.event_.get()));
-    return milliseconds;
-  }
-
- private:
-  struct Destroy {
-    void operator()(cudaEvent_t event) const { C10_CUDA_CHECK_WARN(cudaEventDestroy(event)); }
-  };
-
-  std::unique_ptr<CUevent_st, Destroy> event_;
-  c10::DeviceIndex device_ = 0;
-};
 
 class CudaBackend final : public Backend {
  public:
@@ -55,11 +24,29 @@ class CudaBackend final : public Backend {
     return names;
   }
 
-  std::unique_ptr<Event> record_event() const override { return std::make_unique<CudaEvent>(); }
+  int device_count() const override { return c10::cuda::device_count(); }
 
-  void push_range(const std::string& name) const override { nvtxRangePushA(name.c_str()); }
+  std::optional<Stream> stream_to_time(bool may_start_device) const override {
+    const c10::DeviceIndex device = c10::cuda::current_device();
+    if (!may_start_device && !c10::cuda::hasPrimaryContext(device)) {
+      return std::nullopt;
+    }
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone) {
+      return std::nullopt;
+    }
+    return Stream{device, stream.id(), stream.stream()};
+  }
+
+  std::unique_ptr<Event> make_event() const override { return make_cuda_event(); }
+
+  void push_range(const char* name) const override { nvtxRangePushA(name); }
 
   void pop_range() const override { nvtxRangePop(); }
+
+  void mark(const char* name) const override { nvtxMarkA(name); }
 };
 
 [[maybe_unused]] const bool registered = (register_backend(new CudaBackend), true);

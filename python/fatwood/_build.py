@@ -7,6 +7,7 @@ import torch
 from fatwood import _C
 
 NotBuiltError = _C.NotBuiltError
+FormatError = _C.FormatError
 
 
 class BuildInfo(TypedDict):

@@ -200,5 +200,5 @@ def test_the_bundle_passes_its_cpu_part_and_fails_for_want_of_a_gpu(venv, tmp_pa
         (True, "skipped"),
         (False, "passed"),
     }
-    venv.run(bundle, "--no-gpu", "-k", "profiler", cwd=tmp_path)
+    venv.run(bundle, "--no-gpu", "-k", "summary", cwd=tmp_path)
     assert json.loads((tmp_path / "report/report.json").read_text())["passed"]

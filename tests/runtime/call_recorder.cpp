@@ -10,6 +10,7 @@
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
+#include <chrono>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -21,7 +22,7 @@ void setHasPrimaryContext(bool (*answer)(DeviceIndex));
 }
 
 struct CUevent_st {
-  int number;
+  double happens_ms;
 };
 
 namespace {
@@ -39,10 +40,19 @@ void note(const Words&... words) {
 uintptr_t number(const void* handle) { return reinterpret_cast<uintptr_t>(handle); }
 
 thread_local int current_device = 0;
-int events = 0;
+double backlog_ms = 0;  // How far torch's streams are behind the host.
+bool capturing = false;
+cudaStream_t const kOwnStream = reinterpret_cast<cudaStream_t>(8);
 bool fail_next = false;
 
 bool should_fail() { return std::exchange(fail_next, false); }
+
+double now_ms() {
+  using namespace std::chrono;
+  return duration<double, std::milli>(steady_clock::now().time_since_epoch()).count();
+}
+
+void mark(const char* name) { note("mark ", name); }
 
 int push_range(const char* name) {
   note("push ", name);
@@ -76,6 +86,9 @@ TORCH_LIBRARY(recorder, m) {
   c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
   m.def("as_cuda", &as_cuda);
   m.def("use_stream", &use_stream);
+  m.def("use_device", [](int64_t index) { current_device = static_cast<int>(index); });
+  m.def("set_backlog", [](double milliseconds) { backlog_ms = milliseconds; });
+  m.def("set_capturing", [](bool value) { capturing = value; });
   m.def("take_log", [] { return std::exchange(log(), ""); });
   m.def("fail_next_call", [] { fail_next = true; });
 }
@@ -105,30 +118,48 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  *stream = kOwnStream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
+  *status = capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+  return cudaSuccess;
+}
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  *event = new CUevent_st{++events};
+  *event = new CUevent_st;
   note("create timing=", !(flags & cudaEventDisableTiming));
   return cudaSuccess;
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t /*event*/, cudaStream_t stream) {
-  note("record stream=", number(stream));
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  event->happens_ms = now_ms() + (stream == kOwnStream ? 0 : backlog_ms);
+  if (stream != kOwnStream) {
+    note("record stream=", number(stream));
+  }
   return cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/) {
-  note("synchronize");
-  return cudaSuccess;
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return should_fail()                  ? cudaErrorIllegalAddress
+         : event->happens_ms > now_ms() ? cudaErrorNotReady
+                                        : cudaSuccess;
 }
 
-// A millisecond passes between one event and the next.
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return cudaEventQuery(event); }
+
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-  *milliseconds = static_cast<float>(end->number - start->number);
-  return cudaSuccess;
+  *milliseconds = static_cast<float>(end->happens_ms - start->happens_ms);
+  return std::max(start->happens_ms, end->happens_ms) > now_ms() ? cudaErrorNotReady : cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  note("destroy");
   delete event;
   return cudaSuccess;
 }
@@ -183,6 +214,7 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
   NvtxFunctionTable table = nullptr;
   unsigned size = 0;
   callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size);
+  *table[NVTX_CBID_CORE_MarkA] = reinterpret_cast<NvtxFunctionPointer>(&mark);
   *table[NVTX_CBID_CORE_RangePushA] = reinterpret_cast<NvtxFunctionPointer>(&push_range);
   *table[NVTX_CBID_CORE_RangePop] = reinterpret_cast<NvtxFunctionPointer>(&pop_range);
   return 1;

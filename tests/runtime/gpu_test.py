@@ -1,6 +1,5 @@
-"""What only a real GPU can show. adamw_test.py has the optimizer's."""
+"""NCCL on real GPUs."""
 
-import json
 import multiprocessing
 import os
 
@@ -11,23 +10,6 @@ import fatwood
 
 pytestmark = pytest.mark.gpu
 os.environ["NCCL_SOCKET_IFNAME"] = "lo"
-
-
-def test_spans_time_the_current_stream(tmp_path):
-    matrix = torch.randn(4096, 4096, device="cuda")
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()), fatwood.profiler.profile("cuda") as profile:
-        matrix @ matrix
-        start.record()
-        with fatwood.profiler.span("products"):
-            for _ in range(20):
-                matrix @ matrix
-        end.record()
-    end.synchronize()
-    profile.export(tmp_path / "trace.json")
-    (event,) = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert event["args"]["device_ms"] == pytest.approx(start.elapsed_time(end), rel=0.2)
 
 
 def reduce_on(unique_id, rank, world_size):

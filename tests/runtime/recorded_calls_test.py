@@ -1,7 +1,6 @@
 """The CUDA library's launches, events, ranges and collectives, with no GPU."""
 
 import ctypes
-import json
 import os
 
 import pytest
@@ -13,7 +12,8 @@ import torch  # noqa: E402
 from torch.optim.adamw import adamw  # noqa: E402
 
 import fatwood  # noqa: E402
-from fatwood.profiler import profile, span  # noqa: E402
+from fatwood.profiler import mark, profile, span  # noqa: E402
+from tests.profiler.traces import trace_of  # noqa: E402
 
 recorder = torch.ops.recorder
 STREAM = 4096
@@ -29,6 +29,8 @@ def on_gpu(tensors, index=0):
 
 @pytest.fixture(autouse=True)
 def side_stream():
+    recorder.use_device(0)
+    recorder.set_backlog(0.0)
     recorder.use_stream(STREAM, 0)
     calls()
 
@@ -67,22 +69,92 @@ def test_a_failed_launch_raises():
         fatwood.training.adamw_step(*map(on_gpu, memory), [1])
 
 
-def test_spans_record_events_on_the_current_stream_and_wait_only_at_the_end(tmp_path):
+def test_device_times_are_on_the_hosts_clock_and_are_waited_for_only_at_the_end():
+    recorder.set_backlog(500.0)
     with profile("cuda") as recording:
-        with span("outer"), span("inner"):
+        with span("outer"):
+            torch.empty(1)
+        assert recording.totals()["outer"].device_ns is None
+    assert [call for call in calls() if call != "create timing=1"] == [
+        f"record stream={STREAM}"
+    ] * 4
+    trace = trace_of(recording)
+    (host,), (device,) = (trace.named("outer", kind) for kind in ("span", "device"))
+    assert device.start - host.start == pytest.approx(500e6, rel=0.2)
+    assert device.track == f"cuda:0 stream {STREAM}"
+    assert trace.named("aten::empty", "device")[0].parent is device
+    assert recording.totals()["outer"].device_ns == device.end - device.start
+    assert recording.summary().splitlines()[0].endswith("device")
+
+
+def test_events_are_used_again_and_device_totals_stay_exact():
+    recorder.set_backlog(20.0)
+    with profile("cuda", capacity=10, record_ops=False) as recording:
+        for _ in range(30_000):
+            with span("step"):
+                pass
+    assert calls().count("create timing=1") < 2 * 4096 + 200
+    totals = recording.totals()["step"]
+    assert totals.device_ns >= 0.99 * totals.total_ns > 0
+    assert len(trace_of(recording).named("step", "device")) == 10
+
+
+def test_what_cannot_be_timed_is_reported_and_still_counted():
+    with profile("cuda", record_ops=False) as recording:
+        with (
+            pytest.raises(RuntimeError, match="began on cuda:0 and ended on cuda:1"),
+            span("moved"),
+        ):
+            recorder.use_device(1)
+        with span("second device"):
             pass
-        assert calls() == ["create timing=1", f"record stream={STREAM}"] * 4
-    assert sorted(calls()) == ["destroy"] * 4 + ["synchronize"] * 4
-    recording.export(tmp_path / "trace.json")
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert {e["name"]: e["args"]["device_ms"] for e in events} == {"inner": 1, "outer": 3}
-    assert "device ms" in recording.summary()
+        recorder.set_capturing(True)
+        with span("captured"):
+            recorder.set_capturing(False)
+    timed = {name: totals.device_ns is not None for name, totals in recording.totals().items()}
+    assert timed == {"moved": False, "second device": True, "captured": False}
+    assert trace_of(recording).named("second device", "device")[0].track.startswith("cuda:1")
+    assert "1 timings were lost: A span began on cuda:0" in recording.summary()
+
+    with profile("cuda", record_ops=False) as recording:
+        with span("crashed"):
+            pass
+        recorder.fail_next_call()
+    assert "1 timings were lost: CUDA error: an illegal memory access" in recording.summary()
 
 
-def test_spans_become_nvtx_ranges():
-    with profile("nvtx"), span("outer"), span("inner"):
-        pass
-    assert calls() == ["push outer", "push inner", "pop", "pop"]
+def test_the_mode_cannot_change():
+    with profile("nvtx"), pytest.raises(RuntimeError, match="cannot change to cuda"):
+        profile("cuda").start()
+
+
+def test_nvtx_ranges_are_those_of_the_trace_in_order():
+    weight = torch.ones(3, 3, requires_grad=True)
+    with profile("nvtx") as recording, span("step"):
+        loss = (weight @ weight).sum()
+        mark("half way")
+        loss.backward()
+    stack, paths = [], []
+    for call in calls():
+        action, _, name = call.partition(" ")
+        if action == "pop":
+            stack.pop()
+        else:
+            paths.append((*stack, name))
+            stack += [name] * (action == "push")
+    assert stack == []
+    assert paths == [each.path for each in trace_of(recording).slices]
+    assert ("step", "aten::matmul", "aten::mm") in paths
+
+
+def test_nvtx_ranges_balance_when_spans_cross_or_outlive_the_profile():
+    first, second = span("first"), span("second")
+    with profile("nvtx"):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+    second.__exit__(None, None, None)
+    assert calls() == ["push first", "push second", "pop", "pop"]
 
 
 def test_all_reduce():

@@ -13,7 +13,7 @@ _PATTERNS = {
     "starlark": ["*.bzl", "*.bazel", "*.BUILD", "WORKSPACE"],
     "python": ["*.py", "*.pyi"],
     "typed": ["python/*.py", "python/*.pyi", "tools/*.py", "examples/*.py", "benchmarks/*.py"],
-    "cpp": ["*.c", "*.cpp", "*.cu", "*.cuh", "*.h"],
+    "cpp": ["*.c", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp"],
     "workflow": [".github/workflows/*.yml"],
     "shell": ["*.sh", ".ci/run", "tools/bazel"],
 }

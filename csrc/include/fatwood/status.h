@@ -1,0 +1,32 @@
+// How the C API reports failure. No exception passes through any of its functions.
+
+#pragma once
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Later versions only add functions, and fields at the end of structs that begin with their size.
+#define FATWOOD_API_VERSION 1
+
+// The version of the library that is loaded.
+uint32_t fatwood_api_version(void);
+
+typedef enum fatwood_status {
+  FATWOOD_OK = 0,
+  FATWOOD_INVALID_ARGUMENT = 1,
+  FATWOOD_NOT_BUILT = 2,      // This build leaves that part out.
+  FATWOOD_CANNOT_ACCESS = 3,  // The system refused to read or write a file.
+  FATWOOD_BAD_FILE = 4,       // A file is damaged, too new, or of another kind.
+  FATWOOD_OUT_OF_MEMORY = 5,
+  FATWOOD_FAILED = 6,
+} fatwood_status;
+
+// Why the calling thread's last failed call failed. It is valid until the next one does.
+const char* fatwood_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+
+namespace fatwood::profiler {
+
+// A fixed array that starts as zeros, and takes memory only where it has been written.
+template <typename T>
+class Pages {
+ public:
+  // Page faults would double the cost of filling an array in order. So past the start of such an
+  // array, where a thread with little to record never gets, one fault maps a huge page.
+  explicit Pages(size_t size, bool filled_in_order = false)
+      : bytes_(size * sizeof(T) + kHugePage),
+        mapping_(static_cast<char*>(mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
+                                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
+    if (mapping_ == MAP_FAILED) {
+      throw std::bad_alloc();
+    }
+    char* const start = mapping_ + -reinterpret_cast<uintptr_t>(mapping_ + kSmallPart) % kHugePage;
+    items_ = reinterpret_cast<T*>(start);
+    madvise(mapping_, bytes_, MADV_NOHUGEPAGE);
+    if (filled_in_order && size * sizeof(T) > kSmallPart) {
+      madvise(start + kSmallPart, size * sizeof(T) - kSmallPart, MADV_HUGEPAGE);
+    }
+  }
+  ~Pages() { munmap(mapping_, bytes_); }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+
+  T& operator[](size_t index) const { return items_[index]; }
+
+  // Gives the memory back. The addresses stay valid, for a thread that is still writing.
+  void discard() { madvise(mapping_, bytes_, MADV_DONTNEED); }
+
+ private:
+  static constexpr size_t kHugePage = 2 << 20, kSmallPart = 128 << 10;
+
+  size_t bytes_;
+  char* mapping_;
+  T* items_;
+};
+
+}  // namespace fatwood::profiler
