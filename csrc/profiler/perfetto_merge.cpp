@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "csrc/files/contents.h"
+#include "csrc/files/input_file.h"
 #include "csrc/files/text.h"
 #include "csrc/profiler/perfetto_schema.h"
 #include "csrc/profiler/protobuf.h"
@@ -91,7 +91,7 @@ void merge_perfetto(const std::vector<std::string>& inputs, const std::string& o
   Merger merger(file);
   for (const std::string& path : inputs) {
     try {
-      merger.add(files::Contents(path).bytes());
+      merger.add(files::InputFile(path).read_rest());
     } catch (const files::FormatError& error) {
       throw files::FormatError("Cannot merge " + files::printable(path) + ": " + error.what() +
                                ". Give each file that export() wrote once.");

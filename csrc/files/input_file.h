@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string>
+
+namespace fatwood::files {
+
+// A regular file. It is read and not mapped, so that a later change to the file cannot undo the
+// checks that its reader has made.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+
+  uint64_t remaining() const { return remaining_; }
+
+  void read(void* data, size_t size);
+  std::string read_rest();
+
+ private:
+  std::string path_;
+  std::unique_ptr<FILE, int (*)(FILE*)> file_{nullptr, &std::fclose};
+  uint64_t remaining_ = 0;
+};
+
+}  // namespace fatwood::files
