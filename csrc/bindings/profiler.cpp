@@ -29,7 +29,6 @@ py::list rows_of(const SharedSnapshot& shared) {
 }
 
 const Registration registration([](py::module_& m) {
-  using Released = py::call_guard<py::gil_scoped_release>;
   py::enum_<Mode>(m, "ProfilerMode")
       .value("cpu", Mode::kCpu)
       .value("cuda", Mode::kCuda)

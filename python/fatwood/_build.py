@@ -22,6 +22,11 @@ def has_training_apis() -> bool:
     return hasattr(torch.ops.fatwood, "adamw_step_")
 
 
+def require_training_apis(use: str) -> None:
+    if not has_training_apis():
+        _C.not_built(use, "the training APIs", "training_apis")
+
+
 def has_interop() -> bool:
     return hasattr(_C, "adamw_step_group")
 

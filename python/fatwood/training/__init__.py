@@ -1,5 +1,6 @@
 """The training APIs. They need `--config=training_apis` or `--config=training`."""
 
+from fatwood.training import api, artifacts
 from fatwood.training._adamw import adamw_step
 
-__all__ = ["adamw_step"]
+__all__ = ["adamw_step", "api", "artifacts"]

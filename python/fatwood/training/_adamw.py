@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fatwood import _C, _build
+from fatwood import _build
 
 
 @torch.no_grad()
@@ -25,8 +25,7 @@ def adamw_step(
     `steps` has the number of this step for each parameter, counting from 1. Giving
     `max_exp_avg_sqs` turns on AMSGrad. The operator is `torch.ops.fatwood.adamw_step_`.
     """
-    if not _build.has_training_apis():
-        _C.not_built("adamw_step", "the training APIs", "training_apis")
+    _build.require_training_apis("adamw_step")
     lists = [list(each) for each in (params, grads, exp_avgs, exp_avg_sqs, max_exp_avg_sqs)]
     # With no tensor at all, the dispatcher has no device to go by.
     if any(lists):

@@ -1,0 +1,81 @@
+#include "csrc/api/tensors.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+
+#include "csrc/api/status.h"
+#include "csrc/storage/types.h"
+
+namespace fatwood::api {
+namespace {
+
+constexpr int32_t kMaxRank = 64;
+
+// In the order of fatwood_type, which counts from 1.
+constexpr at::ScalarType kTypes[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong,
+                                     at::kInt,   at::kShort,  at::kChar, at::kByte,     at::kBool};
+
+}  // namespace
+
+at::Tensor borrow(const fatwood_tensor* given, c10::Device device) {
+  const fatwood_tensor& view = *required(given, "tensor");
+  TORCH_CHECK_VALUE(view.type >= 1 && view.type <= std::ssize(kTypes), "A tensor's type is ",
+                    view.type, ". Use a value of fatwood_type.");
+  TORCH_CHECK_VALUE(view.rank >= 0 && view.rank <= kMaxRank, "A tensor's rank is ", view.rank,
+                    ", and must be from 0 to ", kMaxRank, ".");
+  const at::IntArrayRef shape(view.rank ? required(view.shape, "shape") : nullptr, view.rank);
+  const at::IntArrayRef strides(view.strides, view.strides ? view.rank : 0);
+  const auto is_negative = [](int64_t number) { return number < 0; };
+  TORCH_CHECK_VALUE(std::ranges::none_of(shape, is_negative) &&
+                        std::ranges::none_of(strides, is_negative),
+                    "A tensor has shape ", shape, " and strides ", strides,
+                    ", and none may be negative.");
+  if (std::ranges::count(shape, 0) == 0) {
+    required(view.data, "data");
+  }
+  TORCH_CHECK_VALUE(!view.on_device || !device.is_cpu(), "A tensor is marked `on_device`, and ",
+                    "this call takes host memory. Set that field to 0.");
+  const auto options =
+      at::dtype(kTypes[view.type - 1]).device(view.on_device ? device : c10::Device(c10::kCPU));
+  return view.strides ? at::from_blob(view.data, shape, strides, options)
+                      : at::from_blob(view.data, shape, options);
+}
+
+std::vector<at::Tensor> borrow(const fatwood_tensor* given, size_t count, c10::Device device) {
+  std::vector<at::Tensor> tensors;
+  for (size_t i = 0; i < count; ++i) {
+    tensors.push_back(borrow(required(given, "tensors") + i, device));
+  }
+  return tensors;
+}
+
+const fatwood_tensor* Loans::lend(std::vector<at::Tensor> tensors) {
+  std::vector<fatwood_tensor> views;
+  for (at::Tensor& tensor : tensors) {
+    const auto* type = std::ranges::find(kTypes, tensor.scalar_type());
+    TORCH_CHECK_TYPE(type != std::end(kTypes), "A result is ", storage::describe(tensor),
+                     ", which the C API cannot describe. Convert it in the model.");
+    tensor = tensor.cpu().contiguous();
+    // A result may be a view of an input, whose memory the caller is free to release.
+    if (!tensor.storage().resizable()) {
+      tensor = tensor.clone();
+    }
+    views.push_back({tensor.data_ptr(), static_cast<int32_t>(type - kTypes + 1),
+                     static_cast<int32_t>(tensor.dim()), tensor.sizes().data(), nullptr, 0});
+  }
+  tensors_ = std::move(tensors);
+  views_ = std::move(views);
+  return views_.data();
+}
+
+const char* const* Loans::lend(std::vector<std::string> names) {
+  names_ = std::move(names);
+  pointers_.clear();
+  for (const std::string& name : names_) {
+    pointers_.push_back(name.c_str());
+  }
+  return pointers_.data();
+}
+
+}  // namespace fatwood::api

@@ -1,0 +1,64 @@
+#include <torch/extension.h>
+
+#include "csrc/bindings/registry.h"
+#include "csrc/executor/device.h"
+#include "csrc/executor/program.h"
+#include "csrc/program/print.h"
+#include "csrc/program/prune.h"
+
+namespace fatwood::bindings {
+namespace {
+
+using executor::Program;
+using program::Stored;
+using storage::Json;
+
+Stored assemble(std::string graph, const storage::Tensors& tensors) {
+  return {program::prune(program::Graph(std::move(graph))), tensors};
+}
+
+std::vector<std::string> input_names(const Stored& stored) {
+  std::vector<std::string> names;
+  for (const program::Input& input : stored.graph->stages[0].inputs) {
+    names.push_back(input.name);
+  }
+  return names;
+}
+
+std::string calling_convention(const Stored& stored) {
+  const Json graph = Json::parse(stored.graph->text);
+  return graph.find("python") ? graph["python"].dump() : "null";
+}
+
+const Registration registration([](py::module_& m) {
+  py::class_<Stored>(m, "StoredProgram")
+      .def("save", &program::save, Released())
+      .def("input_names", &input_names)
+      .def("output_count", [](const Stored& self) { return self.graph->returned; })
+      .def("calling_convention", &calling_convention, Released())
+      .def(
+          "show",
+          [](const Stored& self) { return program::show_graph(Json::parse(self.graph->text)); },
+          Released());
+  m.def("assemble_program", &assemble, Released());
+  m.def(
+      "load_program",
+      [](const std::string& path) { return program::load(path, program::Kind::kInference); },
+      Released());
+
+  py::class_<Program>(m, "Program")
+      .def(py::init([](const Stored& stored, const std::string& device) {
+        const py::gil_scoped_release release;
+        return new Program(stored, executor::device_named(device));
+      }))
+      .def("stored", &Program::stored, py::return_value_policy::reference_internal)
+      .def(
+          "run",
+          [](const Program& self, const std::vector<at::Tensor>& inputs) {
+            return self.run(std::vector<c10::IValue>(inputs.begin(), inputs.end()));
+          },
+          Released());
+});
+
+}  // namespace
+}  // namespace fatwood::bindings

@@ -1,0 +1,121 @@
+#include "csrc/executor/adapters.h"
+
+#include <ATen/ops/lstm.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/autograd.h>
+
+namespace fatwood::executor {
+namespace {
+
+using at::Tensor;
+using torch::jit::Stack;
+using Tensors = std::vector<Tensor>;
+
+Tensors tensors_at(const Stack& stack, size_t first, size_t count) {
+  Tensors tensors;
+  for (size_t i = first; i < first + count; ++i) {
+    tensors.push_back(stack[i].isNone() ? Tensor() : stack[i].toTensor());
+  }
+  return tensors;
+}
+
+// Runs `function` again under autograd, since what its own backward pass needs was not kept.
+template <typename Function>
+Tensors gradients_of(Function function, Tensors inputs, const Tensors& output_gradients) {
+  const c10::InferenceMode with_autograd(false);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  for (Tensor& input : inputs) {
+    input = input.clone().requires_grad_();
+  }
+  const Tensors outputs = function(inputs);
+  Tensors seeds;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& given = output_gradients[i];
+    seeds.push_back(given.defined() ? given.reshape_as(outputs[i]) : at::zeros_like(outputs[i]));
+  }
+  return torch::autograd::grad(outputs, inputs, seeds, false, false, /*allow_unused=*/true);
+}
+
+// `settings` are dropout_p, is_causal, attn_mask and scale.
+Tensor attend(const Tensors& qkv, const c10::IValue* settings) {
+  return at::scaled_dot_product_attention(
+      qkv[0], qkv[1], qkv[2], settings[2].toOptional<Tensor>(), settings[0].toDouble(),
+      settings[1].toBool(), settings[3].toOptional<double>(), qkv[0].size(1) != qkv[1].size(1));
+}
+
+void attention(const c10::OperatorHandle&, Stack& stack) {
+  const Tensor output = attend(tensors_at(stack, 0, 3), &stack[3]);
+  stack = {output, output.new_empty(0)};
+}
+
+void attention_backward(const c10::OperatorHandle&, Stack& stack) {
+  const auto function = [&](const Tensors& qkv) { return Tensors{attend(qkv, &stack[6])}; };
+  const Tensors gradients =
+      gradients_of(function, tensors_at(stack, 1, 3), tensors_at(stack, 0, 1));
+  stack.assign(gradients.begin(), gradients.end());
+}
+
+// `all` is the input, four weights and two states.
+Tensors recur(const Tensors& all, bool reverse, bool has_biases, bool train) {
+  const auto in_order = [&](const Tensor& steps) { return reverse ? steps.flip(0) : steps; };
+  const auto as_state = [&](const Tensor& state) { return state.reshape({1, all[0].size(1), -1}); };
+  const auto [output, h, c] =
+      at::lstm(in_order(all[0]), {as_state(all[5]), as_state(all[6])},
+               at::TensorList(all).slice(1, has_biases ? 4 : 2), has_biases, 1, 0, train, false,
+               false);
+  return {in_order(output), h.reshape_as(all[5]), c.reshape_as(all[6])};
+}
+
+void lstm(const c10::OperatorHandle&, Stack& stack) {
+  const Tensors all = recur(tensors_at(stack, 0, 7), stack[7].toBool(), stack[12].toBool(), false);
+  stack = {all[0], all[1], all[2], all[0].new_empty(0)};
+}
+
+void lstm_backward(const c10::OperatorHandle&, Stack& stack) {
+  const auto function = [&](const Tensors& all) {
+    return recur(all, stack[13].toBool(), stack[17].toBool(), true);
+  };
+  const Tensors gradients =
+      gradients_of(function, tensors_at(stack, 0, 7), tensors_at(stack, 10, 3));
+  stack.assign(gradients.begin(), gradients.end());
+}
+
+// oneDNN's LSTM keeps the workspace for its backward pass only in grad mode.
+void in_grad_mode(const c10::OperatorHandle& op, Stack& stack) {
+  const c10::AutoGradMode mode(true);
+  op.callBoxed(stack);
+}
+
+// It reads the last dimension as if it were dense, and its caller in torch sees to that.
+template <size_t kFirst, size_t kCount>
+void with_dense_rows(const c10::OperatorHandle& op, Stack& stack) {
+  for (size_t i = kFirst; i < kFirst + kCount; ++i) {
+    if (stack[i].toTensor().stride(-1) != 1) {
+      stack[i] = stack[i].toTensor().contiguous();
+    }
+  }
+  op.callBoxed(stack);
+}
+
+}  // namespace
+
+Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool has_backward) {
+  const bool on_cpu = device == c10::kCPU;
+  if (op.name == "aten::mkldnn_rnn_layer") {
+    return !on_cpu ? lstm : has_backward ? in_grad_mode : nullptr;
+  }
+  if (op.name == "aten::mkldnn_rnn_layer_backward") {
+    return on_cpu ? nullptr : lstm_backward;
+  }
+  if (op.name == "aten::_scaled_dot_product_flash_attention_for_cpu") {
+    return on_cpu ? with_dense_rows<0, 3> : attention;
+  }
+  if (op.name == "aten::_scaled_dot_product_flash_attention_for_cpu_backward") {
+    return on_cpu ? with_dense_rows<1, 3> : attention_backward;
+  }
+  return nullptr;
+}
+
+}  // namespace fatwood::executor

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+#include <memory>
+#include <vector>
+
+#include "csrc/executor/adapters.h"
+#include "csrc/program/graph.h"
+
+namespace fatwood::executor {
+
+// While it lives, ops on this thread skip autograd and autocast: a graph has both written out.
+class PlainDispatch {
+ private:
+  c10::AutoGradMode no_gradients_{false};
+  c10::impl::ExcludeDispatchKeyGuard keys_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                           c10::autocast_dispatch_keyset};
+};
+
+// A graph, made ready for one device. It does not change, so threads may share it.
+class Executable {
+ public:
+  Executable(std::shared_ptr<const program::Graph> graph, c10::Device device);
+
+  const program::Graph& graph() const { return *graph_; }
+  c10::Device device() const { return device_; }
+  bool is_random() const { return is_random_; }
+
+  c10::Device device_of(const program::Weight& weight) const {
+    return weight.on_host ? c10::Device(c10::kCPU) : device_;
+  }
+
+  // `weights` are in the graph's order.
+  program::Frame start(const std::vector<at::Tensor>& weights) const;
+
+  // Runs one stage, after those before it. With no generator, random ops use torch's default one.
+  std::vector<at::Tensor> run(size_t stage, program::Frame& frame,
+                              c10::ArrayRef<c10::IValue> inputs,
+                              const std::optional<at::Generator>& generator = {}) const;
+
+ private:
+  struct Step {
+    const program::Node* node;
+    Adapter adapter = nullptr;
+    std::string span;
+    std::vector<program::Slot> released;  // The values whose last use this is.
+  };
+
+  struct Schedule {
+    std::vector<Step> steps;
+    std::vector<program::Slot> written_inputs;
+    std::vector<program::Slot> released;  // After the outputs are taken.
+  };
+
+  void plan_releases();
+  void check_guard(const program::Node& node, const program::Frame& frame) const;
+
+  std::shared_ptr<const program::Graph> graph_;
+  c10::Device device_;
+  std::vector<Schedule> schedules_;
+  bool is_random_ = false;
+};
+
+}  // namespace fatwood::executor

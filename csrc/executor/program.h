@@ -1,0 +1,24 @@
+#pragma once
+
+#include "csrc/executor/executable.h"
+#include "csrc/program/file.h"
+
+namespace fatwood::executor {
+
+// A program for inference, with its weights on a device. Threads may call it at once.
+class Program {
+ public:
+  Program(program::Stored stored, c10::Device device);
+
+  std::vector<at::Tensor> run(c10::ArrayRef<c10::IValue> inputs) const;
+
+  const program::Stored& stored() const { return stored_; }
+  c10::Device device() const { return executable_.device(); }
+
+ private:
+  program::Stored stored_;
+  Executable executable_;
+  std::vector<at::Tensor> weights_;
+};
+
+}  // namespace fatwood::executor

@@ -1,0 +1,105 @@
+// A program's graph, read and checked. docs/formats.md describes the JSON that it is read from.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "csrc/program/operand.h"
+#include "csrc/program/operator.h"
+
+namespace fatwood::program {
+
+enum class Kind { kInference, kTraining, kEvaluation, kOptimizer };
+enum class Role { kParameter, kFrozen, kBuffer, kConstant, kMoment };
+
+std::string_view name_of(Kind kind);
+
+struct Weight {
+  std::string name;
+  Slot value;
+  Role role;
+  at::ScalarType type;
+  std::vector<int64_t> shape;
+  bool on_host;  // It stays on the CPU, whatever the program's device is.
+};
+
+struct Dimension {
+  Expression size;
+  bool binds;  // The size is a symbol, which takes its value from here.
+};
+
+// What an input or a result becomes.
+struct Binding {
+  enum class Form : uint8_t { kUnused, kTensor, kSymbol, kList };
+
+  Form form = Form::kUnused;
+  Slot slot = 0;
+  at::ScalarType type = at::ScalarType::Undefined;
+  std::vector<Dimension> shape;
+  std::vector<Binding> items;
+
+  void list_values(std::vector<Slot>& out) const;
+  void list_bound_symbols(std::vector<Slot>& out) const;
+  void list_used_symbols(std::vector<Slot>& out) const;
+};
+
+struct Input : Binding {
+  std::string name;
+  std::string description;  // Such as "float32[batch, 32]".
+  bool on_host = false;
+};
+
+struct Output {
+  std::string name;
+  Slot value;
+  bool of_input;  // In a backward stage: the gradient of an input, and not of a weight.
+};
+
+// A call, or with no op a guard.
+struct Node {
+  std::shared_ptr<const Operator> op;
+  std::vector<Operand> arguments;  // One for each in the schema.
+  std::vector<Binding> results;
+  Expression condition;
+  std::string condition_text;
+  std::string source;
+
+  std::vector<Slot> values_read() const;
+  std::vector<Slot> values_defined() const;
+  std::vector<Slot> values_of(const std::vector<size_t>& argument_indices) const;
+};
+
+// Stages run in order, and each may use the values of those before it.
+struct Stage {
+  std::string name;
+  std::vector<Input> inputs;
+  std::vector<Node> nodes;
+  std::vector<Output> outputs;
+};
+
+struct Graph {
+  static constexpr size_t kMaxText = size_t{1} << 30;
+
+  // Anything wrong is a FormatError.
+  explicit Graph(std::string json);
+
+  std::string text;
+  Kind kind;
+  std::vector<Weight> weights;
+  std::vector<Stage> stages;
+  Symbols symbols;
+  size_t value_count;
+
+  // The settings.
+  size_t returned;  // How many of the first stage's outputs a call returns.
+  bool scales_loss;
+  double learning_rate;
+
+  // Whether the program's own file holds that weight. A checkpoint holds the others.
+  bool stores(const Weight& weight) const {
+    return kind == Kind::kInference || weight.role == Role::kConstant;
+  }
+};
+
+}  // namespace fatwood::program

@@ -1,0 +1,251 @@
+// Reads a Graph from its JSON.
+#include <ATen/core/jit_type.h>
+
+#include <algorithm>
+#include <set>
+
+#include "csrc/files/text.h"
+#include "csrc/program/graph.h"
+#include "csrc/program/print.h"
+#include "csrc/storage/types.h"
+
+namespace fatwood::program {
+namespace {
+
+using files::FormatError;
+using storage::Json;
+using storage::shown;
+using Form = Binding::Form;
+
+constexpr std::string_view kKinds[] = {"inference", "training", "evaluation", "optimizer"};
+constexpr std::string_view kRoles[] = {"parameter", "frozen", "buffer", "constant", "moment"};
+
+template <typename Enum>
+Enum named(std::span<const std::string_view> names, const Json& json, const char* expected) {
+  const auto found = std::ranges::find(names, json.text());
+  if (found == names.end()) {
+    json.refuse(expected);
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+template <typename Items>
+void check_names_differ(const Items& items, const std::string& what) {
+  std::set<std::string_view> names;
+  for (const auto& item : items) {
+    if (!names.insert(item.name).second) {
+      throw FormatError("It has two " + what + " named " + shown(item.name) + ".");
+    }
+  }
+}
+
+class Parser {
+ public:
+  Scope scope;
+
+  Weight weight(const Json& json) {
+    json.allow_keys({"name", "value", "role", "type", "shape", "host"});
+    Weight weight{json["name"].text(),
+                  scope.define_value(json["value"]),
+                  named<Role>(kRoles, json["role"], "a weight's role"),
+                  storage::type_named(json["type"].text()),
+                  {},
+                  json.flag("host")};
+    for (const Json& size : json["shape"].array()) {
+      weight.shape.push_back(size.count());
+    }
+    return weight;
+  }
+
+  Stage stage(const Json& json) {
+    json.allow_keys({"name", "inputs", "nodes", "outputs"});
+    Stage stage{json["name"].text(), inputs(json["inputs"].array()), {}, {}};
+    check_names_differ(stage.inputs, "inputs");
+    stage.nodes.reserve(json["nodes"].array().size());
+    for (const Json& each : json["nodes"].array()) {
+      stage.nodes.push_back(each.find("guard") ? guard(each) : call(each));
+      stage.nodes.back().source = each.find("source") ? files::printable(each["source"].text()) : "";
+    }
+    for (const Json& each : json["outputs"].array()) {
+      each.allow_keys({"name", "value", "of_input"});
+      stage.outputs.push_back(
+          {each["name"].text(), scope.value(each["value"]), each.flag("of_input")});
+    }
+    return stage;
+  }
+
+ private:
+  // Defines the value, and each symbol that stands alone in the shape for the first time.
+  void define(Binding& binding, const Json& json) {
+    if (json.find("symbol")) {
+      binding.form = Form::kSymbol;
+      binding.slot = scope.symbols.define(json["symbol"].text());
+      return;
+    }
+    binding.form = Form::kTensor;
+    binding.slot = scope.define_value(json["value"]);
+    binding.type = storage::type_named(json["type"].text());
+    for (const Json& size : json["shape"].array()) {
+      const bool binds = size.is<std::string>() && !scope.symbols.find(size.text());
+      if (binds) {
+        scope.symbols.define(size.text());
+      }
+      binding.shape.push_back({{}, binds});
+    }
+  }
+
+  void read_shape(Binding& binding, const Json& json) const {
+    for (size_t i = 0; i < binding.shape.size(); ++i) {
+      binding.shape[i].size = Expression(json["shape"].array()[i], scope.symbols);
+    }
+  }
+
+  // In two passes, since a size may depend on a symbol of a later input.
+  std::vector<Input> inputs(const Json::Array& all) {
+    std::vector<Input> inputs(all.size());
+    for (size_t i = 0; i < all.size(); ++i) {
+      all[i].allow_keys({"name", "value", "type", "shape", "host", "symbol"});
+      define(inputs[i], all[i]);
+      inputs[i].name = all[i]["name"].text();
+      inputs[i].on_host = all[i].flag("host");
+    }
+    for (size_t i = 0; i < all.size(); ++i) {
+      read_shape(inputs[i], all[i]);
+      inputs[i].description = show_type(all[i]);
+    }
+    return inputs;
+  }
+
+  Node guard(const Json& json) const {
+    json.allow_keys({"guard", "source"});
+    Node node;
+    node.condition = Expression(json["guard"], scope.symbols);
+    node.condition_text = show_expression(json["guard"]);
+    return node;
+  }
+
+  Node call(const Json& json) {
+    json.allow_keys({"op", "args", "kwargs", "results", "source"});
+    auto& op = operators_[json["op"].text()];
+    if (!op) {
+      op = std::make_shared<const Operator>(json["op"].text());
+    }
+    Node node;
+    node.op = op;
+    try {
+      node.arguments = arguments(json, op->schema.arguments());
+      const Json::Array& results = json["results"].array();
+      if (results.size() != op->schema.returns().size()) {
+        json["results"].refuse(c10::str(op->schema.returns().size(), " results"));
+      }
+      for (size_t i = 0; i < results.size(); ++i) {
+        node.results.push_back(result(results[i], *op->schema.returns()[i].type()));
+      }
+    } catch (const FormatError& error) {
+      throw FormatError("A call of " + shown(op->name) + " is wrong. " + error.what());
+    }
+    return node;
+  }
+
+  std::vector<Operand> arguments(const Json& json, const std::vector<c10::Argument>& schema) const {
+    const Json::Array& positional = json["args"].array();
+    const Json* keywords = json.find("kwargs");
+    size_t unused = positional.size() + (keywords ? keywords->object().size() : 0);
+    std::vector<Operand> operands;
+    operands.reserve(schema.size());
+    for (const c10::Argument& argument : schema) {
+      const Json* given = operands.size() < positional.size() ? &positional[operands.size()]
+                          : keywords                          ? keywords->find(argument.name())
+                                                              : nullptr;
+      if (given) {
+        operands.emplace_back(*given, argument, scope);
+        --unused;
+      } else if (argument.default_value()) {
+        operands.emplace_back(*argument.default_value());
+      } else {
+        throw FormatError("It lacks the argument " + shown(argument.name()) + ".");
+      }
+    }
+    if (unused) {
+      throw FormatError("It has arguments that the op does not take in this version of torch.");
+    }
+    return operands;
+  }
+
+  Binding result(const Json& json, const c10::Type& type) {
+    Binding binding;
+    if (json.is_null()) {
+      return binding;
+    }
+    if (type.kind() == c10::TypeKind::OptionalType) {
+      return result(json, *type.containedType(0));
+    }
+    if (type.kind() == c10::TypeKind::ListType) {
+      binding.form = Form::kList;
+      for (const Json& item : json.array()) {
+        binding.items.push_back(result(item, *type.containedType(0)));
+      }
+      return binding;
+    }
+    if (type.kind() == c10::TypeKind::TensorType) {
+      json.allow_keys({"value", "type", "shape"});
+    } else {
+      json.allow_keys({"symbol"});
+    }
+    define(binding, json);
+    read_shape(binding, json);
+    return binding;
+  }
+
+  std::unordered_map<std::string, std::shared_ptr<const Operator>> operators_;
+};
+
+void check_stages(const Graph& graph) {
+  std::string names;
+  for (const Stage& stage : graph.stages) {
+    names += stage.name + ";";
+  }
+  const bool fits = graph.kind == Kind::kTraining    ? names == "forward;backward;"
+                    : graph.kind == Kind::kOptimizer ? names == "norm;update;"
+                                                     : names == "forward;";
+  if (!fits || graph.stages.size() != static_cast<size_t>(std::ranges::count(names, ';'))) {
+    throw FormatError("Its stages are not those of its kind.");
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Kind kind) { return kKinds[static_cast<size_t>(kind)]; }
+
+Graph::Graph(std::string json_text) : text(std::move(json_text)) {
+  if (text.size() > kMaxText) {
+    throw FormatError(c10::str("Its graph is larger than the limit of ", kMaxText, " bytes."));
+  }
+  const Json json = Json::parse(text);
+  json.allow_keys({"kind", "weights", "stages", "settings", "python"});
+  kind = named<Kind>(kKinds, json["kind"], "a kind of program");
+
+  Parser parser;
+  for (const Json& each : json["weights"].array()) {
+    weights.push_back(parser.weight(each));
+  }
+  check_names_differ(weights, "weights");
+  for (const Json& each : json["stages"].array()) {
+    stages.push_back(parser.stage(each));
+  }
+  check_stages(*this);
+  check_names_differ(stages[0].outputs, "outputs");
+  symbols = std::move(parser.scope.symbols);
+  value_count = parser.scope.value_count();
+
+  const Json& settings = json["settings"];
+  settings.allow_keys({"returned", "scales_loss", "learning_rate"});
+  returned = settings.find("returned") ? settings["returned"].count() : stages[0].outputs.size();
+  if (returned > stages[0].outputs.size()) {
+    settings["returned"].refuse("a number of outputs");
+  }
+  scales_loss = settings.flag("scales_loss");
+  learning_rate = kind == Kind::kOptimizer ? settings["learning_rate"].real() : 0;
+}
+
+}  // namespace fatwood::program

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "csrc/files/errors.h"
+#include "csrc/program/expression.h"
+
+namespace fatwood::program {
+
+// What a graph has defined up to the point that is being read. A file may number its values
+// freely, and slots are dense.
+class Scope {
+ public:
+  Symbols symbols;
+
+  Slot define_value(const storage::Json& number) {
+    const auto [place, is_new] = slots_.emplace(number.count(), slots_.size());
+    if (!is_new) {
+      throw files::FormatError("It defines the value " + number.dump() + " twice.");
+    }
+    return place->second;
+  }
+
+  Slot value(const storage::Json& number) const {
+    const auto found = slots_.find(number.count());
+    if (found == slots_.end()) {
+      throw files::FormatError("It uses the value " + number.dump() + " before it defines it.");
+    }
+    return found->second;
+  }
+
+  size_t value_count() const { return slots_.size(); }
+
+ private:
+  std::unordered_map<int64_t, Slot> slots_;
+};
+
+}  // namespace fatwood::program

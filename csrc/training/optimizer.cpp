@@ -1,0 +1,154 @@
+#include "csrc/training/optimizer.h"
+
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "csrc/profiler/span.h"
+
+namespace fatwood::training {
+namespace {
+
+using program::Role;
+using storage::shown;
+
+constexpr size_t kNorm = 0;
+constexpr size_t kUpdate = 1;
+
+// More than any optimizer keeps. It bounds what a small file can have us allocate.
+constexpr size_t kMaxMomentsPerParameter = 8;
+
+void check_rate(double rate) {
+  TORCH_CHECK_VALUE(std::isfinite(rate) && rate >= 0, "The learning rate is ", rate,
+                    ", and must be finite and at least 0.");
+}
+
+void check_same_training(const std::string& path, const program::Graph& optimizer,
+                         const program::Graph& training) {
+  std::set<std::string> taken, made;
+  for (const program::Input& input : optimizer.stages[kNorm].inputs) {
+    taken.insert(input.name);
+  }
+  for (const program::Output& output : training.stages[1].outputs) {
+    if (!output.of_input) {
+      made.insert(output.name);
+    }
+  }
+  if (taken != made) {
+    refuse_mismatch(path, "It updates other parameters than the Module trains.");
+  }
+  if (optimizer.scales_loss != training.scales_loss ||
+      (optimizer.scales_loss && optimizer.stages[kNorm].outputs.empty())) {
+    refuse_mismatch(path, "It was made for another precision than the Module's.");
+  }
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const std::string& path, const Module& module)
+    : checkpoint_(module.checkpoint()) {
+  const auto state = checkpoint_->lock();
+  program_.emplace(path, program::Kind::kOptimizer, *state, module.device());
+  check_same_training(path, program_->graph(), module.training_graph());
+  for (const program::Input& input : program_->graph().stages[kNorm].inputs) {
+    trained_.push_back(&state->at(input.name));
+  }
+  adopt_state(path, *state);
+  program_->bind(*state);
+}
+
+// A moment is named KIND/PARAMETER, and is shaped like that parameter.
+void Optimizer::adopt_state(const std::string& path, State& state) {
+  std::map<std::string, const Weight*> owners;
+  for (const program::Weight& moment : program_->graph().weights) {
+    if (moment.role == Role::kMoment) {
+      const Weight* owner = state.find(moment.name.substr(moment.name.find('/') + 1));
+      if (!owner || owners.size() >= kMaxMomentsPerParameter * trained_.size()) {
+        refuse_mismatch(path, "Its moment " + shown(moment.name) + " belongs to no parameter.");
+      }
+      storage::reading(path, [&] { program::check_fits(moment, owner->data, "the checkpoint"); });
+      owners[moment.name] = owner;
+    }
+  }
+
+  if (!state.optimizer) {
+    const double rate = program_->graph().learning_rate;
+    check_rate(rate);
+    storage::Tensors moments;
+    for (const auto& [name, owner] : owners) {
+      moments[name] = at::zeros(owner->data.sizes(), owner->data.options());
+    }
+    state.optimizer = {0, rate, std::move(moments)};
+  }
+  const auto fits = [](const auto& held, const auto& owner) {
+    return held.first == owner.first && held.second.sizes() == owner.second->data.sizes() &&
+           held.second.dtype() == owner.second->data.dtype();
+  };
+  if (!std::ranges::equal(state.optimizer->moments, owners, fits)) {
+    throw files::FormatError("Cannot load " + shown(path) +
+                             ". The checkpoint has the state of another optimizer, or of other "
+                             "parameters. To change either, save it without that state.");
+  }
+}
+
+void Optimizer::step() {
+  const auto state = checkpoint_->lock();
+  const profiler::Scope span("optimizer");
+  std::vector<c10::IValue> gradients;
+  gradients.reserve(trained_.size());
+  for (const Weight* weight : trained_) {
+    TORCH_CHECK_VALUE(weight->gradient.defined(), shown(weight->name), " has no gradient yet. Run ",
+                      "a training step, with its backward pass, before the optimizer's.");
+    gradients.emplace_back(weight->gradient);
+  }
+
+  program::Frame frame = program_->executable.start(program_->weights);
+  const TensorList norm = program_->executable.run(kNorm, frame, gradients);
+  state->gradients_consumed = true;
+  if (program_->graph().scales_loss) {
+    const bool is_finite = std::isfinite(norm[0].item<double>());
+    state->loss_scale.update(is_finite);
+    if (!is_finite) {
+      return;
+    }
+  }
+  OptimizerState& own = *state->optimizer;
+  program_->executable.run(kUpdate, frame, {own.learning_rate, own.step + 1});
+  ++own.step;
+  ++state->revision;
+}
+
+int64_t Optimizer::steps_taken() { return checkpoint_->lock()->optimizer->step; }
+
+double Optimizer::learning_rate() { return checkpoint_->lock()->optimizer->learning_rate; }
+
+void Optimizer::set_learning_rate(double rate) {
+  check_rate(rate);
+  checkpoint_->lock()->optimizer->learning_rate = rate;
+}
+
+LinearScheduler::LinearScheduler(std::shared_ptr<Optimizer> optimizer, int64_t warmup_steps,
+                                 int64_t total_steps, double initial)
+    : optimizer_(std::move(optimizer)),
+      warmup_steps_(warmup_steps),
+      total_steps_(total_steps),
+      initial_(initial) {
+  TORCH_CHECK_VALUE(0 <= warmup_steps && warmup_steps <= total_steps, "The warm-up has ",
+                    warmup_steps, " steps, and must have from 0 to the total of ", total_steps, ".");
+  check_rate(initial);
+  if (optimizer_->steps_taken() == 0) {
+    optimizer_->set_learning_rate(initial);
+  }
+}
+
+void LinearScheduler::step() {
+  const int64_t step = optimizer_->steps_taken();
+  const bool warms = step < warmup_steps_;
+  const double part = warms ? step : std::max<int64_t>(total_steps_ - step, 0);
+  const double whole = std::max<int64_t>(warms ? warmup_steps_ : total_steps_ - warmup_steps_, 1);
+  optimizer_->set_learning_rate(initial_ * (part / whole));
+}
+
+}  // namespace fatwood::training

@@ -1,0 +1,53 @@
+"""Captures a forward pass alone, for `fatwood.export`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from fatwood import _C, _trees
+from fatwood._capture import session, weights
+from fatwood._capture.errors import CaptureError
+from fatwood._capture.examples import Examples
+
+_NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+
+
+def output_name(path: _trees.Path) -> str:
+    """Such as "output", "output.0" or "logits"."""
+    return _trees.name_of(path if path and isinstance(path[0], str) else ("output", *path))
+
+
+def capture(
+    model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+) -> tuple[_C.StoredProgram, str]:
+    """The program, and its device."""
+    examples = Examples(model, args, kwargs, dynamic_shapes)
+    held = weights.weights_of(model)
+
+    def record(current: session.Session) -> None:
+        graph = current.graph
+
+        def add_output(path: _trees.Path, value: Any) -> _trees.Tree:
+            form = "number" if type(value) in _NUMBERS else "tensor"
+            if form == "number":
+                value = torch.full((), value, dtype=_NUMBERS[type(value)], device="cpu")
+            if not isinstance(value, torch.Tensor):
+                raise CaptureError(
+                    f"Its output `{output_name(path)}` is a {type(value).__name__}. Return tensors "
+                    "and numbers, in tuples, lists, dicts and dataclasses. For a cache of "
+                    "transformers, pass use_cache=False."
+                )
+            graph.add_output(output_name(path), current.tracer.value_of(value))
+            return {form: len(graph.stage["outputs"]) - 1}
+
+        tensors = [current.add_input(each) for each in examples.inputs]
+        with torch.no_grad():
+            output = current.forward(
+                lambda: _trees.describe(examples.call(model, tensors), add_output)
+            )
+        graph.json["python"] = {"inputs": list(examples.trees.items()), "output": output}
+
+    stored, _ = session.capture("inference", model, held, examples.inputs, record)
+    tensors = [*(each.tensor for each in held), *(each.example for each in examples.inputs)]
+    return stored, str(session.device_of(tensors))

@@ -1,0 +1,86 @@
+"""Programs: exported models, and their files."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from fatwood import _C, _trees
+
+__all__ = ["Program", "export", "load"]
+
+
+class Program:
+    """A model that runs natively. `fatwood.export` and `fatwood.load` make one.
+
+    Call it as the model was called, from any number of threads. It records no gradients.
+    """
+
+    def __init__(self, stored: _C.StoredProgram, device: str) -> None:
+        """Private."""
+        self._inputs, self._output = _calling_convention(stored)
+        self._names = list(self._inputs)
+        self._native = _C.Program(stored, device)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = _trees.bind(self._names, args, kwargs)
+        tensors = [
+            tensor
+            for (name, tree), value in zip(self._inputs.items(), values, strict=True)
+            for tensor in _trees.match(tree, value, (name,))
+        ]
+        return _trees.build(self._output, self._native.run(tensors))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph and the present weights. A failure leaves what was at `path`."""
+        self._native.stored().save(os.fsencode(path))
+
+    def __str__(self) -> str:
+        return self._native.stored().show()
+
+    def __repr__(self) -> str:
+        return f"<fatwood.Program({', '.join(self._names)})>"
+
+
+def _calling_convention(stored: _C.StoredProgram) -> tuple[dict[str, _trees.Tree], _trees.Tree]:
+    names, count = stored.input_names(), stored.output_count()
+    described = json.loads(stored.calling_convention())
+    if described is None:
+        outputs = [[i, {"tensor": i}] for i in range(count)]
+        inputs = {name: {"tensor": i} for i, name in enumerate(names)}
+        return inputs, {"tensor": 0} if count == 1 else {"tuple": outputs}
+    try:
+        inputs, output = dict(described["inputs"]), described["output"]
+        samples = [torch.zeros((), device="cpu")] * max(count, len(names))
+        for tree in inputs.values():
+            _trees.build(tree, samples)
+        _trees.build(output, samples[:count])
+        if sum(map(_trees.count_tensors, inputs.values())) == len(names):
+            return inputs, output
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        pass
+    raise _C.FormatError("The program's inputs and outputs are wrongly described. Export it again.")
+
+
+def export(
+    model: torch.nn.Module,
+    example_inputs: Any,
+    dynamic_shapes: Any = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+) -> Program:
+    """Captures `model`, in its present mode and on its device, with a copy of its weights.
+
+    `example_inputs` is a tuple of positional inputs, one tensor, or a dict of keyword inputs.
+    `dynamic_shapes` is as in `torch.export`, so sizes are fixed unless it names them.
+    """
+    from fatwood._capture import inference  # Importing torch's tracer takes a second.
+
+    return Program(*inference.capture(model, example_inputs, example_kwargs, dynamic_shapes))
+
+
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Program:
+    """Reads and checks a program. Load the libraries of its custom ops first."""
+    return Program(_C.load_program(os.fsencode(path)), str(device))

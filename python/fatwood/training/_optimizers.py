@@ -1,0 +1,148 @@
+"""Optimizers' settings, and their programs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from fatwood import _C
+from fatwood._capture.graph import Graph, Json, reference
+
+Tensors = list[Json]
+
+
+def _check(settings: "AdamW | SGD", **rates: float) -> None:
+    clip = settings.max_grad_norm
+    for name, value in {"lr": settings.lr, "weight_decay": settings.weight_decay, **rates}.items():
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} is {value}, and must be finite and at least 0.")
+    if clip is not None and not 0 < clip < math.inf:
+        raise ValueError(f"max_grad_norm is {clip}, and must be finite and above 0, or None.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW:
+    """`torch.optim.AdamW`, with onnxruntime's defaults. `max_grad_norm` clips the total L2 norm."""
+
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-6
+    weight_decay: float = 0.0
+    max_grad_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        _check(self, eps=self.eps)
+        if len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas):
+            raise ValueError(f"betas is {self.betas}, and must be two numbers from 0 to below 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD:
+    """`torch.optim.SGD`. `max_grad_norm` clips the total L2 norm."""
+
+    lr: float = 1e-3
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    nesterov: bool = False
+    max_grad_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        _check(self, momentum=self.momentum)
+        if self.nesterov and not self.momentum:
+            raise ValueError("Nesterov's method needs a momentum above 0.")
+
+
+class _Writer:
+    def __init__(self, parameters: Mapping[str, torch.Tensor]) -> None:
+        self.graph = Graph("optimizer")
+        self._like = parameters
+        self.parameters = self.weights("parameter", "")
+        self.graph.begin_stage("norm")
+        self.gradients = [
+            reference(self.graph.add_input(name, self.graph.value(each.dtype, each.shape)))
+            for name, each in parameters.items()
+        ]
+
+    def weights(self, role: str, prefix: str) -> Tensors:
+        add = self.graph.add_weight
+        return [reference(add(prefix + name, role, each)) for name, each in self._like.items()]
+
+    def plus(self, left: Tensors, right: Tensors, alpha: float) -> Tensors:
+        sums = [self.graph.value(each.dtype, each.shape) for each in self._like.values()]
+        self.graph.add_node("aten::_foreach_add.List", left, right, alpha=alpha, results=[sums])
+        return list(map(reference, sums))
+
+    def norm(self) -> Callable[[float], None]:
+        """Makes the norm an output. The result clips by it, as `clip_grad_norm_` does."""
+        types = [each.dtype.to_real() for each in self._like.values()]
+        widest = types[0]
+        for each in types:
+            widest = torch.promote_types(widest, each)
+
+        def call(op: str, *args: object, shape: tuple[int, ...] = ()) -> Json:
+            result = self.graph.value(widest, shape)
+            self.graph.add_node(op, *args, results=[result])
+            return reference(result)
+
+        norms = [self.graph.value(each, ()) for each in types]
+        self.graph.add_node("aten::_foreach_norm.Scalar", self.gradients, 2, results=[norms])
+        stacked = call("aten::stack", list(map(reference, norms)), shape=(len(norms),))
+        total = call("aten::linalg_vector_norm", stacked, 2)
+        self.graph.add_output("norm", total)
+
+        def clip(limit: float) -> None:
+            inverse = call("aten::reciprocal", call("aten::add.Tensor", total, 1e-6))
+            factor = call("aten::clamp_max", call("aten::mul.Tensor", inverse, limit), 1.0)
+            self.graph.add_node("aten::_foreach_mul_.Tensor", self.gradients, factor)
+
+        return clip
+
+
+def _adamw(writer: _Writer, settings: AdamW) -> None:
+    writer.graph.add_node(
+        "fatwood::adamw_step_",
+        writer.parameters,
+        writer.gradients,
+        writer.weights("moment", "exp_avg/"),
+        writer.weights("moment", "exp_avg_sq/"),
+        [],
+        [{"size": "step"}] * len(writer.parameters),
+        lr={"size": "lr"},
+        beta1=float(settings.betas[0]),
+        beta2=float(settings.betas[1]),
+        eps=float(settings.eps),
+        weight_decay=float(settings.weight_decay),
+    )
+
+
+def _sgd(writer: _Writer, settings: SGD) -> None:
+    steps, momentum = writer.gradients, float(settings.momentum)
+    if settings.weight_decay:
+        steps = writer.plus(steps, writer.parameters, float(settings.weight_decay))
+    if momentum:
+        buffers = writer.weights("moment", "momentum_buffer/")
+        writer.graph.add_node("aten::_foreach_mul_.Scalar", buffers, momentum)
+        writer.graph.add_node("aten::_foreach_add_.List", buffers, steps)
+        steps = writer.plus(steps, buffers, momentum) if settings.nesterov else buffers
+    rate = {"size": ["*", -1, "lr"]}
+    writer.graph.add_node("aten::_foreach_add_.List", writer.parameters, steps, alpha=rate)
+
+
+def program_for(
+    settings: AdamW | SGD, parameters: Mapping[str, torch.Tensor], scales_loss: bool
+) -> _C.StoredProgram:
+    writer = _Writer(parameters)
+    graph = writer.graph
+    graph.json["settings"] = {"learning_rate": float(settings.lr), "scales_loss": scales_loss}
+    clip = writer.norm() if scales_loss or settings.max_grad_norm else None
+    graph.begin_stage("update")
+    for name in ("lr", "step"):
+        graph.add_input(name, {"symbol": name})
+    if clip and settings.max_grad_norm:
+        clip(float(settings.max_grad_norm))
+    if isinstance(settings, AdamW):
+        _adamw(writer, settings)
+    else:
+        _sgd(writer, settings)
+    return graph.assemble()

@@ -1,0 +1,132 @@
+"""Trains from artifacts, as `onnxruntime.training.api` does. docs/training.md is the guide."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fatwood import _C, _trees
+from fatwood.training._arrays import Array, to_numpy, to_tensor
+from fatwood.training._checkpoint import CheckpointState, Parameter
+
+__all__ = ["CheckpointState", "LinearLRScheduler", "Module", "Optimizer", "Parameter"]
+
+
+class Module:
+    """Runs training and eval steps on the weights in `state`.
+
+    `device` is "cpu", "cuda" or "cuda:N". `session_options` is onnxruntime's, and must be None.
+    """
+
+    def __init__(
+        self,
+        train_model_uri: str | os.PathLike[str],
+        state: CheckpointState,
+        eval_model_uri: str | os.PathLike[str] | None = None,
+        device: str | torch.device = "cpu",
+        session_options: None = None,
+    ) -> None:
+        if session_options is not None:
+            raise ValueError("There are no session options. For threads, use torch.set_num_threads.")
+        if not isinstance(state, CheckpointState):
+            raise TypeError("`state` must come from CheckpointState.load_checkpoint.")
+        paths = os.fsencode(train_model_uri), os.fsencode(eval_model_uri or "")
+        self._native = _C.Module(paths[0], state._native, paths[1], str(device))
+        self._names = {True: self._native.input_names(True)}
+        self._gives_numpy = False
+        self.training = True
+
+    def __call__(self, /, *inputs: Array | torch.Tensor, **named: Array | torch.Tensor) -> Any:
+        """Takes one step, and returns the loss, or a tuple if there are further outputs.
+
+        A training step adds to the gradients. The results are numpy arrays if all inputs are.
+        """
+        names = self._names.get(self.training) or self.input_names()
+        given = _trees.bind(names, inputs, named) if named or len(inputs) != len(names) else inputs
+        tensors = list(map(to_tensor, given, names))
+        step = self._native.train_step if self.training else self._native.eval_step
+        outputs: list[Any] = step(tensors)
+        self._gives_numpy = not any(map(torch.is_tensor, given))
+        if self._gives_numpy:
+            outputs = list(map(to_numpy, outputs))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def train(self, mode: bool = True) -> "Module":
+        self.training = bool(mode)
+        return self
+
+    def eval(self) -> "Module":
+        return self.train(False)
+
+    def backward(self, *gradients: Array | torch.Tensor) -> None:
+        """With `LossType.External`: takes a gradient for each output of the step that has one."""
+        self._native.backward([to_tensor(each, "gradient") for each in gradients])
+
+    def input_gradients(self) -> dict[str, Any]:
+        """From the last backward pass, for the inputs that the artifacts list in `requires_grad`."""
+        found = self._native.input_gradients()
+        return {name: to_numpy(each) if self._gives_numpy else each for name, each in found.items()}
+
+    def lazy_reset_grad(self) -> None:
+        """Has the next training step replace the gradients. Until then they can be read."""
+        self._native.lazy_reset_grad()
+
+    def input_names(self) -> list[str]:
+        return self._native.input_names(self.training)
+
+    def output_names(self) -> list[str]:
+        return self._native.output_names(self.training)
+
+    def get_parameters_size(self, trainable_only: bool = True) -> int:
+        return self._native.parameters_size(trainable_only)
+
+    def get_contiguous_parameters(self, trainable_only: bool = False) -> torch.Tensor:
+        """A copy of the parameters, one after another in one dimension, on the CPU."""
+        return self._native.flat_parameters(trainable_only)
+
+    def copy_buffer_to_parameters(
+        self, buffer: Array | torch.Tensor, trainable_only: bool = True
+    ) -> None:
+        self._native.assign_flat_parameters(to_tensor(buffer, "buffer"), trainable_only)
+
+    def export_model_for_inferencing(
+        self, inference_model_uri: str | os.PathLike[str], graph_output_names: Sequence[str] = ()
+    ) -> None:
+        """Writes a program for `fatwood.load`: by default, of all outputs but the loss."""
+        names = [graph_output_names] if isinstance(graph_output_names, str) else graph_output_names
+        self._native.export_for_inference(os.fsencode(inference_model_uri), list(names))
+
+
+class Optimizer:
+    """Updates the module's parameters. Its own state is kept in the module's CheckpointState."""
+
+    def __init__(self, optimizer_uri: str | os.PathLike[str], module: Module) -> None:
+        self._native = _C.Optimizer(os.fsencode(optimizer_uri), module._native)
+
+    def step(self) -> None:
+        self._native.step()
+
+    def get_learning_rate(self) -> float:
+        return self._native.learning_rate()
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self._native.set_learning_rate(learning_rate)
+
+
+class LinearLRScheduler:
+    """Raises the learning rate from 0 to `initial_lr` over the warm-up, and then lowers it to 0.
+
+    As in onnxruntime, the rate is `initial_lr` until the first `step`. A resumed run keeps its own.
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
+    ) -> None:
+        self._native = _C.LinearScheduler(
+            optimizer._native, warmup_step_count, total_step_count, initial_lr
+        )
+
+    def step(self) -> None:
+        """Sets the rate for the number of steps that the optimizer has taken."""
+        self._native.step()
