@@ -21,7 +21,7 @@ def _cpp() -> Iterator[str]:
 
 def _python() -> Iterator[str]:
     yield f'"""{_NOTICE}"""\n'
-    for column in ("writes", "dense", "unguarded", "as_view"):
+    for column in ("writes", "dense", "unguarded", "shaped_like", "as_view"):
         cells = {op.name: getattr(op, column) for op in OPS if getattr(op, column)}
         yield f"{column.upper()} = {cells!r}"
 
@@ -41,9 +41,11 @@ def _remarks(op: Op) -> Iterator[str]:
     if op.writes:
         yield f"Changes {names(op.writes)}."
     if op.dense:
-        yield f"Gets {names(op.dense)} contiguous, as in eager torch."
+        yield f"Gets {names(op.dense)} contiguous."
     if op.unguarded:
         yield "Adds no guard: it chooses its kernel as it runs."
+    if op.shaped_like:
+        yield f"Its result takes its shape from `{op.shaped_like}`."
     if op.as_view:
         yield f"Captured as `{op.as_view}`."
 

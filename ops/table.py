@@ -24,11 +24,14 @@ class Op:
     # Arguments that it changes, though its schema does not say so.
     writes: tuple[str, ...] = ()
 
-    # Arguments that its kernel takes to be contiguous, and that its callers in torch make so.
+    # Arguments that are made contiguous, since its kernel or its traced gradient assumes so.
     dense: tuple[str, ...] = ()
 
     # Tracing it tests sizes only to choose a kernel, which it does again whenever it runs.
     unguarded: bool = False
+
+    # Torch cannot trace it with symbolic sizes. Its result has the shape that this argument has or is.
+    shaped_like: str = ""
 
     # It changes a tensor's sizes or strides in place, and is captured as this view.
     as_view: str = ""
@@ -39,7 +42,7 @@ _FILES = "reads or writes files"
 _STORAGE = "reaches a tensor's memory without a check of its bounds"
 
 OPS = (
-    Op("aten::_cdist_backward", dense=("grad", "x1", "x2", "cdist")),
+    Op("aten::_cdist_backward", dense=("grad_output", "x1", "x2", "cdist")),
     Op("aten::_cdist_forward", dense=("x1", "x2")),
     Op("aten::_cudnn_rnn", cuda_only=True),
     Op("aten::_efficient_attention_forward", cuda_only=True),
@@ -48,6 +51,9 @@ OPS = (
     Op("aten::_embedding_bag_forward_only", dense=("indices", "offsets")),
     Op("aten::_flash_attention_forward", cuda_only=True),
     Op("aten::_fused_dropout", cuda_only=True),
+    Op("aten::_linalg_det", dense=("A",)),
+    Op("aten::_linalg_slogdet", dense=("A",)),
+    Op("aten::_linalg_solve_ex", dense=("A",)),
     Op("aten::_pdist_backward", dense=("self", "pdist")),
     Op("aten::_pdist_forward", dense=("self",)),
     Op("aten::_reshape_alias", refused=_STORAGE),
@@ -57,6 +63,8 @@ OPS = (
     Op("aten::_thnn_fused_gru_cell", cuda_only=True),
     Op("aten::_thnn_fused_lstm_cell", cuda_only=True),
     Op("aten::_unsafe_view", aliases=True),
+    Op("aten::_upsample_nearest_exact1d_backward", shaped_like="input_size"),
+    Op("aten::_upsample_nearest_exact3d_backward", shaped_like="input_size"),
     Op("aten::_weight_norm_interface", dense=("v", "g")),
     Op("aten::_weight_norm_interface_backward", dense=("grad_w", "saved_v", "saved_g")),
     Op("aten::as_strided_", as_view="aten::as_strided"),
@@ -66,6 +74,7 @@ OPS = (
     Op("aten::cudnn_batch_norm_backward", cuda_only=True, dense=("input", "grad_output")),
     Op("aten::cudnn_convolution", cuda_only=True),
     Op("aten::from_file", refused=_FILES),
+    Op("aten::hardshrink_backward", shaped_like="self"),
     Op("aten::mkldnn_rnn_layer", dense=("input", "hx_", "cx_")),
     Op("aten::mkldnn_rnn_layer_backward", dense=("input", "hx_", "cx_tmp")),
     Op("aten::native_batch_norm", writes=_STATISTICS),
@@ -75,12 +84,20 @@ OPS = (
     Op("aten::resize_as_", refused="changes the size of a tensor's memory"),
     Op("aten::save", refused=_FILES),
     Op("aten::set_", refused=_STORAGE),
+    Op("aten::softshrink_backward", shaped_like="self"),
     Op("aten::squeeze", squeezes=True),
     Op("aten::squeeze_", as_view="aten::squeeze"),
+    Op("aten::squeeze_copy", squeezes=True),
     Op("aten::t_", as_view="aten::t"),
-    Op("aten::transpose_", as_view="aten::transpose"),
+    Op("aten::transpose_", as_view="aten::transpose.int"),
     Op("aten::unsafe_chunk", aliases=True),
     Op("aten::unsafe_split", aliases=True),
     Op("aten::unsafe_split_with_sizes", aliases=True),
     Op("aten::unsqueeze_", as_view="aten::unsqueeze"),
+    Op("aten::upsample_bicubic2d_backward", shaped_like="input_size"),
+    Op("aten::upsample_bilinear2d_backward", shaped_like="input_size"),
+    Op("aten::upsample_linear1d_backward", shaped_like="input_size"),
+    Op("aten::upsample_nearest1d_backward", shaped_like="input_size"),
+    Op("aten::upsample_nearest3d_backward", shaped_like="input_size"),
+    Op("aten::upsample_trilinear3d_backward", shaped_like="input_size"),
 )

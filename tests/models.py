@@ -1,9 +1,19 @@
 """The models that tests and benchmarks share."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], object]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> object:
+        return self.function(x)
 
 
 def mlp(*widths: int, activation: type[nn.Module] = nn.Tanh) -> nn.Module:

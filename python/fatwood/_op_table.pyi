@@ -3,4 +3,5 @@
 WRITES: dict[str, tuple[str, ...]]
 DENSE: dict[str, tuple[str, ...]]
 UNGUARDED: dict[str, bool]
+SHAPED_LIKE: dict[str, str]
 AS_VIEW: dict[str, str]

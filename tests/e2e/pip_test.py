@@ -14,7 +14,7 @@ INSTALL = ["-m", "pip", "install", "--no-index", "--no-cache-dir", "--force-rein
 
 @pytest.fixture(scope="module")
 def venv():
-    with venv_with_torch("front_ends") as venv:
+    with venv_with_torch("front_ends", "digits") as venv:
         yield venv
 
 

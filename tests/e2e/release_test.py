@@ -44,7 +44,7 @@ target_link_libraries(client fatwood::fatwood)
 
 @pytest.fixture(scope="module")
 def venv():
-    with venv_with_torch("front_ends", "pytest") as venv:
+    with venv_with_torch("front_ends", "pytest", "digits") as venv:
         yield venv
 
 
@@ -68,12 +68,23 @@ def run(*command, **options):
 
 def test_every_file_has_its_checksum_and_every_package_its_size():
     checked = run("sha256sum", "--check", "SHA256SUMS", cwd=RELEASE)
-    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 11
+    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 13
     size = WHEELS["gpu"].stat().st_size / 2**20
     assert (
         f"| {WHEELS['gpu'].name} | nccl+training | {size:.2f} | 100 |"
         in (RELEASE / "SIZES.md").read_text()
     )
+
+
+def test_the_inference_build_has_no_training_code_and_the_report_shows_it():
+    report = (RELEASE / "SIZES.md").read_text()
+    sizes = dict(re.findall(r"\.whl \| cpu\+(\w+) \| ([\d.]+) ", report))
+    assert float(sizes["inference"]) < float(sizes["training"])
+    for path in RELEASE.glob("*+*.whl"):
+        with zipfile.ZipFile(path) as wheel:
+            code = b"".join(wheel.read(name) for name in wheel.namelist() if name.endswith(".so"))
+        for word in (b"fatwood_module_train_step", b"7fatwood8training", b"adamw_step_"):
+            assert (word in code) == ("inference" not in path.name)
 
 
 @each_device
@@ -162,6 +173,26 @@ def test_a_link_to_torch_serves_pkg_config_and_dlopen(unpacked, venv, tmp_path):
     assert venv.run("-c", code) == "1\n"
 
 
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_c_program_trains_stops_resumes_and_exports(unpacked, installed, tmp_path):
+    prefix = unpacked.rename(tmp_path / "moved")
+    (prefix / "torch").symlink_to(installed.site_packages / "torch")
+    flags = run(CONSUMERS / "pkg-config", "--cflags", "--libs", prefix / "lib/pkgconfig/fatwood.pc")
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    run("gcc", *strict, QUICKSTART.with_name("train.c"), *flags.split(), cwd=tmp_path)
+    installed.run(QUICKSTART, "--keep", tmp_path)
+
+    loader = {"LD_DEBUG": "files"}
+    first = subprocess.run(["./a.out", "10"], cwd=tmp_path, env=loader, capture_output=True)
+    assert first.returncode == 0 and b"libfatwood.so" in first.stderr
+    assert not re.search(rb"file=\S*lib(torch_)?python", first.stderr)
+    second = run("./a.out", "20", cwd=tmp_path)
+    assert "Resumed at epoch 10" in second and float(re.search(r"([\d.]+)%", second)[1]) > 95
+    # It has trained as Python did, to the last bit.
+    assert (tmp_path / "digits_from_c.fw").read_bytes() == (tmp_path / "digits.fw").read_bytes()
+
+
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
 @pytest.mark.parametrize("device", ["cpu"])
 def test_gdb_finds_the_symbols_by_build_id(unpacked, tmp_path):
@@ -193,7 +224,8 @@ def test_gdb_finds_the_symbols_by_build_id(unpacked, tmp_path):
 @pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="needs a machine with no GPU")
 def test_the_bundle_passes_its_cpu_part_and_fails_for_want_of_a_gpu(venv, tmp_path):
     bundle = RELEASE / "fatwood-0.1.0-tests-torch2.14.1-py3.11.pyz"
-    assert "no GPU test ran" in venv.run(bundle, cwd=tmp_path, succeeds=False)
+    quick = ["-k", "not twenty_steps and not resuming"]
+    assert "no GPU test ran" in venv.run(bundle, *quick, cwd=tmp_path, succeeds=False)
     report = json.loads((tmp_path / "report/report.json").read_text())
     assert not report["passed"]
     assert {(test["gpu"], test["outcome"]) for test in report["tests"]} == {

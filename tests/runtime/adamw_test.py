@@ -7,11 +7,7 @@ import pytest
 import torch
 
 import fatwood
-
-DEVICES = ["cpu"]
-if fatwood.build_info()["cuda"]:
-    DEVICES.append(pytest.param("cuda", marks=pytest.mark.gpu))
-on_each_device = pytest.mark.parametrize("device", DEVICES)
+from tests.devices import on_each_device
 
 
 def pair(tensors, **options):

@@ -5,11 +5,11 @@ import re
 import subprocess
 
 
-def test_the_quickstart_learns():
+def test_the_quickstart_learns_resumes_and_exports():
     output = subprocess.check_output(["./quickstart"], text=True)
-    first, last = map(float, re.search(r"loss ([\d.]+) -> ([\d.]+)", output).groups())
-    assert last < first / 50
-    assert re.search(r"optimizer +300 ", output)
+    assert "Resumed at epoch 10" in output
+    assert float(re.search(r"exported program gets ([\d.]+)%", output)[1]) > 95
+    assert re.search(r"optimizer +450 ", output)
     assert "training: full" in output
 
 

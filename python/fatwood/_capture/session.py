@@ -30,7 +30,7 @@ def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
 
 
 class Session:
-    """Sizes of 0 and 1 are traced as 2 in the first `small` inputs, and are fixed in the others."""
+    """A batch of 0 or 1 is traced as 2 in the first `small` inputs, and is fixed in the others."""
 
     def __init__(
         self, kind: str, model: torch.nn.Module, held: list[Weight], device: torch.device, small: int
@@ -59,7 +59,7 @@ class Session:
         shape = list(given.example.shape)
         takes_small = len(self.graph.stage["inputs"]) < self._small
         for index, size in given.sizes.items():
-            if shape[index] >= 2 or takes_small or size.required:
+            if shape[index] >= 2 or (takes_small and index == 0) or size.required:
                 shape[index] = self._vary(size, shape[index], given.name)
             self._varying.append((given, index, size, expression(shape[index])))
         example = dense(given.example, given.name)
@@ -197,9 +197,8 @@ def capture(
     """
     device = device_of([*(each.tensor for each in held), *(each.example for each in inputs)])
     has_small = any(
-        given.example.shape[index] < 2 and not size.required
+        0 in given.sizes and len(given.example) < 2 and not given.sizes[0].required
         for given in inputs
-        for index, size in given.sizes.items()
     )
     outcomes: list[tuple[_C.StoredProgram, Session]] = []
     for small in sorted({len(inputs), 1, 0}, reverse=True) if has_small else [0]:

@@ -40,6 +40,10 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SAME_VALUE = {"aten::alias", "aten::detach", "aten::detach_"}
 _QUERIES = {"aten::is_same_size", "aten::_has_compatible_shallow_copy_type", "aten::is_pinned"}
 _VIEWS = {"aten::view", "aten::_unsafe_view", "aten::_reshape_alias"}
+_RESAMPLERS = [
+    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in "123"),
+    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
+]
 _ENUMS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format"}
 
 
@@ -66,9 +70,14 @@ class _Shapes(symbolic_shapes.ShapeEnv):
         super().__init__(duck_shape=False)
         self.conditions: list[Guard] = []
         self.in_kernel = False
+        self.may_fix_sizes = True
+        self.has_refused = False
 
     def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
         asked, first = sym_node.expr, len(self.guards)
+        if sym_node.pytype is int and asked.free_symbols and not (self.may_fix_sizes or self.in_kernel):
+            self.has_refused = True
+            raise CaptureError("It fixes a size.")
         answer = super().evaluate_sym_node(sym_node, *args, **kwargs)
         found = [guard.expr for guard in self.guards[first:]]
         if not (found or self.in_kernel) and sym_node.pytype is bool and self._model_asks():
@@ -118,6 +127,29 @@ def _lstm(input: Any, hx: Any, params: Any, has_biases: bool, *settings: Any) ->
     return output, *(torch.stack(each) for each in zip(*last, strict=True))
 
 
+def _resampler(name: str) -> Callable[..., Any]:
+    """The op's overload for scale factors fixes every size, so this computes the sizes itself."""
+
+    def resample(input: Any, size: Any, *rest: Any) -> Any:
+        *flags, scales = rest
+        if size is None:
+            pairs = zip(input.shape[2:], scales, strict=True)
+            size = [n * int(s) if s == int(s) else torch.sym_int(n * s) for n, s in pairs]  # type: ignore[no-untyped-call]
+        return getattr(aten, name).default(input, size, *flags, *(scales or ()))
+
+    return resample
+
+
+@contextlib.contextmanager
+def _assigned(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
 @contextlib.contextmanager
 def _as_if_exporting() -> Iterator[None]:
     """Tells libraries to skip the shortcuts that look at a tensor's values."""
@@ -129,7 +161,8 @@ def _as_if_exporting() -> Iterator[None]:
             "torch.nn.modules.transformer._detect_is_causal_mask",
             lambda mask, is_causal=None, size=None: is_causal is True,
         ),
-        mock.patch.object(logger, "disabled", True),
+        mock.patch.multiple(torch._C._nn, **{name: _resampler(name) for name in _RESAMPLERS}),
+        _assigned(logger, "disabled", True),
     ):
         yield
 
@@ -145,6 +178,8 @@ def _explain(error: Exception) -> str:
             "It needs a tensor's values in Python, as a branch on them does, and a program has "
             "one path for all values. Use torch.where or a mask."
         )
+    if isinstance(error, fake_tensor.DynamicOutputShapeException):
+        return f"Torch cannot tell the shapes that {error.func} returns. Call it outside the model."
     text = str(error)
     if isinstance(error, fake_tensor.UnsupportedOperatorException) or "no fake impl" in text:
         return (
@@ -167,6 +202,7 @@ class Tracer:
         # By id. Holding the tensors keeps ids and storages from being used again.
         self._values: dict[int, tuple[torch.Tensor, Json]] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._symbols: set[Any] = set()
         self._constants: set[int] = set()  # Storages.
         self._views: dict[int, list[Json]] = {}  # By storage, since the last write to it.
         self._sources: dict[int, str] = {}  # By autograd's sequence number.
@@ -176,6 +212,7 @@ class Tracer:
         symbol = self._shapes.create_symbol(
             hint, _SizeSource(), symbolic_shapes.DimDynamic.DYNAMIC, positive=None
         )
+        self._symbols.add(symbol)
         self._shapes.var_to_range[symbol] = ValueRanges(2, int_oo)
         return self._shapes.create_symintnode(symbol, hint=hint)
 
@@ -242,7 +279,7 @@ class Tracer:
     def gradients(
         outputs: Sequence[torch.Tensor], seeds: Sequence[Any], inputs: Sequence[torch.Tensor]
     ) -> Sequence[torch.Tensor | None]:
-        with torch.autograd.set_multithreading_enabled(False), enable_python_dispatcher():
+        with torch.autograd.set_multithreading_enabled(False):
             return torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
 
     @staticmethod
@@ -281,22 +318,31 @@ class Tracer:
             args, kwargs = tree_map_only(torch.Tensor, swap, (args, kwargs))
         if func is torch.lstm and not isinstance(args[1], torch.Tensor):
             return _lstm(*args)
+        if func is torch.Tensor.contiguous and not kwargs:  # Whether it copies is known only later.
+            source, nodes = reference(self.value_of(args[0])), self._graph.stage["nodes"]
+            if args[0].is_contiguous():
+                result = aten.alias(args[0])
+                self._add("aten::contiguous", [source], {}, [self._define(result)])
+            else:
+                result = func(*args)
+                nodes[-1].update(op="aten::contiguous", args=[source], kwargs={})
+            return result
+        return self._call_keeping_sizes(func, args, kwargs)
+
+    def _call_keeping_sizes(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Some ops' C++ cannot take symbolic sizes. Torch has those in Python too, made of others."""
         nodes = self._graph.stage["nodes"]
-        first = len(nodes)
+        first, self._shapes.has_refused = len(nodes), False
         try:
-            result = func(*args, **kwargs)
-        except RuntimeError as error:
-            if "symbolic sizes" not in str(error) and "SymInt" not in str(error):
+            if func is not torch.autograd.grad:  # It can run only once.
+                with _assigned(self._shapes, "may_fix_sizes", False):
+                    return func(*args, **kwargs)
+        except Exception as error:
+            if not (self._shapes.has_refused or "symbolic sizes" in str(error) or "SymInt" in str(error)):
                 raise
-            # Some ops' C++ cannot take symbolic sizes, and torch has them in Python for that.
-            del nodes[first:]
-            with enable_python_dispatcher():
-                return func(*args, **kwargs)
-        if func is torch.Tensor.contiguous and result is args[0] and not kwargs:
-            source = reference(self.value_of(result))
-            result = aten.alias(result)
-            self._add("aten::contiguous", [source], {}, [self._define(result)])
-        return result
+        del nodes[first:]
+        with enable_python_dispatcher():
+            return func(*args, **kwargs)
 
     def _record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Sees each op, after autograd and autocast."""
@@ -318,10 +364,14 @@ class Tracer:
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(enable_python_dispatcher())
-            stack.enter_context(mock.patch.object(self._shapes, "in_kernel", True))
+            stack.enter_context(_assigned(self._shapes, "in_kernel", True))
             if base in _op_table.UNGUARDED:
                 stack.enter_context(self._shapes.suppress_guards())
-            result = func(*args, **kwargs)
+            if base in _op_table.SHAPED_LIKE:
+                like = _named(func, args, kwargs)[_op_table.SHAPED_LIKE[base]]
+                result = args[0].new_empty(getattr(like, "shape", like))
+            else:
+                result = func(*args, **kwargs)
         if base in _SAME_VALUE:
             self._values[id(result)] = (result, self.value_of(args[0]))
         elif base not in _QUERIES and not (base == "aten::_local_scalar_dense" and _is_known(result)):
@@ -413,13 +463,14 @@ class Tracer:
                 raise CaptureError("It makes a sparse tensor, and a program holds only dense ones.")
             value = self._graph.value(result.dtype, [expression(size) for size in result.shape])
             self._values[id(result)] = (result, value)
+            self._symbols.update(*(getattr(size, "free_symbols", ()) for size in value["shape"]))
             return value
         if isinstance(result, list | tuple):
             return [self._define(each) for each in result]
         if isinstance(result, SYMBOLIC):
             # A truth value is written as a test of a new integer.
-            fresh = expression(result).free_symbols & set(self._shapes.pending_fresh_unbacked_symbols)
-            self._shapes.pending_fresh_unbacked_symbols.clear()
+            fresh = expression(result).free_symbols - self._symbols
+            self._symbols |= fresh
             return {"symbol": fresh.pop()} if fresh else None
         return None
 

@@ -78,7 +78,7 @@ class Steps:
         """The loss ties their sizes to the model's, so each may vary if any of the model's does."""
         varies = any(each.sizes for each in self.examples.inputs)
         return [
-            Input(name, tensor, {i: Size() for i, n in enumerate(tensor.shape) if varies and (n > 1 or not i)})
+            Input(name, tensor, dict.fromkeys(range(tensor.dim() if varies else 0), Size()))
             for name, tensor in zip(self._target_names(), self.example_targets or (), strict=False)
         ]
 

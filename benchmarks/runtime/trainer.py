@@ -1,0 +1,122 @@
+"""One side of the training benchmark, in a process of its own. training.py drives it.
+
+`trainer SIDE WORKLOAD FOLDER prepare` writes the side's artifacts. Without `prepare` it takes a
+first step, and then times as many steps as each line of its input asks for.
+"""
+
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmarks.runtime.timing import memory_mb, seconds
+from benchmarks.runtime.workloads import WORKLOADS, Workload
+
+THREADS = 2
+
+
+def _package(side: str, part: str) -> Any:
+    return importlib.import_module(f"{side}.training.{part}")
+
+
+def prepare(side: str, model: nn.Module, work: Workload, folder: Path) -> None:
+    artifacts = _package(side, "artifacts")
+    options = {
+        "loss": artifacts.LossType.CrossEntropyLoss,
+        "optimizer": artifacts.OptimType.AdamW,
+        "artifact_directory": folder,
+    }
+    inputs = work.batch()[:1]
+    if side == "fatwood":
+        artifacts.generate_artifacts(model, example_inputs=inputs, **options)
+        return
+    path = str(folder / "model.onnx")
+    torch.onnx.export(
+        model,
+        inputs,
+        path,
+        dynamo=False,
+        opset_version=17,
+        do_constant_folding=False,
+        training=torch.onnx.TrainingMode.TRAINING,
+    )
+    graph = importlib.import_module("onnx").load(path)
+    held = [each.name for each in graph.graph.initializer]
+    trained = [name for name in held if name in dict(model.named_parameters())]
+    frozen = [name for name in held if name not in trained]
+    artifacts.generate_artifacts(graph, requires_grad=trained, frozen_params=frozen, **options)
+
+
+def from_artifacts(side: str, work: Workload, folder: Path) -> Callable[[], object]:
+    """The same lines serve both, apart from the files' suffix and the way to set threads."""
+    api, suffix, options = _package(side, "api"), "fw", None
+    if side == "onnxruntime":
+        suffix, options = "onnx", importlib.import_module(side).SessionOptions()
+        options.intra_op_num_threads = THREADS
+    state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
+    module = api.Module(folder / f"training_model.{suffix}", state, session_options=options)
+    optimizer = api.Optimizer(folder / f"optimizer_model.{suffix}", module)
+    batch = [each.numpy() for each in work.batch()]
+
+    def step() -> object:
+        loss = module(*batch)
+        optimizer.step()
+        module.lazy_reset_grad()
+        return loss
+
+    return step
+
+
+def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], object]:
+    optimizer = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0, fused=True)
+    inputs, labels = work.batch()
+
+    def forward() -> Any:
+        return nn.functional.cross_entropy(model(inputs), labels)
+
+    loss_of = torch.compile(forward) if side == "compile" else forward
+
+    def step() -> object:
+        loss = loss_of()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def main(side: str, name: str, place: str, task: str = "") -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # The peers print.
+    torch.set_num_threads(THREADS)
+    torch.manual_seed(0)
+    work, folder = WORKLOADS[name], Path(place)
+    uses_artifacts = side in ("fatwood", "onnxruntime")
+    if uses_artifacts:
+        _package(side, "api")
+    model = work.model() if task or not uses_artifacts else None
+
+    start = time.perf_counter()
+    if model and task:
+        prepare(side, model, work, folder)
+        print(time.perf_counter() - start, file=answers)
+        return
+    step = from_model(side, model, work) if model else from_artifacts(side, work, folder)
+    loss: Any = step()
+    print(json.dumps([time.perf_counter() - start, float(loss)]), file=answers)
+    for line in sys.stdin:
+        times = [seconds(step) for _ in range(int(line))]
+        print(json.dumps([statistics.median(times), memory_mb("VmHWM")]), file=answers)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

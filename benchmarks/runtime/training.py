@@ -1,0 +1,119 @@
+"""A training step beside eager torch, torch.compile and ONNX Runtime training."""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.runtime.timing import print_table
+from benchmarks.runtime.workloads import WORKLOADS
+
+SIDES = {
+    "fatwood": "Fatwood",
+    "eager": "Eager",
+    "compile": "torch.compile",
+    "onnxruntime": "ONNX Runtime",
+}
+ROUNDS = 15
+TURN_SECONDS = 0.25
+
+
+class Side:
+    def __init__(self, side: str, workload: str, stack: contextlib.ExitStack) -> None:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        program = "benchmarks/runtime/" + ("ort_trainer" if side == "onnxruntime" else "trainer")
+        command = [program, side, workload, folder]
+        self._log = Path(folder, "log")
+        options: dict[str, Any] = {
+            "env": os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder},
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": stack.enter_context(self._log.open("w")),
+            "text": True,
+        }
+        self.preparation = 0.0
+        if side in ("fatwood", "onnxruntime"):
+            with subprocess.Popen([*command, "prepare"], **options) as self._process:
+                self.preparation = self._answer()
+        self._process = stack.enter_context(subprocess.Popen(command, **options))
+        self.first_step, self.loss = self._answer()
+        self.times: list[float] = []
+        self.take_turn(2)
+        self.times.clear()
+
+    def _answer(self) -> Any:
+        assert self._process.stdout
+        if line := self._process.stdout.readline():
+            return json.loads(line)
+        raise ChildProcessError(self._log.read_text().strip().splitlines()[-1][:300])
+
+    def take_turn(self, count: int = 0) -> None:
+        time.sleep(0.1)  # The last side's threads stop spinning.
+        print(count or max(2, int(TURN_SECONDS / self._last)), file=self._process.stdin, flush=True)
+        self._last, self.peak_mb = self._answer()
+        self.times.append(self._last)
+
+
+def measure(workload: str, names: list[str]) -> dict[str, Side]:
+    sides = {}
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            try:
+                sides[name] = Side(name, workload, stack)
+            except ChildProcessError as error:
+                if name == "fatwood":
+                    raise
+                print(f"{SIDES[name]} fails on {workload}: {error}", file=sys.stderr)
+        for _ in range(ROUNDS):
+            for side in sides.values():
+                side.take_turn()
+    # Dropout's masks differ between the sides, which moves distilgpt2's loss a little.
+    losses = {name: side.loss for name, side in sides.items()}
+    if max(losses.values()) > 1.02 * min(losses.values()):
+        sys.exit(f"The sides' first losses on {workload} differ: {losses}")
+    return sides
+
+
+def _step(side: Side, ours: Side) -> str:
+    text = f"{statistics.median(side.times) * 1e3:.3g} ms".replace("e+03 ms", " s")
+    ratio = statistics.median(a / b for a, b in zip(side.times, ours.times, strict=True))
+    return text if side is ours else f"{text} (**{ratio:.2f}**)"
+
+
+def _start(side: Side, ours: Side) -> str:
+    return (f"{side.preparation:.1f} + " if side.preparation else "") + f"{side.first_step:.2f} s"
+
+
+def _peak(side: Side, ours: Side) -> str:
+    return f"{side.peak_mb:.0f} MB"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--peers", nargs="+", choices=list(SIDES)[1:], default=list(SIDES)[1:])
+    options = parser.parse_args()
+    names = ["fatwood", *options.peers]
+    results = {each: measure(each, names) for each in options.only}
+    for title, cell in [
+        ("Step (times ours)", _step),
+        ("Peak memory", _peak),
+        ("Artifacts + first step", _start),
+    ]:
+        rows = [
+            [WORKLOADS[workload].title]
+            + [cell(sides[name], sides["fatwood"]) if name in sides else "fails" for name in names]
+            for workload, sides in results.items()
+        ]
+        print_table([title, *(SIDES[name] for name in names)], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""The models that the training benchmark times. Each step is cross-entropy and AdamW, in float32."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from tests import models
+
+
+class _Gpt2(nn.Module):
+    """distilgpt2's shape, which is all that the time depends on, with random weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        transformers = importlib.import_module("transformers")
+        self.model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        logits: Tensor = self.model(tokens, use_cache=False).logits
+        return logits.flatten(0, 1)
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    model: Callable[[], nn.Module]
+    inputs: Callable[[], Tensor]
+    labels: int  # How many.
+
+    def batch(self) -> tuple[Tensor, Tensor]:
+        torch.manual_seed(0)
+        return self.inputs(), torch.randint(10, (self.labels,))
+
+
+WORKLOADS = {
+    "small_mlp": Workload(
+        "MLP 32-64-64-10, batch 32",
+        lambda: models.mlp(32, 64, 64, 10),
+        lambda: torch.randn(32, 32),
+        32,
+    ),
+    "wide_mlp": Workload(
+        "MLP 784-500-10, batch 64",
+        lambda: models.mlp(784, 500, 10, activation=nn.ReLU),
+        lambda: torch.randn(64, 784),
+        64,
+    ),
+    "lstm": Workload("LSTM, 16 x 20 steps", models.Lstm, lambda: torch.randn(16, 20, 16), 16),
+    "encoder": Workload(
+        "Encoder, 8 x 32 tokens", models.Encoder, lambda: torch.randint(1000, (8, 32)), 8
+    ),
+    "resnet18": Workload(
+        "ResNet-18, 8 x 64 x 64", models.resnet18, lambda: torch.randn(8, 3, 64, 64), 8
+    ),
+    "distilgpt2": Workload(
+        "distilgpt2, 2 x 64 tokens", _Gpt2, lambda: torch.randint(50257, (2, 64)), 128
+    ),
+}
