@@ -30,7 +30,7 @@ class Op:
     # Tracing it tests sizes only to choose a kernel, which it does again whenever it runs.
     unguarded: bool = False
 
-    # Torch cannot trace it with symbolic sizes. Its result has the shape that this argument has or is.
+    # Torch cannot trace it with symbolic sizes. This argument gives its result's shape.
     shaped_like: str = ""
 
     # It changes a tensor's sizes or strides in place, and is captured as this view.

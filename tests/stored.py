@@ -26,7 +26,8 @@ class Stored:
         self.entries = json.loads(data[8:start])
         self.metadata = self.entries.pop("__metadata__")
         self.bytes = {
-            name: data[start:][slice(*entry["data_offsets"])] for name, entry in self.entries.items()
+            name: data[start:][slice(*entry["data_offsets"])]
+            for name, entry in self.entries.items()
         }
         self.content = json.loads(self.bytes.get(GRAPH) or self.metadata["description"])
 
@@ -47,7 +48,9 @@ class Stored:
 
 
 def _places(item):
-    keys = list(item) if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else []
+    keys = (
+        list(item) if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else []
+    )
     for key in keys:
         yield item, key
         yield from _places(item[key])

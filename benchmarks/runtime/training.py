@@ -38,7 +38,7 @@ class Side:
             "stderr": stack.enter_context(self._log.open("w")),
             "text": True,
         }
-        self.preparation = 0.0
+        self.preparation = self._last = 0.0
         if side in ("fatwood", "onnxruntime"):
             with subprocess.Popen([*command, "prepare"], **options) as self._process:
                 self.preparation = self._answer()

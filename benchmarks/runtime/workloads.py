@@ -1,4 +1,4 @@
-"""The models that the training benchmark times. Each step is cross-entropy and AdamW, in float32."""
+"""The models that the training benchmark times. A step is cross-entropy and AdamW, in float32."""
 
 import importlib
 from collections.abc import Callable

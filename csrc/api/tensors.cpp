@@ -27,10 +27,9 @@ at::Tensor borrow(const fatwood_tensor* given, c10::Device device) {
   const at::IntArrayRef shape(view.rank ? required(view.shape, "shape") : nullptr, view.rank);
   const at::IntArrayRef strides(view.strides, view.strides ? view.rank : 0);
   const auto is_negative = [](int64_t number) { return number < 0; };
-  TORCH_CHECK_VALUE(std::ranges::none_of(shape, is_negative) &&
-                        std::ranges::none_of(strides, is_negative),
-                    "A tensor has shape ", shape, " and strides ", strides,
-                    ", and none may be negative.");
+  TORCH_CHECK_VALUE(
+      std::ranges::none_of(shape, is_negative) && std::ranges::none_of(strides, is_negative),
+      "A tensor has shape ", shape, " and strides ", strides, ", and none may be negative.");
   if (std::ranges::count(shape, 0) == 0) {
     required(view.data, "data");
   }

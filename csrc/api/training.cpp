@@ -1,3 +1,5 @@
+#include "fatwood/training.h"
+
 #include <ATen/core/Tensor.h>
 #include <c10/core/Stream.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -8,7 +10,6 @@
 #include "csrc/files/text.h"
 #include "csrc/training/optimizer.h"
 #include "csrc/training/state_file.h"
-#include "fatwood/training.h"
 
 using namespace fatwood;
 using api::guarded;
@@ -175,7 +176,8 @@ fatwood_status fatwood_checkpoint_get_int(fatwood_checkpoint* checkpoint, const 
 
 fatwood_status fatwood_checkpoint_get_float(fatwood_checkpoint* checkpoint, const char* name,
                                             double* value) {
-  return guarded([&] { *required(value, "value") = property<double>(checkpoint, name, "a float"); });
+  return guarded(
+      [&] { *required(value, "value") = property<double>(checkpoint, name, "a float"); });
 }
 
 fatwood_status fatwood_checkpoint_get_string(fatwood_checkpoint* checkpoint, const char* name,

@@ -1,8 +1,9 @@
+#include "csrc/executor/program.h"
+
 #include <torch/extension.h>
 
 #include "csrc/bindings/registry.h"
 #include "csrc/executor/device.h"
-#include "csrc/executor/program.h"
 #include "csrc/program/print.h"
 #include "csrc/program/prune.h"
 

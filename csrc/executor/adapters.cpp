@@ -61,10 +61,9 @@ void attention_backward(const c10::OperatorHandle&, Stack& stack) {
 Tensors recur(const Tensors& all, bool reverse, bool has_biases, bool train) {
   const auto in_order = [&](const Tensor& steps) { return reverse ? steps.flip(0) : steps; };
   const auto as_state = [&](const Tensor& state) { return state.reshape({1, all[0].size(1), -1}); };
-  const auto [output, h, c] =
-      at::lstm(in_order(all[0]), {as_state(all[5]), as_state(all[6])},
-               at::TensorList(all).slice(1, has_biases ? 4 : 2), has_biases, 1, 0, train, false,
-               false);
+  const auto [output, h, c] = at::lstm(in_order(all[0]), {as_state(all[5]), as_state(all[6])},
+                                       at::TensorList(all).slice(1, has_biases ? 4 : 2), has_biases,
+                                       1, 0, train, false, false);
   return {in_order(output), h.reshape_as(all[5]), c.reshape_as(all[6])};
 }
 

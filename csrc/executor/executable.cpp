@@ -169,10 +169,10 @@ void Executable::check_guard(const Node& node, const Frame& frame) const {
   if (!node.condition.evaluate(frame.symbols).toBool()) {
     std::vector<Slot> symbols;
     node.condition.list_symbols(symbols);
-    C10_THROW_ERROR(ValueError, "The program holds only for " + node.condition_text +
-                                    place_of(node) + ", and this call has " +
-                                    show_symbols(*graph_, symbols, frame) +
-                                    ". Change the inputs, or export the model with such an example.");
+    C10_THROW_ERROR(ValueError,
+                    "The program holds only for " + node.condition_text + place_of(node) +
+                        ", and this call has " + show_symbols(*graph_, symbols, frame) +
+                        ". Change the inputs, or export the model with such an example.");
   }
 }
 

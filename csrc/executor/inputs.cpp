@@ -22,8 +22,8 @@ std::string names_of(const std::vector<Input>& inputs) {
 }
 
 std::string mismatch(const Input& input, const at::Tensor& tensor, const std::string& where = "") {
-  return "The input " + shown(input.name) + " must be " + input.description + where +
-         ", and is " + describe(tensor) + ".";
+  return "The input " + shown(input.name) + " must be " + input.description + where + ", and is " +
+         describe(tensor) + ".";
 }
 
 void bind(const Input& input, const c10::IValue& given, Frame& frame) {

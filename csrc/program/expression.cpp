@@ -24,7 +24,9 @@ struct Expression::Function {
 
 namespace {
 
-bool are_whole(const Scalar& a, const Scalar& b) { return a.isIntegral(true) && b.isIntegral(true); }
+bool are_whole(const Scalar& a, const Scalar& b) {
+  return a.isIntegral(true) && b.isIntegral(true);
+}
 
 void check_range(bool overflowed) {
   TORCH_CHECK_VALUE(!overflowed, "A size that the program computes does not fit in 64 bits.");

@@ -53,9 +53,8 @@ c10::OperatorHandle find(const std::string& name) {
   const auto handle = c10::Dispatcher::singleton().findSchema(parts);
   if (!handle) {
     throw FormatError("It has the unknown op " + shown(name) + ". " +
-                      (name.starts_with("aten::")
-                           ? "Use the version of torch that exported it."
-                           : "Load the library that defines it first."));
+                      (name.starts_with("aten::") ? "Use the version of torch that exported it."
+                                                  : "Load the library that defines it first."));
   }
   return *handle;
 }

@@ -24,7 +24,7 @@ class Operator {
   std::vector<size_t> written;  // The arguments that it changes.
   std::vector<size_t> viewed;   // The arguments whose memory its results may share.
   bool is_random = false;
-  bool squeezes = false;  // The rank of its result depends on which sizes are 1.
+  bool squeezes = false;            // The rank of its result depends on which sizes are 1.
   std::optional<size_t> generator;  // The argument for one, if it has such.
 
  private:

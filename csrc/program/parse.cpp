@@ -64,7 +64,8 @@ class Parser {
     stage.nodes.reserve(json["nodes"].array().size());
     for (const Json& each : json["nodes"].array()) {
       stage.nodes.push_back(each.find("guard") ? guard(each) : call(each));
-      stage.nodes.back().source = each.find("source") ? files::printable(each["source"].text()) : "";
+      stage.nodes.back().source =
+          each.find("source") ? files::printable(each["source"].text()) : "";
     }
     for (const Json& each : json["outputs"].array()) {
       each.allow_keys({"name", "value", "of_input"});

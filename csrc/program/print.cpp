@@ -34,9 +34,10 @@ class Printer {
         text += "  " + node(each);
         text += each.find("source") ? "  # " + printable(each["source"].text()) + "\n" : "\n";
       }
-      text += "  return " + joined(stage["outputs"].array(), [&](const Json& output) {
-        return printable(output["name"].text()) + "=" + names_.at(output["value"].integer());
-      });
+      text +=
+          "  return " + joined(stage["outputs"].array(), [&](const Json& output) {
+            return printable(output["name"].text()) + "=" + names_.at(output["value"].integer());
+          });
       text += "\n";
     }
     return text;

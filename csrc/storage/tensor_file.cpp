@@ -114,8 +114,8 @@ Entry entry_of(const std::string& name, const Json& json) {
   if (offsets.size() != 2 || json["shape"].array().size() > kMaxRank) {
     json.refuse("a tensor's place and shape");
   }
-  Entry entry{&name, type_with_code(json["dtype"].text()), {}, offsets[0].count(),
-              offsets[1].count()};
+  Entry entry{
+      &name, type_with_code(json["dtype"].text()), {}, offsets[0].count(), offsets[1].count()};
   // The strides of an empty tensor must not overflow either.
   int64_t bytes = c10::elementSize(entry.type);
   bool is_empty = false, overflows = false;

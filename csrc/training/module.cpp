@@ -161,7 +161,8 @@ void Module::run_backward(State& state, program::Frame& frame, std::vector<c10::
   const profiler::Scope span("backward");
   const program::Stage& stage = train_->graph().stages[kBackward];
   if (train_->graph().scales_loss) {
-    inputs.emplace_back(at::full({}, state.loss_scale.value, at::dtype(at::kFloat).device(device_)));
+    inputs.emplace_back(
+        at::full({}, state.loss_scale.value, at::dtype(at::kFloat).device(device_)));
   }
   // After a wrong gradient the caller may try again. Once nodes run, the frame is used up.
   executor::bind_inputs(train_->graph(), stage, inputs, frame);
@@ -254,11 +255,11 @@ at::Tensor Module::flat_parameters(bool trainable_only) {
 
 void Module::assign_flat_parameters(const at::Tensor& flat, bool trainable_only) {
   const int64_t size = parameters_size(trainable_only);
-  TORCH_CHECK_VALUE(flat.dim() == 1 && flat.size(0) == size &&
-                        (flat.is_floating_point() || flat.is_complex()),
-                    "The buffer must be ", size, " floating-point numbers in one dimension, for ",
-                    trainable_only ? "the trainable" : "all the", " parameters, and is ",
-                    storage::describe(flat), ".");
+  TORCH_CHECK_VALUE(
+      flat.dim() == 1 && flat.size(0) == size && (flat.is_floating_point() || flat.is_complex()),
+      "The buffer must be ", size, " floating-point numbers in one dimension, for ",
+      trainable_only ? "the trainable" : "all the", " parameters, and is ", storage::describe(flat),
+      ".");
   const auto state = checkpoint_->lock();
   const executor::PlainDispatch plain;
   int64_t offset = 0;

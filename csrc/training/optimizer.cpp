@@ -136,7 +136,8 @@ LinearScheduler::LinearScheduler(std::shared_ptr<Optimizer> optimizer, int64_t w
       total_steps_(total_steps),
       initial_(initial) {
   TORCH_CHECK_VALUE(0 <= warmup_steps && warmup_steps <= total_steps, "The warm-up has ",
-                    warmup_steps, " steps, and must have from 0 to the total of ", total_steps, ".");
+                    warmup_steps, " steps, and must have from 0 to the total of ", total_steps,
+                    ".");
   check_rate(initial);
   if (optimizer_->steps_taken() == 0) {
     optimizer_->set_learning_rate(initial);

@@ -60,10 +60,10 @@ Weight& State::at(const std::string& name) {
 
 void State::check_assignable(const std::string& name, const at::Tensor& data) {
   const at::Tensor& target = at(name).data;
-  TORCH_CHECK_VALUE(data.sizes() == target.sizes() &&
-                        c10::canCast(data.scalar_type(), target.scalar_type()),
-                    shown(name), " is ", storage::describe(target), ", and cannot be set from ",
-                    storage::describe(data), ".");
+  TORCH_CHECK_VALUE(
+      data.sizes() == target.sizes() && c10::canCast(data.scalar_type(), target.scalar_type()),
+      shown(name), " is ", storage::describe(target), ", and cannot be set from ",
+      storage::describe(data), ".");
 }
 
 void State::assign(const std::string& name, const at::Tensor& data) {

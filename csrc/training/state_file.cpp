@@ -88,7 +88,8 @@ State load_state(const std::string& path) {
 }
 
 void save_state(const State& state, const std::string& path, bool with_optimizer) {
-  const bool with_gradients = with_optimizer && !state.resets_gradients && !state.gradients_consumed;
+  const bool with_gradients =
+      with_optimizer && !state.resets_gradients && !state.gradients_consumed;
   storage::TensorFile file;
   Json::Array weights;
   for (const Weight& weight : state.weights()) {
@@ -105,12 +106,13 @@ void save_state(const State& state, const std::string& path, bool with_optimizer
   for (const auto& [name, value] : state.properties) {
     properties.emplace_back(name, std::visit([](const auto& each) { return Json(each); }, value));
   }
-  Json::Object description{{"weights", std::move(weights)},
-                           {"properties", std::move(properties)},
-                           {"seed", state.seed},
-                           {"train_steps", state.train_steps},
-                           {"loss_scale", Json::Object{{"value", state.loss_scale.value},
-                                                       {"good_steps", state.loss_scale.good_steps}}}};
+  Json::Object description{
+      {"weights", std::move(weights)},
+      {"properties", std::move(properties)},
+      {"seed", state.seed},
+      {"train_steps", state.train_steps},
+      {"loss_scale", Json::Object{{"value", state.loss_scale.value},
+                                  {"good_steps", state.loss_scale.good_steps}}}};
   if (with_optimizer && state.optimizer) {
     description.emplace_back("optimizer",
                              Json::Object{{"step", state.optimizer->step},

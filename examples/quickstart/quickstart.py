@@ -34,7 +34,7 @@ def train(folder: Path, start: str, until: int, rows: Tensor, device: str) -> ap
     state = api.CheckpointState.load_checkpoint(folder / start)
     module = api.Module(folder / "training_model.fw", state, folder / "eval_model.fw", device)
     optimizer = api.Optimizer(folder / "optimizer_model.fw", module)
-    batches = [(each[:, :64] / 16, each[:, 64]) for each in rows.split(BATCH)]
+    batches = [(each[:, :64] / 16, each[:, 64]) for each in torch.split(rows, BATCH)]
     scheduler = api.LinearLRScheduler(optimizer, 0, EPOCHS * len(batches), 0.01)
 
     first = int(dict(state.properties).get("epoch", 0))
@@ -71,7 +71,9 @@ def run(folder: Path) -> None:
     np.savetxt(folder / "digits.csv", rows, "%d", ",")
 
     train(folder, "checkpoint", EPOCHS // 2, rows[~is_held_out], device)
-    with fatwood.profiler.profile("cuda" if device == "cuda" else "cpu", record_ops=False) as recording:
+    with fatwood.profiler.profile(
+        "cuda" if device == "cuda" else "cpu", record_ops=False
+    ) as recording:
         module = train(folder, "saved", EPOCHS, rows[~is_held_out], device)
     module.export_model_for_inferencing(folder / "digits.fw", ["output"])
 

@@ -7,8 +7,9 @@ load("@rules_python//python:py_runtime_pair.bzl", "py_runtime_pair")
 # shell script and a docstring, and runs the script on the locked interpreter instead.
 _HEADER = '''#!/bin/sh
 """:"
-root=$0.runfiles
-[ -d "$root" ] || root=${{RUNFILES_DIR:-${{0%.runfiles/*}}.runfiles}}
+case $0 in /*) self=$0 ;; *) self=$PWD/$0 ;; esac
+root=$self.runfiles
+[ -d "$root" ] || root=${{RUNFILES_DIR:-${{self%.runfiles/*}}.runfiles}}
 case $root in /*) ;; *) root=$PWD/$root ;; esac
 unset PYTHONHOME
 export PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1

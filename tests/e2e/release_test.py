@@ -185,10 +185,12 @@ def test_a_c_program_trains_stops_resumes_and_exports(unpacked, installed, tmp_p
 
     loader = {"LD_DEBUG": "files"}
     first = subprocess.run(["./a.out", "10"], cwd=tmp_path, env=loader, capture_output=True)
-    assert first.returncode == 0 and b"libfatwood.so" in first.stderr
+    assert first.returncode == 0
+    assert b"libfatwood.so" in first.stderr
     assert not re.search(rb"file=\S*lib(torch_)?python", first.stderr)
     second = run("./a.out", "20", cwd=tmp_path)
-    assert "Resumed at epoch 10" in second and float(re.search(r"([\d.]+)%", second)[1]) > 95
+    assert "Resumed at epoch 10" in second
+    assert float(re.search(r"([\d.]+)%", second)[1]) > 95
     # It has trained as Python did, to the last bit.
     assert (tmp_path / "digits_from_c.fw").read_bytes() == (tmp_path / "digits.fw").read_bytes()
 

@@ -44,15 +44,19 @@ std::string sealed(std::string bytes) {
 
 void use_artifacts(const std::string& path, std::string_view name) {
   const auto file = [&](const char* each) { return name == each ? path : kSound + each; };
-  const auto state = std::make_shared<training::Checkpoint>(training::load_state(file("checkpoint")));
+  const auto state =
+      std::make_shared<training::Checkpoint>(training::load_state(file("checkpoint")));
   const training::Module module(file("training_model.fw"), state, file("eval_model.fw"), at::kCPU);
   const training::Optimizer optimizer(file("optimizer_model.fw"), module);
 }
 
-void read_checkpoint(const std::string& bytes) { use_artifacts(file_with(sealed(bytes)), "checkpoint"); }
+void read_checkpoint(const std::string& bytes) {
+  use_artifacts(file_with(sealed(bytes)), "checkpoint");
+}
 
 void read_program(const std::string& bytes) {
-  const executor::Program loaded(program::load(file_with(sealed(bytes)), Kind::kInference), at::kCPU);
+  const executor::Program loaded(program::load(file_with(sealed(bytes)), Kind::kInference),
+                                 at::kCPU);
 }
 
 // The graph alone, since a change to its length would not get past the container.

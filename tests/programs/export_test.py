@@ -120,7 +120,8 @@ def test_nested_and_keyword_inputs_and_outputs(tmp_path):
     program = reloaded(fatwood.export(Model(), args, shapes, example_kwargs=kwargs), tmp_path)
     args, kwargs = inputs(5)
     ours, theirs = program(args[0], extra=args[1], **kwargs), Model()(*args, **kwargs)
-    assert type(ours["result"]) is Result and ours["result"].note == "text"
+    assert type(ours["result"]) is Result
+    assert ours["result"].note == "text"
     assert torch.equal(ours["result"].total, theirs["result"].total)
     assert torch.equal(ours["pair"].left.indices, theirs["pair"].left.indices)
     assert ours["pair"].right == [None, 5]
@@ -171,7 +172,8 @@ def test_views_and_writes_reach_the_callers_memory():
     ours = torch.randn(3, 4)[:, ::2].t()
     theirs, version = ours.clone(), ours._version
     view = program(ours)
-    assert torch.equal(view, change(theirs)) and torch.equal(ours, theirs)
+    assert torch.equal(view, change(theirs))
+    assert torch.equal(ours, theirs)
     assert view.data_ptr() == ours[:, 1].data_ptr()
     assert ours._version > version
 
@@ -252,7 +254,7 @@ def test_a_custom_op(tmp_path):
         library.impl("repeat", lambda x, times, how="add": torch.empty_like(x), "Meta")
         program = reloaded(fatwood.export(model, torch.ones(2), [BATCH]), tmp_path)
         assert program(torch.ones(3)).tolist() == [3, 3, 3]
-    with pytest.raises(fatwood.FormatError, match="unknown op `sample::repeat`. Load the library"):
+    with pytest.raises(fatwood.FormatError, match=r"unknown op `sample::repeat`. Load the library"):
         fatwood.load(tmp_path / "model.fw")
     with pytest.raises(RuntimeError):
         program(torch.ones(3))

@@ -56,7 +56,7 @@ def test_every_truncation_and_seeded_bit_flips_are_refused(sound, tmp_path):
         damaged[-1][bit // 8] ^= 1 << bit % 8
     for each in damaged:
         (tmp_path / "bad.fw").write_bytes(each)
-        with pytest.raises(fatwood.FormatError, match="Cannot load `.*bad.fw`"):
+        with pytest.raises(fatwood.FormatError, match=r"Cannot load `.*bad.fw`"):
             fatwood.load(tmp_path / "bad.fw")
 
 
@@ -140,7 +140,8 @@ def test_a_class_is_never_imported_or_called(sound, tmp_path):
     for name in ("subprocess:Popen", "antigravity:Fly"):
         stored.content["python"]["output"] |= {"class": name, "fields": []}
         result = fatwood.load(stored.write(tmp_path / "class.fw"))(torch.ones(2, 3))
-        assert isinstance(result, dict) and result.y is result["y"]
+        assert isinstance(result, dict)
+        assert result.y is result["y"]
 
 
 def test_names_stay_text(tmp_path):
@@ -171,7 +172,7 @@ def test_sizes_are_computed_as_python_computes_them(with_nodes):
         if not depth:
             return rng.choice([("n", 5), *[(n, n) for n in (-7, -2, 3, 11, 0.5)]])
         name, (a, x), (b, y) = rng.choice(list(functions)), *map(expression, [depth - 1] * 2)
-        if name in ("//", "%") and float in (type(x), type(y)) or not y:
+        if (name in ("//", "%") and float in (type(x), type(y))) or not y:
             name = "+"
         return [name, a, b], functions[name](x, y)
 
@@ -183,5 +184,5 @@ def test_sizes_are_computed_as_python_computes_them(with_nodes):
     for written, expected in (expression(3) for _ in range(200)):
         assert evaluate(written) == expected, written
     for written in (["*", 2**62, "n"], ["pow", "n", 40], ["%", "n", 0], ["//", -(2**63), -1]):
-        with pytest.raises(ValueError, match="64 bits|divides by"):
+        with pytest.raises(ValueError, match=r"64 bits|divides by"):
             evaluate(written)

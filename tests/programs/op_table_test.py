@@ -19,7 +19,8 @@ def test_rows_are_sorted_and_differ():
 def test_a_row_agrees_with_torch(op):
     schemas = torch._C._jit_get_schemas_for_operator(op.name)
     arguments = {argument.name for schema in schemas for argument in schema.arguments}
-    assert schemas and {*op.writes, *op.dense, op.shaped_like} <= {*arguments, ""}
+    assert schemas
+    assert {*op.writes, *op.dense, op.shaped_like} <= {*arguments, ""}
     assert not op.as_view or torch._C._jit_get_schemas_for_operator(op.as_view.split(".")[0])
     if op.cuda_only:
         assert not torch._C._dispatch_has_kernel_for_dispatch_key(op.name, "CPU")

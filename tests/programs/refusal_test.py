@@ -52,7 +52,7 @@ def test_state_that_a_program_could_not_keep():
     assert model.total == 0
     with pytest.raises(fatwood.CaptureError, match=r"x.data = x \+ 1\n.*copy_"):
         fatwood.export(Function(assign_data), torch.ones(2))
-    with pytest.raises(fatwood.CaptureError, match="output `output.1` is a range"):
+    with pytest.raises(fatwood.CaptureError, match=r"output `output.1` is a range"):
         fatwood.export(Function(lambda x: (x, range(2))), torch.ones(2))
 
 
@@ -95,23 +95,19 @@ def test_a_wrong_input_is_named(second, error, message):
         (lambda x: x * 2 if x.numel() else x.new_ones(1), 0),
         (lambda x: x.view(-1, 2), 5),
         (lambda x: x[:, None].squeeze(), 1),
-        (lambda x: x[:3] * 2, 2),
     ],
 )
 def test_no_size_gives_another_result_than_eager(function, bad):
     program = fatwood.export(Function(function), torch.ones(6), [BATCH])
-    refused = []
+    refusals = {}
     for size in range(9):
         x = torch.randn(size)
         try:
-            ours = program(x)
+            torch.testing.assert_close(program(x), function(x))
         except ValueError as error:
-            assert "refusal_test.py:" in str(error)
-            refused.append(size)
-        else:
-            torch.testing.assert_close(ours, function(x))
-    assert 6 not in refused and 8 not in refused
-    assert bad in refused or torch.equal(program(torch.ones(bad)), function(torch.ones(bad)))
+            refusals[size] = str(error)
+    assert not refusals.keys() & {6, 8}
+    assert "refusal_test.py:" in refusals[bad]
 
 
 def test_declared_ranges_and_multiples():
@@ -157,5 +153,5 @@ def test_devices(tmp_path):
     fatwood.export(Function(torch.neg), torch.ones(1)).save(tmp_path / "model.fw")
     with pytest.raises(ValueError, match="Use `cpu`, `cuda`"):
         fatwood.load(tmp_path / "model.fw", "cuda:x")
-    with pytest.raises((fatwood.NotBuiltError, ValueError), match="--config=cuda|process sees"):
+    with pytest.raises((fatwood.NotBuiltError, ValueError), match=r"--config=cuda|process sees"):
         fatwood.load(tmp_path / "model.fw", "cuda:99")

@@ -22,7 +22,9 @@ def model():
 
 @pytest.fixture
 def run(model, tmp_path):
-    return start(tmp_path, model, X[:1], frozen_params=["0.bias"], additional_output_names=["output"])
+    return start(
+        tmp_path, model, X[:1], frozen_params=["0.bias"], additional_output_names=["output"]
+    )
 
 
 def test_arrays_in_give_arrays_out_whatever_their_layout(run, model):
@@ -34,7 +36,8 @@ def test_arrays_in_give_arrays_out_whatever_their_layout(run, model):
     frozen.flags.writeable = False
     for x in (X, np.asfortranarray(X), X[::-1].copy()[::-1], X.astype(">f4"), frozen):
         loss, output = run.module(x, labels=LABELS)
-        assert isinstance(loss, np.ndarray) and loss.shape == ()
+        assert isinstance(loss, np.ndarray)
+        assert loss.shape == ()
         torch.testing.assert_close(torch.tensor(output), model(torch.tensor(X)).detach())
     assert torch.is_tensor(run.module(torch.tensor(X, requires_grad=True), LABELS)[0])
 
@@ -66,14 +69,16 @@ def test_parameters(run, model):
         ("2.weight", True),
         ("2.bias", True),
     ]
-    assert len(parameters) == 4 and "2.bias" in parameters and parameters["2.bias"].grad is None
+    assert len(parameters) == 4
+    assert "2.bias" in parameters
+    assert parameters["2.bias"].grad is None
     parameters["2.weight"].data = np.zeros((3, 5))
     parameters["2.bias"] = torch.ones(3)
     assert run.module(X, LABELS)[0] == pytest.approx(np.log(3))
     with pytest.raises(ValueError, match=r"is float32\[3\], and cannot be set from float32\[1\]"):
         run.state.load_state_dict({"0.bias": torch.zeros(5), "2.bias": torch.ones(1)})
     assert parameters["0.bias"].data.all()
-    with pytest.raises(KeyError, match="no parameter named `3.bias`"):
+    with pytest.raises(KeyError, match=r"no parameter named `3.bias`"):
         parameters["3.bias"]
     run.state.load_state_dict(model.state_dict())
     run.assert_weights(model)
@@ -113,14 +118,14 @@ def test_export(run, model, tmp_path):
     assert torch.equal(fatwood.load(tmp_path / "a.fw")(x), model(x))
     run.module.export_model_for_inferencing(tmp_path / "b.fw", ["output", "loss"])
     assert fatwood.load(tmp_path / "b.fw")(x, labels)[1] == classify(model, x, labels)
-    with pytest.raises(ValueError, match="no output named `logits`. It has `loss`, `output`"):
+    with pytest.raises(ValueError, match=r"no output named `logits`. It has `loss`, `output`"):
         run.module.export_model_for_inferencing(tmp_path / "c.fw", ["logits"])
 
 
 def test_calls_out_of_order(run, tmp_path):
     with pytest.raises(ValueError, match="has no gradient yet"):
         run.optimizer.step()
-    with pytest.raises(ValueError, match="LossType.External"):
+    with pytest.raises(ValueError, match=r"LossType.External"):
         run.module.backward(X)
     with pytest.raises(ValueError, match="has no eval model"):
         api.Module(tmp_path / "training_model.fw", run.state).eval()(X, LABELS)

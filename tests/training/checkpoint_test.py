@@ -88,7 +88,7 @@ def test_files_of_another_model_or_kind_are_refused(run, name, tmp_path):
     start(tmp_path / "other", make_model(width=5), BATCH[0])
     for wrong in [tmp_path / "other" / name, *(tmp_path / f for f in FILES if f != name)]:
         shutil.copy(wrong, tmp_path / name)
-        with pytest.raises(fatwood.FormatError, match="made together|is needed here"):
+        with pytest.raises(fatwood.FormatError, match=r"made together|is needed here"):
             Run(tmp_path)
 
 
@@ -111,7 +111,8 @@ def test_a_full_disk_leaves_the_last_checkpoint(run, tmp_path):
     child = in_child(save)
     child.join()
     assert child.exitcode == 0
-    assert path.read_bytes() == before and set(tmp_path.iterdir()) == files
+    assert path.read_bytes() == before
+    assert set(tmp_path.iterdir()) == files
 
 
 def test_a_kill_leaves_a_whole_checkpoint(run):

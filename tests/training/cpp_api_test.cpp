@@ -47,7 +47,8 @@ int main() {
   state.set_string("s", "text");
   state.save(saved, true);
   fatwood::CheckpointState again(saved);
-  EXPECT(again.get_int("i") == 3 && again.get_float("f") == 0.25 && again.get_string("s") == "text");
+  EXPECT(again.get_int("i") == 3 && again.get_float("f") == 0.25 &&
+         again.get_string("s") == "text");
   EXPECT(!again.has_property("absent"));
 
   try {

@@ -195,7 +195,9 @@ def test_two_parameters_with_one_gradient_tensor_keep_their_own(tmp_path):
 def test_a_backward_pass_from_the_callers_gradient(device, tmp_path):
     model = nn.Sequential(models.mlp(4, 8, 3), nn.Tanh())
     names = ["input", *dict(model.named_parameters())]
-    run = start(tmp_path, model, torch.ones(2, 4), device, loss=LossType.External, requires_grad=names)
+    run = start(
+        tmp_path, model, torch.ones(2, 4), device, loss=LossType.External, requires_grad=names
+    )
     x, seed = torch.randn(5, 4, device=device), torch.randn(5, 3, device=device)
     given = x.clone()
     output = run.module(given)
@@ -230,7 +232,8 @@ def test_dropout_varies_by_step_and_its_backward_pass_uses_the_same_mask(device,
         masks.append(run.module(x))
         run.module.backward(x)
         torch.testing.assert_close(run.module.input_gradients()["input"], masks[-1])
-    assert not torch.equal(*masks) and 0.2 < (masks[0] == 0).float().mean() < 0.3
+    assert not torch.equal(*masks)
+    assert 0.2 < (masks[0] == 0).float().mean() < 0.3
     assert torch.equal(run.module.eval()(x), x)
     assert torch.equal(generator.get_rng_state(), before)
 

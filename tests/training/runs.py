@@ -45,7 +45,9 @@ class Run:
 
 def start(folder, model, example, device="cpu", **options):
     options = {"loss": LossType.CrossEntropyLoss, "optimizer": OptimType.AdamW, **options}
-    artifacts.generate_artifacts(model, artifact_directory=folder, example_inputs=example, **options)
+    artifacts.generate_artifacts(
+        model, artifact_directory=folder, example_inputs=example, **options
+    )
     return Run(folder, device=device)
 
 

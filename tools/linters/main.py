@@ -12,7 +12,14 @@ from tools.fetch import store
 _PATTERNS = {
     "starlark": ["*.bzl", "*.bazel", "*.BUILD", "WORKSPACE"],
     "python": ["*.py", "*.pyi"],
-    "typed": ["python/*.pyi", "python/*.py", "ops/*.py", "tools/*.py", "examples/*.py", "benchmarks/*.py"],
+    "typed": [
+        "python/*.pyi",
+        "python/*.py",
+        "ops/*.py",
+        "tools/*.py",
+        "examples/*.py",
+        "benchmarks/*.py",
+    ],
     "cpp": ["*.c", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp"],
     "workflow": [".github/workflows/*.yml"],
     "shell": ["*.sh", ".ci/run", "tools/bazel"],

@@ -82,8 +82,12 @@ class Tensor {
   const void* bytes() const { return bytes_.data(); }
 
   operator TensorView() const {
-    return fatwood_tensor{const_cast<void*>(bytes()), type_,   static_cast<int32_t>(shape_.size()),
-                          shape_.data(),              nullptr, 0};
+    return fatwood_tensor{const_cast<void*>(bytes()),
+                          type_,
+                          static_cast<int32_t>(shape_.size()),
+                          shape_.data(),
+                          nullptr,
+                          0};
   }
 
  private:

@@ -116,7 +116,8 @@ class Module {
   void lazy_reset_grad() { detail::check(fatwood_module_lazy_reset_grad(get())); }
 
   Tensor parameters(bool trainable_only) {
-    return Tensor(detail::get<fatwood_tensor>(fatwood_module_get_parameters, get(), trainable_only));
+    return Tensor(
+        detail::get<fatwood_tensor>(fatwood_module_get_parameters, get(), trainable_only));
   }
   void set_parameters(bool trainable_only, const TensorView& buffer) {
     const fatwood_tensor raw = buffer.raw();
@@ -148,8 +149,8 @@ class Module {
 class Optimizer {
  public:
   Optimizer(const std::string& path, Module& module)
-      : handle_(
-            detail::get<fatwood_optimizer*>(fatwood_optimizer_create, path.c_str(), module.get())) {}
+      : handle_(detail::get<fatwood_optimizer*>(fatwood_optimizer_create, path.c_str(),
+                                                module.get())) {}
 
   void step() { detail::check(fatwood_optimizer_step(get())); }
 

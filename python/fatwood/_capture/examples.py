@@ -97,7 +97,9 @@ class Examples:
         first: Size | None = None,
     ) -> None:
         if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-            raise TypeError(f"The model is a {type(model).__name__}, and must be a plain nn.Module.")
+            raise TypeError(
+                f"The model is a {type(model).__name__}, and must be a plain nn.Module."
+            )
         if isinstance(args, Mapping):
             args, kwargs = (), {**args, **(kwargs or {})}
         args = tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,)

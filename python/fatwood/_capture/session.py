@@ -33,7 +33,12 @@ class Session:
     """A batch of 0 or 1 is traced as 2 in the first `small` inputs, and is fixed in the others."""
 
     def __init__(
-        self, kind: str, model: torch.nn.Module, held: list[Weight], device: torch.device, small: int
+        self,
+        kind: str,
+        model: torch.nn.Module,
+        held: list[Weight],
+        device: torch.device,
+        small: int,
     ) -> None:
         self.graph = Graph(kind)
         self.graph.begin_stage("forward")
@@ -170,8 +175,10 @@ class Session:
             raise CaptureError(f"Cannot capture the model. {error}") from None
 
     def _report_fixed(self, given: Input, index: int, size: Size, traced: Any) -> None:
-        symbols = getattr(traced, "free_symbols", set())
-        equalities = (s for c, s in self.tracer.guards() if c.is_Equality and c.free_symbols & symbols)
+        symbols: set[Any] = getattr(traced, "free_symbols", set())
+        equalities = (
+            s for c, s in self.tracer.guards() if c.is_Equality and c.free_symbols & symbols
+        )
         source = next(equalities, "")
         text = (
             f"The model fixes dimension {index} of `{given.name}` at {given.example.shape[index]}"

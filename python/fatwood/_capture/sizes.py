@@ -51,7 +51,9 @@ class Encoder:
 
     def __init__(self, solved: Mapping[Any, Any], names: Mapping[Any, str]) -> None:
         self._solved = solved
-        self._names = {solved[symbol]: name for symbol, name in reversed(list(names.items()))}
+        self._names: dict[Any, str] = {
+            solved[symbol]: name for symbol, name in reversed(list(names.items()))
+        }
         self._known: dict[Any, Any] = {}
 
     def __call__(self, expression: Any) -> Any:
@@ -103,7 +105,9 @@ def _symbols(item: Any) -> Iterator[Any]:
             yield from getattr(size, "free_symbols", ())
 
 
-def place_guards(stages: Sequence[Json], guards: Sequence[Guard], solved: Mapping[Any, Any]) -> None:
+def place_guards(
+    stages: Sequence[Json], guards: Sequence[Guard], solved: Mapping[Any, Any]
+) -> None:
     """Guards on inputs come before any node, so that a refused call changes nothing."""
     waiting = dict(reversed(guards))
     defined: set[Any] = set()

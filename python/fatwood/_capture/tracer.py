@@ -41,7 +41,11 @@ _SAME_VALUE = {"aten::alias", "aten::detach", "aten::detach_"}
 _QUERIES = {"aten::is_same_size", "aten::_has_compatible_shallow_copy_type", "aten::is_pinned"}
 _VIEWS = {"aten::view", "aten::_unsafe_view", "aten::_reshape_alias"}
 _RESAMPLERS = [
-    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in "123"),
+    *(
+        f"{kind}{rank}d"
+        for kind in ("upsample_nearest", "_upsample_nearest_exact")
+        for rank in "123"
+    ),
     *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
 ]
 _ENUMS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format"}
@@ -75,7 +79,11 @@ class _Shapes(symbolic_shapes.ShapeEnv):
 
     def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
         asked, first = sym_node.expr, len(self.guards)
-        if sym_node.pytype is int and asked.free_symbols and not (self.may_fix_sizes or self.in_kernel):
+        if (
+            sym_node.pytype is int
+            and asked.free_symbols
+            and not (self.may_fix_sizes or self.in_kernel)
+        ):
             self.has_refused = True
             raise CaptureError("It fixes a size.")
         answer = super().evaluate_sym_node(sym_node, *args, **kwargs)
@@ -99,7 +107,7 @@ class _Shapes(symbolic_shapes.ShapeEnv):
 
 class _Ops(TorchDispatchMode):
     def __init__(self, record: Callable[..., Any]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._record = record
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -134,7 +142,7 @@ def _resampler(name: str) -> Callable[..., Any]:
         *flags, scales = rest
         if size is None:
             pairs = zip(input.shape[2:], scales, strict=True)
-            size = [n * int(s) if s == int(s) else torch.sym_int(n * s) for n, s in pairs]  # type: ignore[no-untyped-call]
+            size = [n * int(s) if s == int(s) else torch.sym_int(n * s) for n, s in pairs]
         return getattr(aten, name).default(input, size, *flags, *(scales or ()))
 
     return resample
@@ -154,6 +162,7 @@ def _assigned(owner: object, name: str, value: object) -> Iterator[None]:
 def _as_if_exporting() -> Iterator[None]:
     """Tells libraries to skip the shortcuts that look at a tensor's values."""
     logger = logging.getLogger("torch._subclasses.fake_tensor")  # It logs what it then raises.
+    resamplers: dict[str, Any] = {name: _resampler(name) for name in _RESAMPLERS}
     with (
         mock.patch.multiple(torch.compiler, _is_compiling_flag=True, _is_exporting_flag=True),
         mock.patch("torch.backends.mha._is_fastpath_enabled", False),
@@ -161,7 +170,7 @@ def _as_if_exporting() -> Iterator[None]:
             "torch.nn.modules.transformer._detect_is_causal_mask",
             lambda mask, is_causal=None, size=None: is_causal is True,
         ),
-        mock.patch.multiple(torch._C._nn, **{name: _resampler(name) for name in _RESAMPLERS}),
+        mock.patch.multiple(torch._C._nn, **resamplers),
         _assigned(logger, "disabled", True),
     ):
         yield
@@ -221,7 +230,9 @@ class Tracer:
 
     def guards(self) -> list[Guard]:
         """Without the tests of strides that only chose between equivalent ops."""
-        asserted = [x for each in self._shapes.deferred_runtime_asserts.values() for x in each]
+        asserted: list[Any] = [
+            x for each in self._shapes.deferred_runtime_asserts.values() for x in each
+        ]
         found = self._shapes.conditions + [(x.expr, "") for x in [*self._shapes.guards, *asserted]]
         return [each for each in found if "IsNonOverlappingAndDense" not in str(each[0])]
 
@@ -285,18 +296,20 @@ class Tracer:
     @staticmethod
     def differentiably() -> Any:
         """Has autograd redo views with view ops, and not with the strides that it saw."""
-        return torch.autograd._force_original_view_tracking(True)
+        return torch.autograd.grad_mode._force_original_view_tracking(True)
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
-        with torch.utils._python_dispatch._disable_current_modes():  # type: ignore[no-untyped-call]
+        with torch.utils._python_dispatch._disable_current_modes():
             yield
 
     def _place(self, device: torch.device) -> str:
         if device.type == self._device.type and device.index in (None, self._device.index):
             return "main"
         if device.type != "cpu":
-            raise CaptureError(f"It uses {self._device} and {device}, and a program has one device.")
+            raise CaptureError(
+                f"It uses {self._device} and {device}, and a program has one device."
+            )
         return "host"
 
     def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -330,7 +343,7 @@ class Tracer:
         return self._call_keeping_sizes(func, args, kwargs)
 
     def _call_keeping_sizes(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Some ops' C++ cannot take symbolic sizes. Torch has those in Python too, made of others."""
+        """Some ops' C++ cannot take symbolic sizes. Torch has those in Python too."""
         nodes = self._graph.stage["nodes"]
         first, self._shapes.has_refused = len(nodes), False
         try:
@@ -338,7 +351,9 @@ class Tracer:
                 with _assigned(self._shapes, "may_fix_sizes", False):
                     return func(*args, **kwargs)
         except Exception as error:
-            if not (self._shapes.has_refused or "symbolic sizes" in str(error) or "SymInt" in str(error)):
+            if not (
+                self._shapes.has_refused or "symbolic sizes" in str(error) or "SymInt" in str(error)
+            ):
                 raise
         del nodes[first:]
         with enable_python_dispatcher():
@@ -350,7 +365,7 @@ class Tracer:
             raise CaptureError(f"It uses {func}, and a program has no control flow.")
         base = func._schema.name
         if base == "aten::_local_scalar_dense" and not isinstance(args[0], fake_tensor.FakeTensor):
-            with no_dispatch():  # type: ignore[no-untyped-call]
+            with no_dispatch():
                 return func(*args)
         if base == "aten::lift_fresh":  # torch.tensor(...). The result remembers small values.
             result, source = func(*args), reference(self.value_of(args[0]))
@@ -374,14 +389,18 @@ class Tracer:
                 result = func(*args, **kwargs)
         if base in _SAME_VALUE:
             self._values[id(result)] = (result, self.value_of(args[0]))
-        elif base not in _QUERIES and not (base == "aten::_local_scalar_dense" and _is_known(result)):
+        elif base not in _QUERIES and not (
+            base == "aten::_local_scalar_dense" and _is_known(result)
+        ):
             self._add_call(func, args, kwargs, result)
         return result
 
     def _check_strides(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
         has_offset = _named(func, args, kwargs).get("storage_offset") is not None
         offset = args[0].storage_offset() if has_offset else None
-        self._add("fatwood::check_strides", self._encode([args[0], args[0].stride(), offset]), {}, [])
+        self._add(
+            "fatwood::check_strides", self._encode([args[0], args[0].stride(), offset]), {}, []
+        )
 
     def _add_call(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         schema, name = func._schema, func.name()
@@ -389,7 +408,10 @@ class Tracer:
         is_view_now = base in _op_table.AS_VIEW
         if not is_view_now:
             self._note_writes(func, _named(func, args, kwargs))
-        if self._graph.stage["name"] == "backward" and torch.Tag.nondeterministic_seeded in func.tags:
+        if (
+            self._graph.stage["name"] == "backward"
+            and torch.Tag.nondeterministic_seeded in func.tags
+        ):
             self._refuse_drawing_again(_named(func, args, kwargs))
 
         contiguous = _op_table.DENSE.get(base, ())
@@ -452,7 +474,7 @@ class Tracer:
             source = self._sources.get(running._sequence_nr(), "")
         else:
             source = errors.current_source()
-            self._sources.setdefault(torch.autograd._get_sequence_nr() - 1, source)
+            self._sources.setdefault(torch._C._autograd._get_sequence_nr() - 1, source)
         if source:
             node["source"] = source
         return node

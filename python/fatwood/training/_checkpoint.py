@@ -89,15 +89,18 @@ class Properties:
 
     def __setitem__(self, name: str, value: Value) -> None:
         given: Any = value
-        if not isinstance(name, str) or not isinstance(given, numbers.Real | str):
+        kinds = {str: str, numbers.Integral: int, numbers.Real: float}
+        stored = next((to(given) for kind, to in kinds.items() if isinstance(value, kind)), None)
+        if not isinstance(name, str) or stored is None:
             raise TypeError(
                 f"A property has a string as its name, and an int, a float or a string as its "
                 f"value. {name!r} has a value of type {type(given).__name__}."
             )
-        if isinstance(given, numbers.Integral) and not -(2**63) <= int(given) < 2**63:
-            raise ValueError(f"The property `{name}` does not fit in 64 bits. Store it as a string.")
-        kind = str if isinstance(given, str) else int if isinstance(given, numbers.Integral) else float
-        self._native.set_property(name, kind(given))
+        if isinstance(stored, int) and stored != signed(stored):
+            raise ValueError(
+                f"The property `{name}` does not fit in 64 bits. Store it as a string."
+            )
+        self._native.set_property(name, stored)
 
     def __delitem__(self, name: str) -> None:
         self[name]

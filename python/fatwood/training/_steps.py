@@ -85,7 +85,9 @@ class Steps:
     def _inputs(self) -> list[Input]:
         return self.examples.inputs + self._targets()
 
-    def _forward(self, current: session.Session, training: bool) -> tuple[Outputs, Outputs, Outputs]:
+    def _forward(
+        self, current: session.Session, training: bool
+    ) -> tuple[Outputs, Outputs, Outputs]:
         """The inputs, what a step returns, and all of the model's outputs."""
         inputs = {
             each.name: current.add_input(each, training and each.name in self.differentiated_inputs)
@@ -104,7 +106,11 @@ class Steps:
             if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
                 raise CaptureError(
                     "The loss must be a tensor with one element. "
-                    + ("Reduce it." if self.loss else "With no `loss`, it is the model's first output.")
+                    + (
+                        "Reduce it."
+                        if self.loss
+                        else "With no `loss`, it is the model's first output."
+                    )
                 )
             outputs.pop("loss", None)
             extra = _pick(outputs, self.extra_outputs, "additional_output_names")
@@ -163,6 +169,7 @@ class Steps:
                 "The loss depends on nothing that is trained. Check requires_grad and "
                 "frozen_params, and that the model does not detach its output."
             )
+        leaves: list[tuple[str, dict[str, bool], torch.Tensor]]
         leaves = [(name, {}, each) for name, each in current.fakes.items() if each.requires_grad]
         leaves += [(name, {"of_input": True}, x) for name, x in inputs.items() if x.requires_grad]
         gradients = self._backward(current, roots, [tensor for *_, tensor in leaves])

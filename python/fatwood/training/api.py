@@ -28,7 +28,9 @@ class Module:
         session_options: None = None,
     ) -> None:
         if session_options is not None:
-            raise ValueError("There are no session options. For threads, use torch.set_num_threads.")
+            raise ValueError(
+                "There are no session options. For threads, use torch.set_num_threads."
+            )
         if not isinstance(state, CheckpointState):
             raise TypeError("`state` must come from CheckpointState.load_checkpoint.")
         paths = os.fsencode(train_model_uri), os.fsencode(eval_model_uri or "")
@@ -64,7 +66,7 @@ class Module:
         self._native.backward([to_tensor(each, "gradient") for each in gradients])
 
     def input_gradients(self) -> dict[str, Any]:
-        """From the last backward pass, for the inputs that the artifacts list in `requires_grad`."""
+        """From the last backward pass, for the inputs that were listed in `requires_grad`."""
         found = self._native.input_gradients()
         return {name: to_numpy(each) if self._gives_numpy else each for name, each in found.items()}
 

@@ -3,8 +3,9 @@ import re
 import sys
 from pathlib import Path
 
-import ops  # noqa: F401
 import torch
+
+import ops  # noqa: F401
 
 
 def test_the_operator_runs_on_the_only_torch_of_the_process():

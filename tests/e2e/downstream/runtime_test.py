@@ -1,7 +1,7 @@
-import ops  # noqa: F401
 import torch
 
 import fatwood
+import ops  # noqa: F401
 
 
 def test_our_operator_and_fatwoods_optimizer_share_a_process():
