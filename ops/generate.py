@@ -3,20 +3,57 @@
 import argparse
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
+from ops.formulas import FORMULAS, Formula
 from ops.table import OPS, Op
 
-_NOTICE = "Generated from ops/table.py."
+_NOTICE = "Generated from ops/table.py and ops/formulas.py."
+
+_LOOP = """struct {name}_loop {{
+  template <int, typename R>
+  FATWOOD_INLINE static void run(size_t count, R* __restrict out, {pointers}) {{
+    for (size_t i = 0; i < count; ++i) {{
+      const R {operands};
+      out[i] = {text};
+    }}
+  }}
+}};"""
 
 
 def _cpp() -> Iterator[str]:
-    yield f'// {_NOTICE}\n#include "ops/table.h"\n\nnamespace fatwood::ops {{\n'
-    yield "const Row kTable[] = {"
+    yield f"// {_NOTICE}"
+    yield from (f'#include "ops/{name}.h"' for name in ("table", "isa", "math"))
+    yield "\nnamespace fatwood::ops {\nnamespace {\n"
+    for each in FORMULAS:
+        letters = "abcd"[: len(each.operands.split())]
+        yield _LOOP.format(
+            name=each.name,
+            pointers=", ".join(f"const R* {x}s" if x in letters else "const R*" for x in "abcd"),
+            operands=", ".join(f"{x} = {x}s[i]" for x in letters),
+            text=each.text,
+        )
+    yield "\n}\n\nconst Formula kFormulas[] = {"
+    for each in FORMULAS:
+        cells = map(json.dumps, (each.name, len(each.operands.split()), each.text))
+        yield f"    {{{', '.join([*cells, *[f'vectorised<{each.name}_loop>'] * 2])}}},"
+    yield f"}};\nconst size_t kFormulaCount = {len(FORMULAS)};\n\nconst Row kTable[] = {{"
     for op in OPS:
-        plain = (op.name, op.refused, op.cuda_only, op.aliases, op.squeezes)
-        cells = ", ".join(map(json.dumps, plain))
-        yield f"    {{{cells}, {{{', '.join(map(json.dumps, op.writes))}}}}},"
-    yield "};\nconst size_t kTableSize = sizeof kTable / sizeof *kTable;\n\n}"
+        plain = (op.name, op.refused, op.kernel, op.cuda_only, op.aliases, op.squeezes)
+        writes = ", ".join(map(json.dumps, op.writes))
+        yield f"    {{{', '.join(map(json.dumps, plain))}, {{{writes}}}}},"
+    yield f"}};\nconst size_t kTableSize = {len(OPS)};\n"
+    math = Path(__file__).with_name("math.h").read_text()
+    yield f'const std::string_view kMathSource = R"text({math})text";\n\n}}'
+
+
+def _ops_of(formula: Formula) -> list[str]:
+    return [f"aten::{name}" for name in (formula.ops or formula.name).split() if name != "-"]
+
+
+def _formulas_by_op() -> dict[str, list[Formula]]:
+    names = sorted({name for each in FORMULAS for name in _ops_of(each)})
+    return {name: [each for each in FORMULAS if name in _ops_of(each)] for name in names}
 
 
 def _python() -> Iterator[str]:
@@ -24,6 +61,11 @@ def _python() -> Iterator[str]:
     for column in ("writes", "dense", "unguarded", "shaped_like", "as_view"):
         cells = {op.name: getattr(op, column) for op in OPS if getattr(op, column)}
         yield f"{column.upper()} = {cells!r}"
+    formulas = {
+        name: [(each.name, each.operands.split(), dict(each.when), each.compares) for each in found]
+        for name, found in _formulas_by_op().items()
+    }
+    yield f"FORMULAS = {formulas!r}"
 
 
 def _remarks(op: Op) -> Iterator[str]:
@@ -32,6 +74,8 @@ def _remarks(op: Op) -> Iterator[str]:
 
     if op.refused:
         yield f"Refused: it {op.refused}."
+    if op.kernel:
+        yield "Has a direct kernel."
     if op.cuda_only:
         yield "CUDA only."
     if op.aliases:
@@ -51,13 +95,19 @@ def _remarks(op: Op) -> Iterator[str]:
 
 
 def _docs() -> Iterator[str]:
-    yield f"<!-- {_NOTICE} Update: tools/bazel run //ops:generate -- docs > docs/ops.md -->\n"
+    yield f"<!-- {_NOTICE}\nUpdate: tools/bazel run //ops:generate -- docs > docs/ops.md -->\n"
     yield "# The op table\n"
     yield "Any op runs through torch's dispatcher. These are the ones with a rule of their own."
     yield "[Programs](programs.md#what-loading-refuses) has the rules for whole libraries of ops.\n"
     yield "| Op | Rule |\n| --- | --- |"
     for op in OPS:
         yield f"| `{op.name}` | {' '.join(_remarks(op))} |"
+    yield "\n## Formulas\n\nThe ops that [fusion](optimization.md) groups, in place or not.\n"
+    yield "| Formula | Stands for | Operands |\n| --- | --- | --- |"
+    for each in FORMULAS:
+        ops = ", ".join(f"`{name}`" for name in _ops_of(each)) or "Rounding"
+        when = "".join(f", {name} = {value}" for name, value in each.when.items())
+        yield f"| `{each.name}` | {ops}{when} | {', '.join(each.operands.split())} |"
 
 
 _FORMS = {"cpp": _cpp, "python": _python, "docs": _docs}

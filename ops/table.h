@@ -1,4 +1,4 @@
-// The columns of ops/table.py that C++ needs. That file says what each means.
+// The parts of ops/table.py and ops/formulas.py that C++ needs. Those say what each means.
 #pragma once
 
 #include <array>
@@ -10,6 +10,7 @@ namespace fatwood::ops {
 struct Row {
   std::string_view name;
   std::string_view refused;
+  std::string_view kernel;
   bool cuda_only;
   bool aliases;
   bool squeezes;
@@ -18,5 +19,23 @@ struct Row {
 
 extern const Row kTable[];
 extern const size_t kTableSize;
+
+// Applies a formula to `count` elements. No operand overlaps `out`, and unused ones may be null.
+template <typename R>
+using Loop = void(size_t count, R* out, const R* a, const R* b, const R* c, const R* d);
+
+struct Formula {
+  std::string_view name;
+  size_t arity;
+  std::string_view text;
+  Loop<float>* for_floats;
+  Loop<double>* for_doubles;
+};
+
+extern const Formula kFormulas[];
+extern const size_t kFormulaCount;
+
+// The text of ops/math.h.
+extern const std::string_view kMathSource;
 
 }  // namespace fatwood::ops

@@ -8,6 +8,7 @@
 #include "csrc/comm/communicator.h"
 #include "csrc/device/backend.h"
 #include "csrc/files/errors.h"
+#include "ops/isa.h"
 
 namespace fatwood::bindings {
 namespace {
@@ -40,6 +41,9 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.attr("torch_version") = TORCH_VERSION;
   m.def("has_cuda", [] { return device::backend().has_cuda(); });
   m.def("cuda_archs", [] { return device::backend().architectures(); });
+  m.def("instruction_set", [] {
+    return std::array{"default", "avx2", "avx512"}[static_cast<size_t>(ops::isa())];
+  });
   m.def("has_nccl", [] { return comm::backend().has_nccl(); });
 
   for (const auto bind : binders()) {

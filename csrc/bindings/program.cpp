@@ -15,7 +15,13 @@ using program::Stored;
 using storage::Json;
 
 Stored assemble(std::string graph, const storage::Tensors& tensors) {
-  return {program::prune(program::Graph(std::move(graph))), tensors};
+  return {program::Graph(std::move(graph)), tensors};
+}
+
+// For the passes: the arguments that it changes, those that its results view, and whether it draws.
+auto facts_of(const std::string& name) {
+  const program::Operator op(name);
+  return std::tuple(op.written, op.viewed, op.is_random);
 }
 
 std::vector<std::string> input_names(const Stored& stored) {
@@ -41,6 +47,9 @@ const Registration registration([](py::module_& m) {
           "show",
           [](const Stored& self) { return program::show_graph(Json::parse(self.graph->text)); },
           Released());
+  m.def("op_facts", &facts_of);
+  m.def("prune_graph", [](const std::string& text) { return program::prune(program::Graph(text)).text; }, Released());
+  m.def("show_graph", [](const std::string& text) { return program::show_graph(Json::parse(program::Graph(text).text)); }, Released());
   m.def("assemble_program", &assemble, Released());
   m.def(
       "load_program",
@@ -48,9 +57,9 @@ const Registration registration([](py::module_& m) {
       Released());
 
   py::class_<Program>(m, "Program")
-      .def(py::init([](const Stored& stored, const std::string& device) {
+      .def(py::init([](const Stored& stored, const std::string& device, bool cuda_graph) {
         const py::gil_scoped_release release;
-        return new Program(stored, executor::device_named(device));
+        return new Program(stored, executor::device_named(device), cuda_graph);
       }))
       .def("stored", &Program::stored, py::return_value_policy::reference_internal)
       .def(

@@ -72,9 +72,9 @@ const Registration registration([](py::module_& m) {
 
   py::class_<Module>(m, "Module")
       .def(py::init([](const std::string& train_path, std::shared_ptr<Checkpoint> checkpoint,
-                       const std::string& eval_path, const std::string& device) {
+                       const std::string& eval_path, const std::string& device, bool cuda_graph) {
         const py::gil_scoped_release release;
-        return new Module(train_path, checkpoint, eval_path, executor::device_named(device));
+        return new Module(train_path, checkpoint, eval_path, executor::device_named(device), cuda_graph);
       }))
       .def("train_step", &Module::train_step, Released())
       .def("eval_step", &Module::eval_step, Released())

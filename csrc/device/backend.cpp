@@ -26,6 +26,10 @@ std::optional<Stream> Backend::stream_to_time(bool /*may_start_device*/) const {
 
 std::unique_ptr<Event> Backend::make_event() const { fail("Timing a device"); }
 
+std::unique_ptr<Graph> Backend::capture(const std::function<void()>& /*work*/) const {
+  fail("A CUDA graph");
+}
+
 void Backend::push_range(const char* /*name*/) const { fail("An NVTX range"); }
 
 void Backend::pop_range() const { fail("An NVTX range"); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,6 +31,15 @@ class Event {
   virtual double milliseconds_until(const Event& later) const = 0;
 };
 
+// Work that was captured once, to be launched again as a whole.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+
+  // On the current stream.
+  virtual void replay() = 0;
+};
+
 // All that the CPU library asks of a GPU. This class is the default, and each of its operations
 // says that the build has no CUDA. The CUDA library registers a subclass as it is loaded.
 class Backend {
@@ -49,6 +59,9 @@ class Backend {
 
   // An event of the calling thread's current device.
   virtual std::unique_ptr<Event> make_event() const;
+
+  // Records what `work` launches on the current device, and runs none of it.
+  virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) const;
 
   // NVTX.
   virtual void push_range(const char* name) const;

@@ -6,7 +6,6 @@
 #include <unordered_set>
 
 #include "csrc/executor/inputs.h"
-#include "csrc/executor/random.h"
 #include "csrc/profiler/span.h"
 #include "csrc/storage/types.h"
 
@@ -18,74 +17,6 @@ using program::Frame;
 using program::Node;
 using program::Slot;
 using Form = Binding::Form;
-
-std::string place_of(const Node& node) {
-  return node.source.empty() ? "" : " (" + node.source + ")";
-}
-
-// Tracing assumes that sizes are at least 2. Below that, an op such as squeeze gives another shape.
-void check_shape(const Binding& binding, const at::Tensor& tensor, const Frame& frame) {
-  std::vector<int64_t> expected;
-  for (const program::Dimension& dimension : binding.shape) {
-    expected.push_back(dimension.size.evaluate(frame.symbols).toLong());
-  }
-  TORCH_CHECK_VALUE(tensor.sizes() == expected, "With a size of 0 or 1, the model makes a tensor ",
-                    "of shape ", tensor.sizes(), " where the program has ",
-                    at::IntArrayRef(expected), ". Export it for that size alone, or name the ",
-                    "dimensions that it squeezes.");
-}
-
-void store(const Binding& binding, c10::IValue&& result, Frame& frame, bool checks_shape) {
-  switch (binding.form) {
-    case Form::kUnused:
-      return;
-    case Form::kSymbol:
-      frame.symbols[binding.slot] = result.toScalar();
-      return;
-    case Form::kList: {
-      const c10::impl::GenericList list = std::move(result).toList();
-      TORCH_CHECK_VALUE(list.size() == binding.items.size(), "It returned ", list.size(),
-                        " items, and the program expects ", binding.items.size(), ".");
-      for (size_t i = 0; i < list.size(); ++i) {
-        store(binding.items[i], c10::IValue(list.get(i)), frame, checks_shape);
-      }
-      return;
-    }
-    case Form::kTensor:
-      at::Tensor& tensor = frame.values[binding.slot];
-      tensor = result.isNone() ? at::Tensor() : std::move(result).toTensor();
-      for (size_t i = 0; i < binding.shape.size(); ++i) {
-        if (binding.shape[i].binds) {
-          frame.symbols[*binding.shape[i].size.symbol()] = tensor.size(i);
-        }
-      }
-      if (checks_shape) {
-        check_shape(binding, tensor, frame);
-      }
-  }
-}
-
-void call(const Node& node, Adapter adapter, Frame& frame, torch::jit::Stack& stack,
-          const std::optional<at::Generator>& generator) {
-  const program::Operator& op = *node.op;
-  stack.clear();
-  for (const program::Operand& argument : node.arguments) {
-    stack.push_back(argument.evaluate(frame));
-  }
-  std::optional<GeneratorLoan> loan;
-  if (generator && op.generator) {
-    stack[*op.generator] = *generator;
-  } else if (generator && op.is_random) {
-    loan.emplace(*generator);
-  }
-  adapter ? adapter(op.handle, stack) : op.handle.callBoxed(stack);
-  TORCH_CHECK(stack.size() == node.results.size(), "The op's schema has changed since the load.");
-
-  for (size_t i = 0; i < stack.size(); ++i) {
-    store(node.results[i], std::move(stack[i]), frame, op.squeezes);
-  }
-  stack.clear();
-}
 
 // The inputs that a stage changes, directly or through a view.
 std::vector<Slot> inputs_written(const program::Stage& stage) {
@@ -112,25 +43,27 @@ std::vector<Slot> inputs_written(const program::Stage& stage) {
 
 Executable::Executable(std::shared_ptr<const program::Graph> graph, c10::Device device)
     : graph_(std::move(graph)), device_(device) {
-  const bool has_backward = graph_->kind == program::Kind::kTraining;
+  std::unordered_set<const Node*> direct;
   for (const program::Stage& stage : graph_->stages) {
     Schedule& schedule = schedules_.emplace_back();
     schedule.written_inputs = inputs_written(stage);
     schedule.steps.reserve(stage.nodes.size());
     for (const Node& node : stage.nodes) {
-      Step& step = schedule.steps.emplace_back();
-      step.node = &node;
-      if (node.op) {
-        step.adapter = adapter_for(*node.op, device.type(), has_backward);
-        if (!step.adapter) {
-          node.op->check_runs_on(device.type());
-        }
-        step.span = "node " + node.op->name;
-        is_random_ |= node.op->is_random;
+      if (schedule.steps.emplace_back(*graph_, node, device.type()).is_direct()) {
+        direct.insert(&node);
       }
+      is_random_ |= node.op && node.op->is_random;
     }
   }
   plan_releases();
+  if (device.is_cpu() && graph_->direct) {
+    planner_.emplace(*graph_, [&](const Node& node) { return direct.contains(&node); });
+    for (Schedule& schedule : schedules_) {
+      for (Step& step : schedule.steps) {
+        step.consider_repeating(*planner_);
+      }
+    }
+  }
 }
 
 void Executable::plan_releases() {
@@ -147,7 +80,7 @@ void Executable::plan_releases() {
       note_use(output.value, schedule.released);
     }
     for (auto step = schedule.steps.rbegin(); step != schedule.steps.rend(); ++step) {
-      for (const auto& values : {step->node->values_read(), step->node->values_defined()}) {
+      for (const auto& values : {step->node.values_read(), step->node.values_defined()}) {
         for (const Slot value : values) {
           note_use(value, step->released);
         }
@@ -156,13 +89,46 @@ void Executable::plan_releases() {
   }
 }
 
-Frame Executable::start(const std::vector<at::Tensor>& weights) const {
-  Frame frame{device_, std::vector<at::Tensor>(graph_->value_count),
-              std::vector<c10::Scalar>(graph_->symbols.size())};
-  for (size_t i = 0; i < weights.size(); ++i) {
-    frame.values[graph_->weights[i].value] = weights[i];
+Executable::Run Executable::start(const std::vector<at::Tensor>& weights) const {
+  Run run(nullptr, {this});
+  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+    run.reset(idle_.back().release());
+    idle_.pop_back();
   }
-  return frame;
+  if (!run) {
+    run.reset(new Workspace(*graph_, device_));
+  }
+  for (size_t i = 0; i < weights.size(); ++i) {
+    run->frame.values[graph_->weights[i].value] = weights[i];
+  }
+  return run;
+}
+
+void Executable::Finish::operator()(Workspace* workspace) const {
+  workspace->stack.clear();
+  for (Slot value = 0; value < workspace->frame.values.size(); ++value) {
+    if (workspace->frame.values[value].defined()) {
+      workspace->release(value);
+    }
+  }
+  const std::lock_guard lock(owner->mutex_);
+  owner->idle_.emplace_back(workspace);
+}
+
+void Executable::check_replayable() const {
+  TORCH_CHECK_VALUE(device_.is_cuda(), "A CUDA graph needs a CUDA device, and this is ", device_, ".");
+  for (const Schedule& schedule : schedules_) {
+    TORCH_CHECK_VALUE(schedule.written_inputs.empty(), "The model changes an input in place, and a ",
+                      "CUDA graph works on copies. Clone the input in the model.");
+    for (const Step& step : schedule.steps) {
+      std::vector<Slot> symbols;
+      for (const Binding& result : step.node.results) {
+        result.list_bound_symbols(symbols);
+      }
+      TORCH_CHECK_VALUE(symbols.empty(), step.node.op->name, place_of(step.node), " brings a ",
+                        "value to the host, which a CUDA graph cannot do. Run it without one.");
+    }
+  }
 }
 
 void Executable::check_guard(const Node& node, const Frame& frame) const {
@@ -176,11 +142,15 @@ void Executable::check_guard(const Node& node, const Frame& frame) const {
   }
 }
 
-std::vector<at::Tensor> Executable::run(size_t stage, Frame& frame,
+std::vector<at::Tensor> Executable::run(size_t stage, Workspace& workspace,
                                         c10::ArrayRef<c10::IValue> inputs,
                                         const std::optional<at::Generator>& generator) const {
   const Schedule& schedule = schedules_[stage];
+  Frame& frame = workspace.frame;
   bind_inputs(*graph_, graph_->stages[stage], inputs, frame);
+  if (planner_ && stage == 0) {
+    workspace.follow(planner_->plan_for(frame));
+  }
   for (const Slot input : schedule.written_inputs) {
     if (!frame.values[input].is_inference()) {  // Tells autograd, which the ops themselves skip.
       frame.values[input].unsafeGetTensorImpl()->bump_version();
@@ -190,22 +160,21 @@ std::vector<at::Tensor> Executable::run(size_t stage, Frame& frame,
   const PlainDispatch plain;
   const c10::OptionalDeviceGuard on_device(device_.is_cpu() ? std::nullopt
                                                             : std::optional(device_));
-  torch::jit::Stack stack;
   for (const Step& step : schedule.steps) {
-    const Node& node = *step.node;
+    const Node& node = step.node;
     if (!node.op) {
       check_guard(node, frame);
       continue;
     }
     const profiler::Scope span(step.span);
     try {
-      call(node, step.adapter, frame, stack, generator);
+      step.run(workspace, generator);
     } catch (c10::Error& error) {
       error.add_context("in " + node.op->name + place_of(node));
       throw;
     }
     for (const Slot value : step.released) {
-      frame.values[value].reset();
+      workspace.release(value);
     }
   }
 
@@ -215,7 +184,7 @@ std::vector<at::Tensor> Executable::run(size_t stage, Frame& frame,
     outputs.push_back(frame.values[output.value]);
   }
   for (const Slot value : schedule.released) {
-    frame.values[value].reset();
+    workspace.release(value);
   }
   return outputs;
 }

@@ -3,10 +3,10 @@
 #include <ATen/core/Generator.h>
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
-#include "csrc/executor/adapters.h"
-#include "csrc/program/graph.h"
+#include "csrc/executor/step.h"
 
 namespace fatwood::executor {
 
@@ -18,9 +18,17 @@ class PlainDispatch {
                                            c10::autocast_dispatch_keyset};
 };
 
-// A graph, made ready for one device. It does not change, so threads may share it.
+// A graph, made ready for one device. Threads may share it: each run has its own workspace.
 class Executable {
  public:
+  struct Finish {
+    void operator()(Workspace* workspace) const;
+    const Executable* owner;
+  };
+
+  // It gives its workspace back when it ends, which must be before the Executable does.
+  using Run = std::unique_ptr<Workspace, Finish>;
+
   Executable(std::shared_ptr<const program::Graph> graph, c10::Device device);
 
   const program::Graph& graph() const { return *graph_; }
@@ -32,21 +40,17 @@ class Executable {
   }
 
   // `weights` are in the graph's order.
-  program::Frame start(const std::vector<at::Tensor>& weights) const;
+  Run start(const std::vector<at::Tensor>& weights) const;
 
   // Runs one stage, after those before it. With no generator, random ops use torch's default one.
-  std::vector<at::Tensor> run(size_t stage, program::Frame& frame,
+  std::vector<at::Tensor> run(size_t stage, Workspace& workspace,
                               c10::ArrayRef<c10::IValue> inputs,
                               const std::optional<at::Generator>& generator = {}) const;
 
- private:
-  struct Step {
-    const program::Node* node;
-    Adapter adapter = nullptr;
-    std::string span;
-    std::vector<program::Slot> released;  // The values whose last use this is.
-  };
+  // Throws, with the cause, unless its runs can be captured as a CUDA graph.
+  void check_replayable() const;
 
+ private:
   struct Schedule {
     std::vector<Step> steps;
     std::vector<program::Slot> written_inputs;
@@ -60,6 +64,10 @@ class Executable {
   c10::Device device_;
   std::vector<Schedule> schedules_;
   bool is_random_ = false;
+  std::optional<Planner> planner_;
+
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Workspace>> idle_;
 };
 
 }  // namespace fatwood::executor

@@ -2,18 +2,32 @@
 
 namespace fatwood::executor {
 
-Program::Program(program::Stored stored, c10::Device device)
+Program::Program(program::Stored stored, c10::Device device, bool cuda_graph)
     : stored_(std::move(stored)), executable_(stored_.graph, device) {
   for (const program::Weight& weight : stored_.graph->weights) {
     at::Tensor& tensor = stored_.tensors.at(weight.name);
     tensor = tensor.to(executable_.device_of(weight));
     weights_.push_back(tensor);
   }
+  if (cuda_graph) {
+    executable_.check_replayable();
+    replays_.emplace();
+  }
 }
 
 std::vector<at::Tensor> Program::run(c10::ArrayRef<c10::IValue> inputs) const {
-  program::Frame frame = executable_.start(weights_);
-  return executable_.run(0, frame, inputs);
+  const auto forward = [this](c10::ArrayRef<c10::IValue> given) {
+    return executable_.run(0, *executable_.start(weights_), given);
+  };
+  if (!replays_) {
+    return forward(inputs);
+  }
+  const std::lock_guard lock(replays_mutex_);
+  std::vector<at::Tensor> outputs = replays_->run(inputs, device(), forward);
+  for (at::Tensor& output : outputs) {
+    output = output.clone();
+  }
+  return outputs;
 }
 
 }  // namespace fatwood::executor

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "csrc/executor/executable.h"
+#include "csrc/executor/replays.h"
 #include "csrc/program/file.h"
 
 namespace fatwood::executor {
@@ -8,7 +9,7 @@ namespace fatwood::executor {
 // A program for inference, with its weights on a device. Threads may call it at once.
 class Program {
  public:
-  Program(program::Stored stored, c10::Device device);
+  Program(program::Stored stored, c10::Device device, bool cuda_graph = false);
 
   std::vector<at::Tensor> run(c10::ArrayRef<c10::IValue> inputs) const;
 
@@ -19,6 +20,9 @@ class Program {
   program::Stored stored_;
   Executable executable_;
   std::vector<at::Tensor> weights_;
+
+  mutable std::mutex replays_mutex_;
+  mutable std::optional<Replays> replays_;
 };
 
 }  // namespace fatwood::executor

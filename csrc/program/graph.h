@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "csrc/fusion/code.h"
 #include "csrc/program/operand.h"
 #include "csrc/program/operator.h"
 
@@ -61,6 +62,7 @@ struct Node {
   std::shared_ptr<const Operator> op;
   std::vector<Operand> arguments;  // One for each in the schema.
   std::vector<Binding> results;
+  std::shared_ptr<const fusion::Code> code;  // Of a fused op.
   Expression condition;
   std::string condition_text;
   std::string source;
@@ -93,6 +95,7 @@ struct Graph {
 
   // The settings.
   size_t returned;  // How many of the first stage's outputs a call returns.
+  bool direct;  // Whether direct kernels and planned memory are used.
   bool scales_loss;
   double learning_rate;
 

@@ -21,6 +21,7 @@ class Operator {
   const c10::OperatorHandle handle;
   const c10::FunctionSchema schema;
 
+  std::string_view kernel;      // Its direct kernel, if it has one.
   std::vector<size_t> written;  // The arguments that it changes.
   std::vector<size_t> viewed;   // The arguments whose memory its results may share.
   bool is_random = false;

@@ -142,10 +142,22 @@ class Parser {
       for (size_t i = 0; i < results.size(); ++i) {
         node.results.push_back(result(results[i], *op->schema.returns()[i].type()));
       }
+      if (op->name == "fatwood::fused" || op->name == "fatwood::fused_") {
+        read_code(node);
+      }
     } catch (const FormatError& error) {
       throw FormatError("A call of " + shown(op->name) + " is wrong. " + error.what());
     }
     return node;
+  }
+
+  static void read_code(Node& node) {
+    node.code = fusion::code_for(node.arguments.back().evaluate({c10::kCPU, {}, {}}).toStringRef());
+    if (node.values_read().size() != node.code->inputs ||
+        (!node.results.empty() && (node.results[0].items.size() != node.code->stores.size() ||
+                                   node.values_defined().size() != node.code->stores.size()))) {
+      throw FormatError("Its code does not fit its inputs and results.");
+    }
   }
 
   std::vector<Operand> arguments(const Json& json, const std::vector<c10::Argument>& schema) const {
@@ -240,11 +252,12 @@ Graph::Graph(std::string json_text) : text(std::move(json_text)) {
   value_count = parser.scope.value_count();
 
   const Json& settings = json["settings"];
-  settings.allow_keys({"returned", "scales_loss", "learning_rate"});
+  settings.allow_keys({"returned", "direct", "scales_loss", "learning_rate"});
   returned = settings.find("returned") ? settings["returned"].count() : stages[0].outputs.size();
   if (returned > stages[0].outputs.size()) {
     settings["returned"].refuse("a number of outputs");
   }
+  direct = settings.flag("direct");
   scales_loss = settings.flag("scales_loss");
   learning_rate = kind == Kind::kOptimizer ? settings["learning_rate"].real() : 0;
 }

@@ -1,48 +1,13 @@
 #include "csrc/program/prune.h"
 
 #include <algorithm>
-#include <numeric>
+
+#include "csrc/program/memories.h"
 
 namespace fatwood::program {
 namespace {
 
 using storage::Json;
-
-// Groups the values that may share memory.
-class Memories {
- public:
-  explicit Memories(const Graph& graph) : parents_(graph.value_count) {
-    std::iota(parents_.begin(), parents_.end(), 0);
-    for (const Stage& stage : graph.stages) {
-      for (const Node& node : stage.nodes) {
-        if (node.op && !node.op->viewed.empty()) {
-          join(node.values_of(node.op->viewed), node.values_defined());
-        }
-      }
-    }
-  }
-
-  Slot of(Slot value) {
-    while (parents_[value] != value) {
-      value = parents_[value] = parents_[parents_[value]];
-    }
-    return value;
-  }
-
- private:
-  void join(const std::vector<Slot>& arguments, const std::vector<Slot>& results) {
-    if (arguments.empty() || results.empty()) {
-      return;
-    }
-    for (const auto* values : {&arguments, &results}) {
-      for (const Slot value : *values) {
-        parents_[of(value)] = of(arguments[0]);
-      }
-    }
-  }
-
-  std::vector<Slot> parents_;
-};
 
 // What is needed after a point in the graph, found by walking it backwards.
 class Needs {
@@ -69,7 +34,7 @@ class Needs {
 
   bool has_value(Slot value) const { return values_[value]; }
 
-  bool wants(const Node& node) {
+  bool wants(const Node& node) const {
     const auto is_read = [&](Slot value) { return memory_[memories_.of(value)]; };
     return node.op->is_random || (node.results.empty() && node.op->written.empty()) ||
            std::ranges::any_of(node.results, [&](const Binding& each) { return wants(each); }) ||

@@ -5,12 +5,21 @@
 #include <vector>
 
 #include "csrc/training/adamw.h"
+#include "ops/isa.h"
 
 namespace fatwood::training {
 namespace {
 
 // Less than this is not worth another thread.
 constexpr int64_t kGrain = 16384;
+
+struct Update {
+  template <int>
+  FATWOOD_INLINE static void run(const AdamWArrays* arrays, const AdamWRates* rates, int64_t begin,
+                                 int64_t end) {
+    adamw_update(*arrays, *rates, begin, end, 1);
+  }
+};
 
 // Splits all the elements evenly between the threads, wherever one tensor ends and the next begins.
 void adamw_cpu(c10::Device /*device*/, const std::vector<AdamWArrays>& all,
@@ -21,7 +30,7 @@ void adamw_cpu(c10::Device /*device*/, const std::vector<AdamWArrays>& all,
   }
   at::parallel_for(0, total, kGrain, [&](int64_t begin, int64_t end) {
     for (auto arrays = all.begin(); end > 0; ++arrays) {
-      adamw_update(*arrays, rates, std::max<int64_t>(begin, 0), std::min(end, arrays->size), 1);
+      ops::vectorised<Update>(&*arrays, &rates, std::max<int64_t>(begin, 0), std::min(end, arrays->size));
       begin -= arrays->size;
       end -= arrays->size;
     }

@@ -35,7 +35,7 @@ struct AdamWArrays {
 };
 
 template <typename Real>
-C10_HOST_DEVICE inline Real square_root(Real value) {
+C10_HOST_DEVICE C10_ALWAYS_INLINE Real square_root(Real value) {
 #if defined(__clang__) && !defined(__CUDACC__)
   return __builtin_elementwise_sqrt(value);  // It sets no errno, so the loop can be vectorised.
 #else
@@ -44,7 +44,7 @@ C10_HOST_DEVICE inline Real square_root(Real value) {
 }
 
 template <typename Stored, bool kAmsgrad>
-C10_HOST_DEVICE inline void adamw_loop(const AdamWArrays& arrays, const AdamWRates& rates,
+C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_loop(const AdamWArrays& arrays, const AdamWRates& rates,
                                        int64_t begin, int64_t end, int64_t stride) {
   using Real = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
   auto* const param = static_cast<Stored*>(arrays.param);
@@ -80,7 +80,7 @@ C10_HOST_DEVICE inline void adamw_loop(const AdamWArrays& arrays, const AdamWRat
 }
 
 template <typename Stored>
-C10_HOST_DEVICE inline void adamw_typed(const AdamWArrays& arrays, const AdamWRates& rates,
+C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_typed(const AdamWArrays& arrays, const AdamWRates& rates,
                                         int64_t begin, int64_t end, int64_t stride) {
   if (arrays.max_exp_avg_sq) {
     adamw_loop<Stored, true>(arrays, rates, begin, end, stride);
@@ -90,7 +90,7 @@ C10_HOST_DEVICE inline void adamw_typed(const AdamWArrays& arrays, const AdamWRa
 }
 
 // Updates the elements begin, begin + stride and so on, up to end.
-C10_HOST_DEVICE inline void adamw_update(const AdamWArrays& arrays, const AdamWRates& rates,
+C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_update(const AdamWArrays& arrays, const AdamWRates& rates,
                                          int64_t begin, int64_t end, int64_t stride) {
   switch (arrays.precision) {
     case Precision::kFloat64:

@@ -38,13 +38,19 @@ at::Tensor owned(at::Tensor tensor) {
 }  // namespace
 
 Module::Module(const std::string& train_path, std::shared_ptr<Checkpoint> checkpoint,
-               const std::string& eval_path, c10::Device device)
+               const std::string& eval_path, c10::Device device, bool cuda_graph)
     : checkpoint_(std::move(checkpoint)), device_(device) {
   const auto state = checkpoint_->lock();
   train_.emplace(train_path, Kind::kTraining, *state, device);
   check_training_graph(train_path, *state);
   if (!eval_path.empty()) {
     eval_.emplace(eval_path, Kind::kEvaluation, *state, device);
+  }
+
+  if (cuda_graph) {
+    train_->executable.check_replayable();
+    TORCH_CHECK_VALUE(has_loss(), "A CUDA graph holds a whole step, so it needs artifacts with a loss.");
+    replays_.emplace();
   }
 
   state->place_on(device);
@@ -115,29 +121,61 @@ TensorList Module::train_step(TensorList inputs) {
   if (state->resets_gradients) {
     state->drop_gradients();
   }
+  recall_gradients();
   if (generator_) {
     generator_->set_current_seed(seed_of_step(*state));
   }
 
   // A backward pass that comes later must not see what the caller does to its tensors meanwhile.
   const bool waits = !has_loss();
-  program::Frame frame = train_->executable.start(train_->weights);
+  std::vector<c10::IValue> values = placed(train_->graph().stages[kForward], std::move(inputs), waits);
+  if (replays_) {
+    return replay_step(*state, std::move(values));
+  }
+  executor::Executable::Run run = train_->executable.start(train_->weights);
   TensorList outputs;
   {
     const profiler::Scope span("forward");
-    const auto values = placed(train_->graph().stages[kForward], std::move(inputs), waits);
-    outputs = train_->executable.run(kForward, frame, values, generator_);
+    outputs = train_->executable.run(kForward, *run, values, generator_);
   }
   ++state->train_steps;
+  values.clear();
   if (waits) {
     for (at::Tensor& output : outputs) {
       output = owned(std::move(output));
     }
-    pending_ = {std::move(frame), state->revision};
+    pending_ = {std::move(run), state->revision};
   } else {
-    run_backward(*state, frame, {});
+    add_loss_scale(*state, values);
+    add_gradients(*state, run_backward(*run, values, generator_), run.get());
   }
   return outputs;
+}
+
+TensorList Module::replay_step(State& state, std::vector<c10::IValue> inputs) {
+  const size_t count = inputs.size();
+  add_loss_scale(state, inputs);
+  // A graph draws from the default generator, whose seed and offset each replay reads anew.
+  std::optional<executor::GeneratorLoan> loan;
+  if (generator_) {
+    loan.emplace(*generator_);
+  }
+  TensorList all = replays_->run(inputs, device_, [&](c10::ArrayRef<c10::IValue> given) {
+    const executor::Executable::Run run = train_->executable.start(train_->weights);
+    TensorList results = train_->executable.run(kForward, *run, given.slice(0, count));
+    for (at::Tensor& gradient : run_backward(*run, given.slice(count), {})) {
+      results.push_back(std::move(gradient));
+    }
+    return results;
+  });
+  ++state.train_steps;
+  const size_t returned = all.size() - gradient_owners_.size();
+  add_gradients(state, TensorList(all.begin() + returned, all.end()), nullptr);
+  all.resize(returned);
+  for (at::Tensor& output : all) {
+    output = output.clone();
+  }
+  return all;
 }
 
 void Module::backward(TensorList output_gradients) {
@@ -154,39 +192,70 @@ void Module::backward(TensorList output_gradients) {
   TORCH_CHECK_TYPE(output_gradients.size() == needed, "The backward pass takes ", needed,
                    " gradients, one for each output that has one, and was given ",
                    output_gradients.size(), ".");
-  run_backward(*state, pending_->frame, placed(stage, std::move(output_gradients), false));
+  std::vector<c10::IValue> inputs = placed(stage, std::move(output_gradients), false);
+  add_loss_scale(*state, inputs);
+  // After a wrong gradient the caller may try again. Once nodes run, the step is used up.
+  executor::bind_inputs(train_->graph(), stage, inputs, pending_->run->frame);
+  const executor::Executable::Run run = std::move(pending_->run);
+  pending_.reset();
+  add_gradients(*state, run_backward(*run, inputs, generator_), run.get());
 }
 
-void Module::run_backward(State& state, program::Frame& frame, std::vector<c10::IValue> inputs) {
-  const profiler::Scope span("backward");
-  const program::Stage& stage = train_->graph().stages[kBackward];
+void Module::add_loss_scale(const State& state, std::vector<c10::IValue>& inputs) const {
   if (train_->graph().scales_loss) {
-    inputs.emplace_back(
-        at::full({}, state.loss_scale.value, at::dtype(at::kFloat).device(device_)));
+    inputs.emplace_back(at::full({}, state.loss_scale.value, at::dtype(at::kFloat).device(device_)));
   }
-  // After a wrong gradient the caller may try again. Once nodes run, the frame is used up.
-  executor::bind_inputs(train_->graph(), stage, inputs, frame);
-  program::Frame used = std::move(frame);
-  pending_.reset();
-  TensorList gradients = train_->executable.run(kBackward, used, inputs, generator_);
+}
 
+// Each result is contiguous, and shares its memory with no other.
+TensorList Module::run_backward(executor::Workspace& workspace, c10::ArrayRef<c10::IValue> inputs,
+                                const std::optional<at::Generator>& generator) const {
+  const profiler::Scope span("backward");
+  TensorList gradients = train_->executable.run(kBackward, workspace, inputs, generator);
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    at::Tensor& gradient = gradients[i];
+    const Weight* const owner = gradient_owners_[i];
+    TORCH_CHECK(gradient.defined() && (!owner || (gradient.sizes() == owner->data.sizes() &&
+                                                  gradient.dtype() == owner->data.dtype())),
+                "The program's gradient of ", shown(train_->graph().stages[kBackward].outputs[i].name),
+                " does not fit it.");
+    if (!workspace.holds(gradient) || !gradient.is_contiguous()) {
+      gradient = owned(std::move(gradient));
+    }
+  }
+  return gradients;
+}
+
+// With no workspace, the gradients are a CUDA graph's.
+void Module::add_gradients(State& state, TensorList gradients, const executor::Workspace* workspace) {
   if (state.resets_gradients) {
     state.drop_gradients();
   }
   state.gradients_consumed = false;
   for (size_t i = 0; i < gradients.size(); ++i) {
     Weight* const owner = gradient_owners_[i];
-    TORCH_CHECK(gradients[i].defined() && (!owner || (gradients[i].sizes() == owner->data.sizes() &&
-                                                      gradients[i].dtype() == owner->data.dtype())),
-                "The program's gradient of ", shown(stage.outputs[i].name), " does not fit it.");
+    const bool is_lent = !workspace || workspace->holds(gradients[i]);
     if (!owner) {
-      input_gradients_[stage.outputs[i].name] = owned(std::move(gradients[i]));
+      input_gradients_[train_->graph().stages[kBackward].outputs[i].name] =
+          is_lent ? gradients[i].clone() : gradients[i];
     } else if (owner->gradient.defined()) {
       owner->gradient.add_(std::exchange(gradients[i], {}));
     } else {
-      owner->gradient = owned(std::move(gradients[i]));
+      owner->gradient = gradients[i];
+      if (is_lent) {
+        lent_.emplace_back(owner, gradients[i]);
+      }
     }
   }
+}
+
+void Module::recall_gradients() {
+  for (const auto& [owner, gradient] : lent_) {
+    if (owner->gradient.is_same(gradient)) {
+      owner->gradient = gradient.clone();
+    }
+  }
+  lent_.clear();
 }
 
 TensorList Module::eval_step(TensorList inputs) {
@@ -194,9 +263,8 @@ TensorList Module::eval_step(TensorList inputs) {
   const auto state = checkpoint_->lock();
   const executor::PlainDispatch plain;
   const profiler::Scope span("eval");
-  program::Frame frame = eval.executable.start(eval.weights);
   TensorList outputs = eval.executable.run(
-      kForward, frame, placed(eval.graph().stages[kForward], std::move(inputs), false));
+      kForward, *eval.executable.start(eval.weights), placed(eval.graph().stages[kForward], std::move(inputs), false));
   outputs.resize(eval.graph().returned);
   return outputs;
 }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "csrc/executor/replays.h"
 #include "csrc/training/bound_program.h"
 
 namespace fatwood::training {
@@ -14,7 +15,7 @@ class Module {
  public:
   // `eval_path` may be empty.
   Module(const std::string& train_path, std::shared_ptr<Checkpoint> checkpoint,
-         const std::string& eval_path, c10::Device device);
+         const std::string& eval_path, c10::Device device, bool cuda_graph = false);
 
   // Inputs on another device are copied over. If the artifacts have a loss, a training step runs
   // the backward pass too. Otherwise it waits for `backward`.
@@ -44,7 +45,7 @@ class Module {
 
  private:
   struct Pending {
-    program::Frame frame;
+    executor::Executable::Run run;
     uint64_t revision;
   };
 
@@ -52,7 +53,12 @@ class Module {
   const BoundProgram& program_for(bool training) const;
   bool has_loss() const;
   std::vector<c10::IValue> placed(const program::Stage& stage, TensorList inputs, bool copy) const;
-  void run_backward(State& state, program::Frame& frame, std::vector<c10::IValue> inputs);
+  void add_loss_scale(const State& state, std::vector<c10::IValue>& inputs) const;
+  TensorList replay_step(State& state, std::vector<c10::IValue> inputs);
+  TensorList run_backward(executor::Workspace& workspace, c10::ArrayRef<c10::IValue> inputs,
+                          const std::optional<at::Generator>& generator) const;
+  void add_gradients(State& state, TensorList gradients, const executor::Workspace* workspace);
+  void recall_gradients();
   TensorList parameters(bool trainable_only) const;
 
   std::shared_ptr<Checkpoint> checkpoint_;
@@ -64,6 +70,10 @@ class Module {
   std::vector<Weight*> gradient_owners_;  // For each output of the backward stage. Null for inputs.
   std::optional<at::Generator> generator_;
   std::optional<Pending> pending_;
+  std::optional<executor::Replays> replays_;
+
+  // Gradients that are still where the step left them, in memory that the next step writes to.
+  std::vector<std::pair<Weight*, at::Tensor>> lent_;
   storage::Tensors input_gradients_;
 };
 

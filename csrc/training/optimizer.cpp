@@ -104,8 +104,8 @@ void Optimizer::step() {
     gradients.emplace_back(weight->gradient);
   }
 
-  program::Frame frame = program_->executable.start(program_->weights);
-  const TensorList norm = program_->executable.run(kNorm, frame, gradients);
+  const auto run = program_->executable.start(program_->weights);
+  const TensorList norm = program_->executable.run(kNorm, *run, gradients);
   state->gradients_consumed = true;
   if (program_->graph().scales_loss) {
     const bool is_finite = std::isfinite(norm[0].item<double>());
@@ -115,7 +115,7 @@ void Optimizer::step() {
     }
   }
   OptimizerState& own = *state->optimizer;
-  program_->executable.run(kUpdate, frame, {own.learning_rate, own.step + 1});
+  program_->executable.run(kUpdate, *run, {own.learning_rate, own.step + 1});
   ++own.step;
   ++state->revision;
 }

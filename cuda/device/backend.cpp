@@ -8,6 +8,7 @@
 
 #include "cuda/device/architectures.h"
 #include "cuda/device/event.h"
+#include "cuda/device/graph.h"
 
 namespace fatwood::device {
 namespace {
@@ -41,6 +42,10 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Event> make_event() const override { return make_cuda_event(); }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& work) const override {
+    return capture_cuda_graph(work);
+  }
 
   void push_range(const char* name) const override { nvtxRangePushA(name); }
 

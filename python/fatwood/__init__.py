@@ -3,6 +3,7 @@
 from fatwood import nccl, optim, profiler, training
 from fatwood._build import BuildInfo, FormatError, NotBuiltError, build_info
 from fatwood._capture.errors import CaptureError
+from fatwood._passes import Passes
 from fatwood._program import Program, export, load
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "CaptureError",
     "FormatError",
     "NotBuiltError",
+    "Passes",
     "Program",
     "build_info",
     "export",

@@ -5,3 +5,6 @@ DENSE: dict[str, tuple[str, ...]]
 UNGUARDED: dict[str, bool]
 SHAPED_LIKE: dict[str, str]
 AS_VIEW: dict[str, str]
+
+# By op: each formula's name, its operands, its conditions, and whether it compares.
+FORMULAS: dict[str, list[tuple[str, list[str], dict[str, object], bool]]]

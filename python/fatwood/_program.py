@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from fatwood import _C, _trees
+from fatwood._passes import Passes
 
 __all__ = ["Program", "export", "load"]
 
@@ -18,11 +19,11 @@ class Program:
     Call it as the model was called, from any number of threads. It records no gradients.
     """
 
-    def __init__(self, stored: _C.StoredProgram, device: str) -> None:
+    def __init__(self, stored: _C.StoredProgram, device: str, cuda_graph: bool) -> None:
         """Private."""
         self._inputs, self._output = _calling_convention(stored)
         self._names = list(self._inputs)
-        self._native = _C.Program(stored, device)
+        self._native = _C.Program(stored, device, cuda_graph)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = _trees.bind(self._names, args, kwargs)
@@ -70,6 +71,7 @@ def export(
     dynamic_shapes: Any = None,
     *,
     example_kwargs: Mapping[str, Any] | None = None,
+    passes: Passes | None = None,
 ) -> Program:
     """Captures `model`, in its present mode and on its device, with a copy of its weights.
 
@@ -78,9 +80,13 @@ def export(
     """
     from fatwood._capture import inference  # Importing torch's tracer takes a second.
 
-    return Program(*inference.capture(model, example_inputs, example_kwargs, dynamic_shapes))
+    stored, device = inference.capture(model, example_inputs, example_kwargs, dynamic_shapes, passes)
+    return Program(stored, device, False)
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Program:
-    """Reads and checks a program. Load the libraries of its custom ops first."""
-    return Program(_C.load_program(os.fsencode(path)), str(device))
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, cuda_graph: bool = False) -> Program:
+    """Reads and checks a program. Load the libraries of its custom ops first.
+
+    With `cuda_graph`, calls with shapes that it has seen before are replayed as a CUDA graph.
+    """
+    return Program(_C.load_program(os.fsencode(path)), str(device), cuda_graph)

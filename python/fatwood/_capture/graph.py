@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from fatwood import _C
+from fatwood._passes import Passes, optimize
+from fatwood._passes.analysis import Draft
 
 Json = dict[str, Any]
 
@@ -62,16 +64,22 @@ class Graph:
     def add_output(self, name: str, binding: Json, **marks: bool) -> None:
         self.stage["outputs"].append({"name": name, **reference(binding), **marks})
 
-    def assemble(self, encode: Callable[[Any], Any] | None = None) -> _C.StoredProgram:
-        """Checks it, drops what is unused, and copies the weights that its own file holds."""
+    def assemble(
+        self, passes: Passes | None, encode: Callable[[Any], Any] | None = None
+    ) -> _C.StoredProgram:
+        """Checks it, runs the passes, and copies the weights that its own file holds."""
         is_whole = self.json["kind"] == "inference"
         tensors = {
             weight["name"]: snapshot(self.tensors[weight["name"]])
             for weight in self.json["weights"]
             if is_whole or weight["role"] == "constant"
         }
-        text = json.dumps(self.json, default=encode, allow_nan=False, separators=(",", ":"))
-        return _C.assemble_program(text, tensors)
+        draft = Draft(json.loads(json.dumps(self.json, default=encode)), tensors)
+        if passes:
+            _C.assemble_program(draft.text(), tensors)
+            draft = optimize(draft, passes)
+        tensors = {name: each.contiguous() for name, each in draft.tensors.items()}
+        return _C.assemble_program(draft.text(), tensors)
 
 
 def snapshot(tensor: torch.Tensor) -> torch.Tensor:

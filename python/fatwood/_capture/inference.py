@@ -9,6 +9,7 @@ from fatwood import _C, _trees
 from fatwood._capture import session, weights
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Examples
+from fatwood._passes import Passes
 
 _NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 
@@ -19,7 +20,7 @@ def output_name(path: _trees.Path) -> str:
 
 
 def capture(
-    model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+    model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, passes: Passes | None
 ) -> tuple[_C.StoredProgram, str]:
     """The program, and its device."""
     examples = Examples(model, args, kwargs, dynamic_shapes)
@@ -48,6 +49,6 @@ def capture(
             )
         graph.json["python"] = {"inputs": list(examples.trees.items()), "output": output}
 
-    stored, _ = session.capture("inference", model, held, examples.inputs, record)
+    stored, _ = session.capture("inference", model, held, examples.inputs, record, passes)
     tensors = [*(each.tensor for each in held), *(each.example for each in examples.inputs)]
     return stored, str(session.device_of(tensors))

@@ -15,6 +15,7 @@ from fatwood._capture.examples import Input, Size
 from fatwood._capture.graph import Graph, reference
 from fatwood._capture.tracer import Tracer, dense, expression
 from fatwood._capture.weights import Weight
+from fatwood._passes import Passes
 
 T = TypeVar("T")
 
@@ -153,7 +154,7 @@ class Session:
                     solved = {key: each.xreplace(change) for key, each in solved.items()}
         return solved
 
-    def finish(self) -> tuple[_C.StoredProgram, bool]:
+    def finish(self, passes: Passes) -> tuple[_C.StoredProgram, bool]:
         """Also tells whether the program takes the examples themselves."""
         solved = self._solutions()
         guards = [(each.xreplace(solved), s) for each, s in self._declared + self.tracer.guards()]
@@ -170,7 +171,7 @@ class Session:
 
         sizes.place_guards(self.graph.json["stages"], guards, solved)
         try:
-            return self.graph.assemble(sizes.Encoder(solved, self._names)), fits
+            return self.graph.assemble(passes, sizes.Encoder(solved, self._names)), fits
         except _C.FormatError as error:
             raise CaptureError(f"Cannot capture the model. {error}") from None
 
@@ -196,6 +197,7 @@ def capture(
     held: list[Weight],
     inputs: Collection[Input],
     record: Callable[[Session], None],
+    passes: Passes | None,
 ) -> tuple[_C.StoredProgram, Graph]:
     """Has `record` fill a session.
 
@@ -213,7 +215,7 @@ def capture(
             with _one_at_a_time, weights.preserved(model), torch.inference_mode(False):
                 session = Session(kind, model, held, device, small)
                 record(session)
-                stored, fits = session.finish()
+                stored, fits = session.finish(passes or Passes())
         except CaptureError:
             if small == 0 and not outcomes:
                 raise

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from fatwood import _C
-from fatwood._capture.graph import Graph, Json, reference
+from fatwood._capture.graph import Graph, Json, reference, torch_name
 
 Tensors = list[Json]
 
@@ -56,7 +56,7 @@ class SGD:
 class _Writer:
     def __init__(self, parameters: Mapping[str, torch.Tensor]) -> None:
         self.graph = Graph("optimizer")
-        self._like = parameters
+        self.like = parameters
         self.parameters = self.weights("parameter", "")
         self.graph.begin_stage("norm")
         self.gradients = [
@@ -66,16 +66,18 @@ class _Writer:
 
     def weights(self, role: str, prefix: str) -> Tensors:
         add = self.graph.add_weight
-        return [reference(add(prefix + name, role, each)) for name, each in self._like.items()]
+        return [reference(add(prefix + name, role, each)) for name, each in self.like.items()]
 
-    def plus(self, left: Tensors, right: Tensors, alpha: float) -> Tensors:
-        sums = [self.graph.value(each.dtype, each.shape) for each in self._like.values()]
-        self.graph.add_node("aten::_foreach_add.List", left, right, alpha=alpha, results=[sums])
-        return list(map(reference, sums))
+    def as_real(self, tensor: Json, like: torch.Tensor) -> Json:
+        if not like.is_complex():
+            return tensor
+        parts = self.graph.value(like.dtype.to_real(), (*like.shape, 2))
+        self.graph.add_node("aten::view_as_real", tensor, results=[parts])
+        return reference(parts)
 
     def norm(self) -> Callable[[float], None]:
         """Makes the norm an output. The result clips by it, as `clip_grad_norm_` does."""
-        types = [each.dtype.to_real() for each in self._like.values()]
+        types = [each.dtype.to_real() for each in self.like.values()]
         widest = types[0]
         for each in types:
             widest = torch.promote_types(widest, each)
@@ -117,16 +119,34 @@ def _adamw(writer: _Writer, settings: AdamW) -> None:
 
 
 def _sgd(writer: _Writer, settings: SGD) -> None:
-    steps, momentum = writer.gradients, float(settings.momentum)
+    """One fused op for each parameter x0, with its momentum as x1 and its gradient last."""
+    columns = [writer.parameters]
+    if settings.momentum:
+        columns.append(writer.weights("moment", "momentum_buffer/"))
+    lines: list[str] = []
+    scalars: list[object] = []
+
+    def add(a: str, b: str, factor: object) -> str:
+        lines.append(f"add({a}, {b}, c{len(scalars)})")
+        scalars.append(factor)
+        return f"v{len(lines) - 1}"
+
+    step, results = f"x{len(columns)}", []
     if settings.weight_decay:
-        steps = writer.plus(steps, writer.parameters, float(settings.weight_decay))
-    if momentum:
-        buffers = writer.weights("moment", "momentum_buffer/")
-        writer.graph.add_node("aten::_foreach_mul_.Scalar", buffers, momentum)
-        writer.graph.add_node("aten::_foreach_add_.List", buffers, steps)
-        steps = writer.plus(steps, buffers, momentum) if settings.nesterov else buffers
-    rate = {"size": ["*", -1, "lr"]}
-    writer.graph.add_node("aten::_foreach_add_.List", writer.parameters, steps, alpha=rate)
+        step = add(step, "x0", float(settings.weight_decay))
+    if settings.momentum:
+        lines.append(f"mul(x1, c{len(scalars)})")  # Apart from the sum, so it is rounded as torch's.
+        scalars.append(float(settings.momentum))
+        results.append(add(f"v{len(lines) - 1}", step, 1))
+        step = add(step, results[0], float(settings.momentum)) if settings.nesterov else results[0]
+    results.insert(0, add("x0", step, {"size": ["*", -1, "lr"]}))
+
+    for like, *tensors in zip(writer.like.values(), *columns, writer.gradients, strict=True):
+        *targets, gradient = (writer.as_real(each, like) for each in tensors)
+        kind = torch_name(like.dtype.to_real())
+        code = "; ".join([*lines, *(f"{kind}({each})" for each in results)])
+        prefix = "double: " if kind == "float64" else ""
+        writer.graph.add_node("fatwood::fused_", targets, [gradient], scalars, prefix + code)
 
 
 def program_for(
@@ -145,4 +165,4 @@ def program_for(
         _adamw(writer, settings)
     else:
         _sgd(writer, settings)
-    return graph.assemble()
+    return graph.assemble(None)

@@ -12,6 +12,7 @@ from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Examples, Input, Size
 from fatwood._capture.inference import output_name
 from fatwood._capture.weights import Weight
+from fatwood._passes import Passes
 from fatwood.training import _losses
 
 Outputs = dict[str, torch.Tensor]
@@ -51,6 +52,7 @@ class Steps:
     extra_outputs: Sequence[str]
     differentiated_inputs: Collection[str]
     precision: torch.dtype | None
+    passes: Passes | None
 
     @property
     def scales_loss(self) -> bool:
@@ -59,13 +61,13 @@ class Steps:
     def training(self) -> tuple[_C.StoredProgram, list[str]]:
         """The program, and the parameters that get a gradient."""
         stored, graph = session.capture(
-            "training", self.model, self.weights, self._inputs(), self._record_training
+            "training", self.model, self.weights, self._inputs(), self._record_training, self.passes
         )
         return stored, [each["name"] for each in graph.stage["outputs"] if "of_input" not in each]
 
     def evaluation(self) -> _C.StoredProgram:
         return session.capture(
-            "evaluation", self.model, self.weights, self._inputs(), self._record_evaluation
+            "evaluation", self.model, self.weights, self._inputs(), self._record_evaluation, self.passes
         )[0]
 
     def _target_names(self) -> list[str]:
@@ -189,7 +191,7 @@ class Steps:
             scale = current.add_shaped("loss_scale", (), torch.float32, current.device)
 
         def run() -> Sequence[torch.Tensor | None]:
-            seeds = given or [torch.ones_like(roots["loss"])]
+            seeds = given or [torch.ones(x.shape, dtype=x.dtype, device=x.device) for x in roots.values()]
             if scale is None:
                 return current.tracer.gradients(list(roots.values()), seeds, leaves)
             scaled = [each * scale for each in seeds]

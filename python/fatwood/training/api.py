@@ -17,6 +17,7 @@ class Module:
     """Runs training and eval steps on the weights in `state`.
 
     `device` is "cpu", "cuda" or "cuda:N". `session_options` is onnxruntime's, and must be None.
+    With `cuda_graph`, training steps with shapes that it has seen before replay as a CUDA graph.
     """
 
     def __init__(
@@ -26,6 +27,8 @@ class Module:
         eval_model_uri: str | os.PathLike[str] | None = None,
         device: str | torch.device = "cpu",
         session_options: None = None,
+        *,
+        cuda_graph: bool = False,
     ) -> None:
         if session_options is not None:
             raise ValueError(
@@ -34,7 +37,7 @@ class Module:
         if not isinstance(state, CheckpointState):
             raise TypeError("`state` must come from CheckpointState.load_checkpoint.")
         paths = os.fsencode(train_model_uri), os.fsencode(eval_model_uri or "")
-        self._native = _C.Module(paths[0], state._native, paths[1], str(device))
+        self._native = _C.Module(paths[0], state._native, paths[1], str(device), cuda_graph)
         self._names = {True: self._native.input_names(True)}
         self._gives_numpy = False
         self.training = True

@@ -14,6 +14,7 @@ from fatwood import _C, _build
 from fatwood._capture import weights
 from fatwood._capture.examples import Examples, Size
 from fatwood._capture.graph import snapshot, torch_name
+from fatwood._passes import Passes
 from fatwood.training import _losses, _optimizers
 from fatwood.training._arrays import to_tensor
 from fatwood.training._checkpoint import signed
@@ -111,6 +112,7 @@ def generate_artifacts(
     example_targets: Any = None,
     dynamic_shapes: Any = None,
     precision: str | torch.dtype | None = None,
+    passes: Passes | None = None,
 ) -> None:
     """Writes training_model.fw, eval_model.fw, checkpoint and, if asked, optimizer_model.fw.
 
@@ -136,6 +138,7 @@ def generate_artifacts(
         dynamic_shapes: As in `torch.export`. By default, dimension 0 of each input varies.
         precision: "bfloat16" or "float16" computes as `torch.autocast` does, and keeps the weights
             as they are. With float16 the loss is scaled.
+        passes: As for `fatwood.export`.
     """
     _build.require_training_apis("generate_artifacts")
     from fatwood.training._steps import Steps  # Importing torch's tracer takes a second.
@@ -162,6 +165,7 @@ def generate_artifacts(
         _names(additional_output_names),
         _choose_trained(held, inputs, requires_grad, _names(frozen_params)),
         _PRECISIONS[torch_name(precision)],
+        passes,
     )
 
     training, trained = steps.training()

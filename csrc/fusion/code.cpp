@@ -1,0 +1,124 @@
+#include "csrc/fusion/code.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "csrc/files/errors.h"
+#include "csrc/storage/json.h"
+#include "csrc/storage/types.h"
+
+namespace fatwood::fusion {
+namespace {
+
+constexpr at::ScalarType kStored[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kBool};
+
+struct Name {
+  char kind;
+  size_t index;
+};
+
+class Reader {
+ public:
+  explicit Reader(std::string_view text) : whole_(text), rest_(text) {}
+
+  bool skip(std::string_view expected) {
+    const bool found = rest_.starts_with(expected);
+    rest_.remove_prefix(found ? expected.size() : 0);
+    return found;
+  }
+
+  std::string_view word() {
+    const std::string_view found = rest_.substr(0, rest_.find_first_of("(), ;"));
+    rest_.remove_prefix(found.size());
+    return found;
+  }
+
+  Name name(size_t steps) {
+    const std::string_view text = word();
+    check(text.size() > 1);
+    Name found{text[0], 0};
+    const char* end = text.data() + text.size();
+    check(std::from_chars(text.data() + 1, end, found.index) ==
+          std::from_chars_result{end, std::errc()});
+    check(found.index < (found.kind == 'x'   ? Code::kMaxInputs
+                         : found.kind == 'c' ? Code::kMaxScalars
+                         : found.kind == 'v' ? steps
+                                             : 0));
+    return found;
+  }
+
+  void check(bool condition) const {
+    if (!condition) {
+      throw files::FormatError(c10::str("The fused code ", storage::shown(whole_),
+                                        " is wrong at character ", whole_.size() - rest_.size(),
+                                        ". If a newer Fatwood wrote it, upgrade."));
+    }
+  }
+
+  bool is_done() const { return rest_.empty(); }
+
+ private:
+  std::string_view whole_;
+  std::string_view rest_;
+};
+
+}  // namespace
+
+Code::Code(std::string_view source) : text(source) {
+  Reader reader(source);
+  in_double = reader.skip("double: ");
+  const std::span formulas(ops::kFormulas, ops::kFormulaCount);
+  std::vector<std::vector<Name>> operands;
+  do {
+    const std::string_view word = reader.word();
+    std::vector<Name> names;
+    reader.check(reader.skip("("));
+    do {
+      names.push_back(reader.name(steps.size()));
+      size_t& count = names.back().kind == 'x' ? inputs : scalars;
+      count = std::max(count, names.back().kind == 'v' ? 0 : names.back().index + 1);
+    } while (names.size() < 4 && reader.skip(", "));
+    reader.check(reader.skip(")"));
+
+    if (const auto* type = std::ranges::find(kStored, word, storage::type_name);
+        type != std::end(kStored)) {
+      reader.check(names.size() == 1 && names[0].kind == 'v' && stores.size() < kMaxStores);
+      stores.push_back({static_cast<Register>(names[0].index), *type});
+    } else {
+      const auto found = std::ranges::find(formulas, word, &ops::Formula::name);
+      reader.check(found != formulas.end() && found->arity == names.size() &&
+                   steps.size() < kMaxSteps);
+      steps.push_back({&*found, {}});
+      operands.push_back(std::move(names));
+    }
+  } while (reader.skip("; "));
+  reader.check(reader.is_done() && inputs > 0 && !stores.empty());
+
+  for (size_t i = 0; i < steps.size(); ++i) {
+    std::ranges::transform(operands[i], steps[i].operands.begin(), [&](const Name& name) {
+      return name.index + (name.kind == 'x' ? 0 : name.kind == 'c' ? inputs : first_step());
+    });
+  }
+  for (Store& store : stores) {
+    store.source += first_step();
+  }
+}
+
+std::shared_ptr<const Code> code_for(std::string_view text) {
+  constexpr size_t kKept = 4096;
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::string, std::shared_ptr<const Code>, std::less<>>;
+  const std::lock_guard lock(mutex);
+  if (const auto found = known.find(text); found != known.end()) {
+    return found->second;
+  }
+  if (known.size() == kKept) {
+    known.clear();
+  }
+  return known.emplace(text, std::make_shared<const Code>(text)).first->second;
+}
+
+}  // namespace fatwood::fusion

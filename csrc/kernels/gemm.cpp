@@ -1,0 +1,217 @@
+// A block of `b` is packed once and stays in the L2 cache. Six rows of `a` at a time stay in L1, and
+// cross it two registers of columns at a time, so the result is written row by row.
+#include "csrc/kernels/gemm.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "ops/isa.h"
+
+namespace fatwood::kernels {
+namespace {
+
+constexpr int64_t kRows = 6;
+constexpr int64_t kDepth = 256;
+constexpr int64_t kColumns = 192;
+constexpr int64_t kWidestPanel = 32;
+
+// Multiplications below which a second thread costs more than it gains.
+constexpr int64_t kThreadedWork = 400'000;
+
+struct alignas(64) Scratch {
+  float b[kDepth * kColumns];
+  float a[kDepth * 8];
+  float edge[kRows * kWidestPanel];
+};
+
+template <int kWidth>
+struct Lanes {
+  typedef float Vector __attribute__((vector_size(kWidth * 4), aligned(4), may_alias));
+};
+
+using Four = Lanes<4>::Vector;
+
+// Four rows of four become four columns.
+FATWOOD_INLINE void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  Four rows[4], pairs[4];
+  for (int i = 0; i < 4; ++i) {
+    rows[i] = *reinterpret_cast<const Four*>(from + i * from_stride);
+  }
+  for (int i = 0; i < 4; i += 2) {
+    pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 4, 1, 5);
+    pairs[i + 1] = __builtin_shufflevector(rows[i], rows[i + 1], 2, 6, 3, 7);
+  }
+  for (int i = 0; i < 2; ++i) {
+    *reinterpret_cast<Four*>(to + 2 * i * to_stride) =
+        __builtin_shufflevector(pairs[i], pairs[i + 2], 0, 1, 4, 5);
+    *reinterpret_cast<Four*>(to + (2 * i + 1) * to_stride) =
+        __builtin_shufflevector(pairs[i], pairs[i + 2], 2, 3, 6, 7);
+  }
+}
+
+// Into `depth` rows of `kPanel`, with zeros past `columns`.
+template <int kPanel>
+FATWOOD_INLINE void pack_panel(Matrix b, int64_t depth, int64_t columns, float* to) {
+  if (columns < kPanel) {
+    std::memset(to, 0, depth * kPanel * sizeof(float));
+  }
+  const bool transposes = b.row_stride == 1;
+  const int64_t even_depth = transposes ? depth / 4 * 4 : 0, even_columns = columns / 4 * 4;
+  for (int64_t j = 0; j < even_columns; j += 4) {
+    for (int64_t k = 0; k < even_depth; k += 4) {
+      transpose(b.from(k, j).data, b.column_stride, to + k * kPanel + j, kPanel);
+    }
+  }
+  for (int64_t k = even_columns == columns ? even_depth : 0; k < depth; ++k) {
+    for (int64_t j = k < even_depth ? even_columns : 0; j < columns; ++j) {
+      to[k * kPanel + j] = *b.from(k, j).data;
+    }
+  }
+}
+
+template <int kPanel>
+FATWOOD_INLINE void pack_block(Matrix b, int64_t depth, int64_t columns, float* to) {
+  const int64_t copied = b.column_stride == 1 ? columns / kPanel * kPanel : 0;
+  for (int64_t k = 0; copied && k < depth; ++k) {
+    for (int64_t j = 0; j < copied; j += kPanel) {
+      std::memcpy(to + j * depth + k * kPanel, b.from(k, j).data, kPanel * sizeof(float));
+    }
+  }
+  for (int64_t j = copied; j < columns; j += kPanel) {
+    pack_panel<kPanel>(b.from(0, j), depth, std::min<int64_t>(kPanel, columns - j), to + j * depth);
+  }
+}
+
+// out = a panel + start. `start` has a row for each of out's, or with a stride of 0 one for all.
+template <int kWidth, int kHeight>
+FATWOOD_INLINE void tile(Matrix a, const float* panel, int64_t depth, const float* start,
+                         int64_t start_stride, float* out, int64_t out_stride) {
+  using Vector = typename Lanes<kWidth>::Vector;
+  Vector sums[kHeight][2] = {};
+  for (int i = 0; i < kHeight; ++i) {
+    __builtin_prefetch(out + i * out_stride + 2 * kWidth - 1, 1);
+  }
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < depth; ++k, panel += 2 * kWidth, a.data += a.column_stride) {
+    const Vector left = *reinterpret_cast<const Vector*>(panel);
+    const Vector right = *reinterpret_cast<const Vector*>(panel + kWidth);
+#pragma GCC unroll 6
+    for (int i = 0; i < kHeight; ++i) {
+      const float factor = a.data[i * a.row_stride];
+      sums[i][0] += factor * left;
+      sums[i][1] += factor * right;
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < kHeight; ++i) {
+    for (int half = 0; half < 2; ++half) {
+      if (start) {
+        sums[i][half] += *reinterpret_cast<const Vector*>(start + i * start_stride + half * kWidth);
+      }
+      *reinterpret_cast<Vector*>(out + i * out_stride + half * kWidth) = sums[i][half];
+    }
+  }
+}
+
+// `kHeight` rows of the result, across a packed block. `part` begins where both do.
+template <int kWidth, int kHeight>
+FATWOOD_INLINE void strip(const Product& part, bool adds, Scratch& scratch) {
+  constexpr int64_t kPanel = 2 * kWidth;
+  Matrix a = part.a;
+  if (a.column_stride != 1 && part.n > kPanel) {
+    for (int64_t k = 0; k < part.k; ++k) {
+      if (a.row_stride == 1) {
+        std::memcpy(scratch.a + k * 8, a.from(0, k).data, kHeight * sizeof(float));
+      } else {
+        for (int i = 0; i < kHeight; ++i) {
+          scratch.a[k * 8 + i] = *a.from(i, k).data;
+        }
+      }
+    }
+    a = {scratch.a, 1, 8};
+  }
+  const float* const start = adds ? part.out : part.bias;
+  const int64_t start_stride = adds ? part.out_stride : 0;
+  for (int64_t j = 0; j < part.n; j += kPanel) {
+    const bool is_edge = j + kPanel > part.n;
+    tile<kWidth, kHeight>(a, scratch.b + j * part.k, part.k, start && !is_edge ? start + j : nullptr,
+                          start_stride, is_edge ? scratch.edge : part.out + j,
+                          is_edge ? kPanel : part.out_stride);
+    for (int i = 0; is_edge && i < kHeight; ++i) {
+      for (int64_t column = j; column < part.n; ++column) {
+        part.out[i * part.out_stride + column] =
+            scratch.edge[i * kPanel + column - j] + (start ? start[i * start_stride + column] : 0);
+      }
+    }
+  }
+}
+
+Product part_of(const Product& whole, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  return {whole.a.from(row, 0),
+          whole.b.from(0, column),
+          whole.bias ? whole.bias + column : nullptr,
+          whole.out + row * whole.out_stride + column,
+          whole.out_stride,
+          std::min(rows, whole.m - row),
+          std::min(columns, whole.n - column),
+          whole.k};
+}
+
+// The largest step up to `limit` that cuts `size` into nearly equal pieces.
+int64_t even_step(int64_t size, int64_t limit, int64_t multiple) {
+  const int64_t pieces = (size + limit - 1) / limit;
+  return ((size + pieces - 1) / pieces + multiple - 1) / multiple * multiple;
+}
+
+struct Blocks {
+  template <int kWidth>
+  FATWOOD_INLINE static void run(const Product* whole, Scratch* scratch) {
+    const int64_t columns = even_step(whole->n, kColumns, kWidestPanel);
+    const int64_t depth = even_step(whole->k, kDepth, 4);
+    for (int64_t j = 0; j < whole->n; j += columns) {
+      for (int64_t k = 0; k < whole->k; k += depth) {
+        Product block = part_of(*whole, 0, whole->m, j, columns);
+        block.a = block.a.from(0, k);
+        block.k = std::min(depth, whole->k - k);
+        pack_block<2 * kWidth>(block.b.from(k, 0), block.k, block.n, scratch->b);
+        while (block.m > 0) {
+          // Two strips of four are quicker than one of six and one of two.
+          const int64_t rows = block.m >= kRows && block.m != 8 ? kRows : block.m >= 4 ? 4 : block.m >= 2 ? 2 : 1;
+          rows == kRows ? strip<kWidth, kRows>(block, k > 0, *scratch)
+          : rows == 4   ? strip<kWidth, 4>(block, k > 0, *scratch)
+          : rows == 2   ? strip<kWidth, 2>(block, k > 0, *scratch)
+                        : strip<kWidth, 1>(block, k > 0, *scratch);
+          block = part_of(block, rows, block.m, 0, block.n);
+        }
+      }
+    }
+  }
+};
+
+void multiply_here(const Product& product) {
+  thread_local const auto scratch = std::make_unique<Scratch>();
+  ops::vectorised<Blocks>(&product, scratch.get());
+}
+
+}  // namespace
+
+void multiply(const Product& p) {
+  if (p.m * p.n * p.k < kThreadedWork || at::in_parallel_region()) {
+    return multiply_here(p);
+  }
+  // Threads that share rows each pack a part of `b`. Those that share columns each pack all of it.
+  const bool by_columns = p.n * 4 >= p.m && p.n >= kWidestPanel * at::get_num_threads();
+  const int64_t unit = by_columns ? kWidestPanel : kRows;
+  const int64_t work = unit * p.k * (by_columns ? p.m : p.n);
+  at::parallel_for(0, ((by_columns ? p.n : p.m) + unit - 1) / unit, kThreadedWork / 2 / work + 1,
+                   [&](int64_t begin, int64_t end) {
+                     const int64_t first = begin * unit, count = (end - begin) * unit;
+                     multiply_here(by_columns ? part_of(p, 0, p.m, first, count)
+                                              : part_of(p, first, count, 0, p.n));
+                   });
+}
+
+}  // namespace fatwood::kernels

@@ -1,0 +1,88 @@
+// What the kernels that work row by row share.
+#pragma once
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+
+#include "csrc/kernels/kernel.h"
+#include "ops/isa.h"
+
+#define FATWOOD_LAMBDA __attribute__((always_inline))
+
+namespace fatwood::kernels {
+
+// The sum of `term(i)` below `count`. Blocks are added in double, so a long row loses no precision.
+template <typename Term>
+FATWOOD_INLINE double sum_of(int64_t count, Term term) {
+  constexpr int64_t kBlock = 512;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t end = std::min(first + kBlock, count);
+    float sum = 0;
+FATWOOD_VECTORISE
+    for (int64_t i = first; i < end; ++i) {
+      sum += term(i);
+    }
+    total += sum;
+  }
+  return total;
+}
+
+// out[j] is `scale` times the sum of `term(row, j)` over the rows, for j from `begin` to `end`.
+template <typename Term>
+FATWOOD_INLINE void sum_columns(int64_t rows, int64_t begin, int64_t end, double scale, float* out,
+                                Term term) {
+  constexpr int64_t kSpan = 512, kBlock = 32;
+  float sums[kSpan];
+  double totals[kSpan];
+  for (int64_t first = begin; first < end; first += kSpan) {
+    const int64_t count = std::min(kSpan, end - first);
+    std::fill_n(totals, count, 0.0);
+    for (int64_t block = 0; block < rows; block += kBlock) {
+      std::fill_n(sums, count, 0.0f);
+      for (int64_t row = block; row < std::min(block + kBlock, rows); ++row) {
+FATWOOD_VECTORISE
+        for (int64_t j = 0; j < count; ++j) {
+          sums[j] += term(row, first + j);
+        }
+      }
+      for (int64_t j = 0; j < count; ++j) {
+        totals[j] += sums[j];
+      }
+    }
+    for (int64_t j = 0; j < count; ++j) {
+      out[first + j] = static_cast<float>(totals[j] * scale);
+    }
+  }
+}
+
+template <typename Body>
+struct RangeLoop {
+  template <int>
+  FATWOOD_INLINE static void run(const Body* shared, int64_t begin, int64_t end) {
+    const Body body = *shared;  // A copy, which no store in the loop can alias.
+    body(begin, end);
+  }
+};
+
+// Calls `body(begin, end)` on threads, compiled for the best instruction set. It has to be a
+// FATWOOD_LAMBDA that captures by value. `cost` is that of one item, in simple operations.
+template <typename Body>
+void for_ranges(int64_t count, int64_t cost, const Body& body) {
+  at::parallel_for(0, count, grain(cost), [&](int64_t begin, int64_t end) {
+    ops::vectorised<RangeLoop<Body>>(&body, begin, end);
+  });
+}
+
+// The same, with `body(row)`.
+template <typename Body>
+void for_rows(int64_t count, int64_t cost, const Body& body) {
+  for_ranges(count, cost, [body](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+    for (int64_t row = begin; row < end; ++row) {
+      body(row);
+    }
+  });
+}
+
+}  // namespace fatwood::kernels

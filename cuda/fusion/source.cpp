@@ -1,0 +1,110 @@
+#include "cuda/fusion/source.h"
+
+#include <algorithm>
+
+namespace fatwood::fusion {
+namespace {
+
+using c10::str;
+
+struct Storage {
+  const char* type;
+  const char* load;
+  const char* store;
+};
+
+Storage storage_of(at::ScalarType type) {
+  switch (type) {
+    case at::kFloat:
+      return {"float", "", ""};
+    case at::kDouble:
+      return {"double", "", ""};
+    case at::kHalf:
+      return {"unsigned short", "from_float16", "to_float16"};
+    case at::kBFloat16:
+      return {"unsigned short", "from_bfloat16", "to_bfloat16"};
+    case at::kLong:
+      return {"long long", "", ""};
+    case at::kInt:
+      return {"int", "", ""};
+    default:
+      return {"unsigned char", "", "0 != "};
+  }
+}
+
+// Dividing 32-bit integers is several times quicker.
+bool is_small(const Layout& layout) {
+  return layout.count <= INT32_MAX && std::ranges::all_of(layout.walks, [](const kernels::Walk& walk) {
+    int64_t reach = 0;
+    for (const auto [size, stride] : walk.axes()) {
+      reach += (size - 1) * stride;
+    }
+    return reach <= INT32_MAX;
+  });
+}
+
+size_t axes_of(const kernels::Walk& walk) { return walk.is_dense() ? 0 : walk.axes().size(); }
+
+std::string offset_in(size_t input, size_t axes) {
+  std::string offset = axes ? "0" : "i", rest = "i";
+  for (size_t d = 0; d < axes; ++d) {
+    const std::string size = str("I(size", input, "_", d, ")");
+    offset += str(" + ", rest, d + 1 < axes ? " % " + size : "", " * I(stride", input, "_", d, ")");
+    rest += " / " + size;
+  }
+  return offset;
+}
+
+}  // namespace
+
+std::string variant_of(const Layout& layout) {
+  std::string variant(1, is_small(layout));
+  for (size_t i = 0; i < layout.inputs.size(); ++i) {
+    variant += static_cast<char>(layout.inputs[i].scalar_type());
+    variant += static_cast<char>(axes_of(layout.walks[i]));
+  }
+  return variant;
+}
+
+std::string source_for(const Code& code, const Layout& layout) {
+  std::string parameters = "long long count", loads, steps, stores;
+  for (size_t i = 0; i < code.inputs; ++i) {
+    const Storage storage = storage_of(layout.inputs[i].scalar_type());
+    parameters += str(", const ", storage.type, "* x", i);
+    for (size_t d = 0; d < axes_of(layout.walks[i]); ++d) {
+      parameters += str(", long long size", i, "_", d, ", long long stride", i, "_", d);
+    }
+    loads += str("    r[k][", i, "] = R(", storage.load, "(x", i, "[",
+                 offset_in(i, axes_of(layout.walks[i])), "]));\n");
+  }
+  size_t result = code.inputs;
+  for (size_t i = 0; i < code.scalars; ++i) {
+    parameters += str(", double c", i);
+    steps += str("    r[k][", result++, "] = R(c", i, ");\n");
+  }
+  for (const auto& [formula, operands] : code.steps) {
+    steps += "    { ";
+    for (size_t i = 0; i < formula->arity; ++i) {
+      steps += str("const R ", "abcd"[i], " = r[k][", int{operands[i]}, "]; ");
+    }
+    steps += str("r[k][", result++, "] = ", formula->text, "; }\n");
+  }
+  for (size_t i = 0; i < code.stores.size(); ++i) {
+    const Storage storage = storage_of(code.stores[i].type);
+    parameters += str(", ", storage.type, "* y", i);
+    stores += str("    y", i, "[i] = ", storage.store, "(r[k][", int{code.stores[i].source}, "]);\n");
+  }
+
+  // All loads come first, so that they overlap although an output may be an input.
+  const std::string each = str("#pragma unroll\n  for (int k = 0; k < ", kElementsPerThread,
+                               "; ++k) {\n    const I i = first + k * ", kThreadsPerBlock,
+                               ";\n    if (i >= I(count)) continue;\n");
+  return str(ops::kMathSource, "using namespace fatwood::ops;\nusing R = ",
+             code.in_double ? "double" : "float", ";\nusing I = unsigned",
+             is_small(layout) ? "" : " long long", ";\n\nextern \"C\" __global__ void fused(",
+             parameters, ") {\n  const I first = I(blockIdx.x) * ",
+             kThreadsPerBlock * kElementsPerThread, " + threadIdx.x;\n  R r[", kElementsPerThread,
+             "][", result, "];\n", each, loads, "  }\n", each, steps, stores, "  }\n}\n");
+}
+
+}  // namespace fatwood::fusion

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "csrc/fusion/layout.h"
+
+namespace fatwood::fusion {
+
+constexpr int kThreadsPerBlock = 256;
+constexpr int kElementsPerThread = 4;
+
+// What the kernel for a call depends on besides its code: no size and no stride.
+std::string variant_of(const Layout& layout);
+
+// The kernel `fused`. Each of its parameters has 8 bytes: the count; for each input its address,
+// and unless it is dense each axis's size and stride; the scalars; and the outputs' addresses.
+std::string source_for(const Code& code, const Layout& layout);
+
+}  // namespace fatwood::fusion

@@ -1,0 +1,148 @@
+// The functions that formulas use. This text also begins every generated CUDA kernel, so there it
+// includes nothing. On the host the float forms have no branch or call, and loops over them are
+// vectorised. They are within four units in the last place, and erf within 5e-7.
+#ifndef FATWOOD_OPS_MATH_H
+#define FATWOOD_OPS_MATH_H
+
+#ifdef __CUDACC_RTC__
+#define FATWOOD_MATH __device__ __forceinline__
+#else
+#define FATWOOD_MATH [[gnu::always_inline]] inline
+#endif
+
+namespace fatwood::ops {
+
+#ifdef __CUDACC_RTC__
+
+FATWOOD_MATH unsigned bits_of(float x) { return __float_as_uint(x); }
+FATWOOD_MATH float float_of(unsigned bits) { return __uint_as_float(bits); }
+
+#define FATWOOD_BOTH(name, library)                          \
+  FATWOOD_MATH float name(float x) { return library##f(x); } \
+  FATWOOD_MATH double name(double x) { return library(x); }
+FATWOOD_BOTH(absolute, fabs)
+FATWOOD_BOTH(square_root, sqrt)
+FATWOOD_BOTH(exponential, exp)
+FATWOOD_BOTH(logarithm, log)
+FATWOOD_BOTH(hyperbolic_tangent, tanh)
+FATWOOD_BOTH(error_function, erf)
+
+#else
+
+FATWOOD_MATH unsigned bits_of(float x) { return __builtin_bit_cast(unsigned, x); }
+FATWOOD_MATH float float_of(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+FATWOOD_MATH double absolute(double x) { return __builtin_fabs(x); }
+FATWOOD_MATH double square_root(double x) { return __builtin_sqrt(x); }
+FATWOOD_MATH double exponential(double x) { return __builtin_exp(x); }
+FATWOOD_MATH double logarithm(double x) { return __builtin_log(x); }
+FATWOOD_MATH double hyperbolic_tangent(double x) { return __builtin_tanh(x); }
+FATWOOD_MATH double error_function(double x) { return __builtin_erf(x); }
+
+FATWOOD_MATH float absolute(float x) { return __builtin_fabsf(x); }
+FATWOOD_MATH float square_root(float x) { return __builtin_sqrtf(x); }
+
+// e^x = 2^n e^r, with Taylor's series for e^r. The power is applied in two halves, so that results
+// overflow and underflow by themselves.
+FATWOOD_MATH float exponential(float x) {
+  x = x > 90 ? 90 : x;
+  const bool vanishes = x < -104;
+  x = vanishes ? 0 : x;  // Arithmetic that underflows is slow, and masks are full of such values.
+  const float shifted = x * 1.44269504f + 0x1.8p23f;
+  const float n = shifted - 0x1.8p23f;
+  const float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  float sum = r * (1.0f / 5040) + 1.0f / 720;
+  sum = ((((sum * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r * r + r + 1;
+  const unsigned biased = bits_of(shifted) - bits_of(0x1.8p23f) + 254;
+  return vanishes ? 0 : sum * float_of(biased / 2 << 23) * float_of((biased - biased / 2) << 23);
+}
+
+// With x = 2^n m and m near 1, log m = 2 artanh((m - 1) / (m + 1)).
+FATWOOD_MATH float logarithm(float x) {
+  const bool is_tiny = x < 0x1p-126f;
+  const unsigned bits = bits_of(is_tiny ? x * 0x1p23f : x);
+  const int n = static_cast<int>(bits - bits_of(0.70710678f)) >> 23;
+  const float m = float_of(bits - (static_cast<unsigned>(n) << 23));
+  const float s = (m - 1) / (m + 1), z = s * s;
+  const float series = (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z * s + 2 * s;
+  const float result = static_cast<float>(is_tiny ? n - 23 : n) * 0.693147181f + series;
+  const float special = x == 0 ? -__builtin_inff() : x < 0 ? __builtin_nanf("") : x;
+  return x > 0 && x < __builtin_inff() ? result : special;
+}
+
+// Taylor's series near 0, where the form with e^x would cancel.
+FATWOOD_MATH float hyperbolic_tangent(float x) {
+  const float size = absolute(x), z = x * x;
+  const float series = (((z * (-1382.0f / 155925) + 62.0f / 2835) * z - 17.0f / 315) * z + 2.0f / 15) * z;
+  const float near = (series - 1.0f / 3) * z * size + size;
+  const float far = 1 - 2 / (exponential(2 * (size > 10 ? 10 : size)) + 1);
+  return __builtin_copysignf(size < 0.35f ? near : far, x);
+}
+
+// Taylor's series, and further out formula 7.1.26 of Abramowitz and Stegun.
+FATWOOD_MATH float error_function(float x) {
+  const float size = absolute(x), z = x * x, t = 1 / (1 + 0.3275911f * size);
+  const float series = (((z * (-1.0f / 1320) + 1.0f / 216) * z - 1.0f / 42) * z + 0.1f) * z;
+  const float near = 1.12837917f * ((series - 1.0f / 3) * z * size + size);
+  const float tail = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t;
+  const float far = 1 - (tail + 0.254829592f) * t * exponential(z > 25 ? -25 : -z);
+  return __builtin_copysignf(size < 0.5f ? near : far, x);
+}
+
+#endif
+
+// As in torch, a NaN on either side is the result.
+template <typename R>
+FATWOOD_MATH R maximum(R a, R b) {
+  return a != a || a > b ? a : b;
+}
+
+template <typename R>
+FATWOOD_MATH R minimum(R a, R b) {
+  return a != a || a < b ? a : b;
+}
+
+template <typename R>
+FATWOOD_MATH R logistic(R x) {
+  return 1 / (1 + exponential(-x));
+}
+
+template <typename R>
+FATWOOD_MATH R silu_slope(R x, R logistic_of_x) {
+  return logistic_of_x * (1 + x * (1 - logistic_of_x));
+}
+
+template <typename R>
+FATWOOD_MATH R gelu_slope(R x, R tangent) {
+  const R inner_slope = R(0.7978845608028654) * (1 + R(3 * 0.044715) * x * x);
+  return R(0.5) * (1 + tangent) + R(0.5) * x * (1 - tangent * tangent) * inner_slope;
+}
+
+// The 16-bit types as their bits. Both round to the nearest, and ties to even.
+
+FATWOOD_MATH float from_bfloat16(unsigned short bits) {
+  return float_of(static_cast<unsigned>(bits) << 16);
+}
+
+FATWOOD_MATH unsigned short to_bfloat16(float x) {
+  return x != x ? 0x7fc0 : (bits_of(x) + 0x7fff + (bits_of(x) >> 16 & 1)) >> 16;
+}
+
+FATWOOD_MATH float from_float16(unsigned short bits) {
+  const unsigned size = bits & 0x7fff, sign = static_cast<unsigned>(bits & 0x8000) << 16;
+  const unsigned normal = (size << 13) + ((size >= 0x7c00 ? 224u : 112u) << 23);
+  const unsigned subnormal = bits_of(static_cast<float>(static_cast<int>(size)) * 0x1p-24f);
+  return float_of(sign | (size < 0x400 ? subnormal : normal));
+}
+
+FATWOOD_MATH unsigned short to_float16(float x) {
+  const unsigned size = bits_of(x) & 0x7fffffff;
+  const unsigned normal = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+  const unsigned subnormal = bits_of(float_of(size) + 0.5f) - bits_of(0.5f);
+  const unsigned finite = size < (113u << 23) ? subnormal : normal < 0x7c00 ? normal : 0x7c00;
+  return (bits_of(x) >> 16 & 0x8000) | (x != x ? 0x7e00 : finite);
+}
+
+}  // namespace fatwood::ops
+
+#endif

@@ -1,0 +1,164 @@
+"""The direct kernels against float64, and the planned memory."""
+
+import os
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional
+
+import fatwood
+from fatwood.training import artifacts
+from fatwood.training.artifacts import LossType
+from tests import models
+from tests.optimization.graphs import scattered
+from tests.training.runs import classify, start
+
+ANY = Dim.DYNAMIC
+
+
+class Call(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def dispatched(function):
+    """The ops that reach torch's dispatcher."""
+    with fatwood.profiler.profile() as profile:
+        function()
+    return {name for name in profile.totals() if name.startswith("aten::")}
+
+
+def allocations(function):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = profile.profiler.kineto_results.events()
+    return [each.nbytes() for each in events if each.name() == "[memory]" and each.nbytes() > 0]
+
+
+@pytest.mark.parametrize("function", [torch.mm, torch.bmm, lambda a, b: torch.addmm(b[0].clone(), a, b)])
+def test_matrix_products_of_random_sizes_and_strides(function):
+    rank, rng = 3 if function is torch.bmm else 2, random.Random(0)
+    example = (torch.ones([2] * rank),) * 2
+    program = fatwood.export(Call(function), example, [[ANY] * rank] * 2)
+    for _ in range(150):
+        m, n, k = (rng.choice([1, 2, 3, 5, 8, 16, 31, 33, 64, 100, 257, 530]) for _ in range(3))
+        batch = [rng.choice([1, 3])] * (rank - 2)
+        a, b = (scattered(torch.randint(-9, 9, (*batch, *s)).float(), rng) for s in ((m, k), (k, n)))
+        assert torch.equal(program(a, b), function(a, b)), (m, n, k, a.stride(), b.stride())
+    assert not any("mm" in name for name in dispatched(lambda: program(*example)))
+
+
+def test_a_product_does_not_depend_on_the_threads():
+    a, b = torch.randn(50, 300), torch.randn(300, 60)
+    program, threads = fatwood.export(Call(torch.mm), (a, b)), torch.get_num_threads()
+    results = []
+    for count in (1, 3, threads):
+        torch.set_num_threads(count)
+        results.append(program(a, b))
+    assert torch.equal(results[0], results[1])
+
+
+def labels_for(x):
+    return torch.arange(len(x)) % 4 - 1
+
+
+def indices_for(x):
+    return torch.arange(50).view(5, 10) % min(len(x), 7)
+
+
+ROWS = {
+    "softmax": (lambda x: x.softmax(-1), None),
+    "log_softmax": (lambda x: (x * 30).log_softmax(1), None),
+    "layer_norm": (lambda x: functional.layer_norm(x, x.shape[1:], x[0].exp(), x[0].neg()), None),
+    "sum": (lambda x: x.sum(0).exp().sum() + x.sum(1, keepdim=True), None),
+    "mean": (lambda x: x.view(-1, 3, x.shape[1] // 3).mean(1) * x.mean(), None),
+    "nll_loss": (lambda x, y: functional.cross_entropy(x, y, ignore_index=-1), labels_for),
+    "embedding": (lambda x, y: functional.embedding(y, x, padding_idx=1), indices_for),
+}
+
+
+@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("shape", [(3, 3), (9, 48), (200, 1203)], ids=str)
+def test_row_kernels_and_their_gradients(name, shape, tmp_path):
+    torch.manual_seed(0)
+    (function, make), x = ROWS[name], torch.randn(shape) / 4
+    inputs = [x, make(x)] if make else [x]
+    options = {"loss": LossType.External, "optimizer": None, "requires_grad": ["args_0"]}
+    module = start(tmp_path, Call(function), inputs, dynamic_shapes={}, **options).module
+    precise = x.double().requires_grad_()
+    theirs = function(precise, *inputs[1:])
+    seed, ours = torch.randn(theirs.shape), []
+    theirs.backward(seed.double())
+    used = dispatched(lambda: (ours.append(module(*inputs)), module.backward(seed)))
+    assert not any(name in each for each in used)
+    for found, expected in [(ours[0], theirs), (module.input_gradients()["args_0"], precise.grad)]:
+        scale = expected.abs().max().item()
+        torch.testing.assert_close(found.double(), expected, rtol=0, atol=1e-5 * scale + 1e-7)
+
+
+@pytest.mark.parametrize("function", [torch.softmax, torch.log_softmax])
+def test_softmax_of_special_values(function):
+    inf, nan = float("inf"), float("nan")
+    x = torch.tensor([[0, -inf, 1], [-inf] * 3, [inf, 0, 0], [nan, 0, 0], [-nan, 1, 2], [-9e9, -1e9, -2e9]])
+    model = Call(lambda x: function(x, 1))
+    torch.testing.assert_close(fatwood.export(model, x)(x), model(x), equal_nan=True)
+
+
+def test_an_index_out_of_range_is_torchs_error():
+    program = fatwood.export(nn.Embedding(4, 2), torch.tensor([0]))
+    for index in (-1, 4):
+        with pytest.raises(IndexError, match="index out of range"):
+            program(torch.tensor([index]))
+
+
+@pytest.mark.parametrize("optimizer", [artifacts.AdamW(), artifacts.SGD(momentum=0.9)], ids=type)
+def test_a_steady_step_allocates_only_its_loss(optimizer, tmp_path):
+    model = nn.Sequential(nn.Embedding(9, 8), nn.LayerNorm(8), models.mlp(8, 16, 3))
+    batch = (torch.arange(6), torch.arange(6) % 3)
+    run = start(tmp_path, model, batch[0], optimizer=optimizer)
+    run.step(*batch)
+    assert allocations(lambda: run.step(*batch)) == [4]
+    assert not dispatched(lambda: run.step(*batch))
+
+
+def test_lifetimes_share_the_arena():
+    model = nn.Sequential(*(models.mlp(256, 256, 256) for _ in range(10)))
+    x = torch.randn(64, 256)
+    program = fatwood.export(model, x)
+    assert sum(allocations(lambda: program(x))) <= 3 * x.nbytes
+
+
+def test_more_shapes_than_there_are_plans_with_gradients_that_add_up(tmp_path):
+    model = models.mlp(4, 8, 3)
+    run = start(tmp_path, model, torch.ones(2, 4))
+    for size in [*range(1, 50), *range(50, 0, -3)]:
+        batch = (torch.randn(size, 4), torch.arange(size) % 3)
+        run.module(*batch)
+        classify(model, *batch).backward()
+    del run.module, run.optimizer
+    run.assert_gradients(model)
+
+
+def test_an_op_that_keeps_its_argument_is_given_memory_of_its_own():
+    kept = []
+    with torch.library._scoped_library("keeper", "DEF") as library:
+        library.define("keep(Tensor x) -> ()")
+        library.impl("keep", kept.append, "CPU")
+        library.impl("keep", lambda x: None, "Meta")
+        model = Call(lambda x: (torch.ops.keeper.keep((x @ x).t()), x + 1)[1])
+        program = fatwood.export(model, torch.eye(2))
+        for factor in (2, 3):
+            program(torch.eye(2) * factor)
+    assert [each[0, 0] for each in kept] == [4, 9]
+
+
+def test_the_instruction_set_is_the_one_asked_for():
+    wanted = os.environ.get("ATEN_CPU_CAPABILITY") or torch.backends.cpu.get_cpu_capability().lower()
+    assert fatwood._C.instruction_set() == wanted
