@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 from benchmarks.runtime.timing import memory_mb, seconds
-from benchmarks.runtime.workloads import WORKLOADS, Workload
+from benchmarks.runtime.workloads import WORKLOADS, Workload, let_torch_compile_find_headers
 
 THREADS = 2
 
@@ -97,6 +97,7 @@ def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], obje
 def main(side: str, name: str, place: str, task: str = "") -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # The peers print.
+    let_torch_compile_find_headers()
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
     work, folder = WORKLOADS[name], Path(place)

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.runtime.kernels import matrix_rate
 from benchmarks.runtime.timing import print_table
 from benchmarks.runtime.workloads import WORKLOADS
 
@@ -81,10 +82,14 @@ def measure(workload: str, names: list[str]) -> dict[str, Side]:
     return sides
 
 
+def _ratio(side: Side, ours: Side) -> float:
+    return statistics.median(a / b for a, b in zip(side.times, ours.times, strict=True))
+
+
 def _step(side: Side, ours: Side) -> str:
-    text = f"{statistics.median(side.times) * 1e3:.3g} ms".replace("e+03 ms", " s")
-    ratio = statistics.median(a / b for a, b in zip(side.times, ours.times, strict=True))
-    return text if side is ours else f"{text} (**{ratio:.2f}**)"
+    milliseconds = statistics.median(side.times) * 1e3
+    text = f"{milliseconds:.3g} ms" if milliseconds < 999 else f"{milliseconds:.0f} ms"
+    return text if side is ours else f"{text} (**{_ratio(side, ours):.2f}**)"
 
 
 def _start(side: Side, ours: Side) -> str:
@@ -113,6 +118,16 @@ def main() -> None:
             for workload, sides in results.items()
         ]
         print_table([title, *(SIDES[name] for name in names)], rows)
+
+    rate, rows = max(matrix_rate() for _ in range(3)), []
+    for workload, sides in results.items():
+        ours, *peers = sides.values()
+        floor = WORKLOADS[workload].operations() / rate
+        lead = min(_ratio(peer, ours) for peer in peers)
+        cells = [f"**{lead:.2f}**", f"{floor * 1e3:.3g} ms", f"{statistics.median(ours.times) / floor:.1f}"]
+        rows.append([WORKLOADS[workload].title, *cells])
+    heads = ["Times faster than the fastest peer", f"Floor, at {rate / 1e9:.0f} GFLOP/s", "Step over floor"]
+    print_table(["Work", *heads], rows)
 
 
 if __name__ == "__main__":

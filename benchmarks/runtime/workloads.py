@@ -1,11 +1,15 @@
 """The models that the training benchmark times. A step is cross-entropy and AdamW, in float32."""
 
 import importlib
+import os
+import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests import models
 
@@ -33,6 +37,25 @@ class Workload:
     def batch(self) -> tuple[Tensor, Tensor]:
         torch.manual_seed(0)
         return self.inputs(), torch.randint(10, (self.labels,))
+
+    def operations(self) -> int:
+        """Those of a step's matrix products and convolutions, as torch counts them."""
+        model, (inputs, labels) = self.model(), self.batch()
+        # The counter does not know the fused kernels for attention and LSTMs.
+        with (
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+            nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH),
+            FlopCounterMode(display=False) as counter,
+        ):
+            torch.autograd.backward(nn.functional.cross_entropy(model(inputs), labels))
+        return counter.get_total_flops()
+
+
+def let_torch_compile_find_headers() -> None:
+    """Runfiles leave them out. They lie beside the files that the runfiles link to."""
+    torchs = Path(torch.__file__).resolve().parents[2] / "include" / "torch"
+    pythons = Path(sysconfig.get_path("stdlib")).resolve().parents[2] / "include"
+    os.environ["CPLUS_INCLUDE_PATH"] = f"{torchs}:{pythons}"
 
 
 WORKLOADS = {

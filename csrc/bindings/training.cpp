@@ -1,4 +1,6 @@
 #include <torch/extension.h>
+// After torch, which then keeps its precompiled header.
+#include <pybind11/numpy.h>
 
 #include "csrc/bindings/registry.h"
 #include "csrc/executor/device.h"
@@ -32,6 +34,54 @@ auto weights_of(Checkpoint& checkpoint) {
 
 at::Tensor host_copy(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.to(at::kCPU, tensor.scalar_type(), false, true) : tensor;
+}
+
+template <typename T>
+at::Tensor view_of(const py::handle& given) {
+  if (!py::isinstance<py::array_t<T, py::array::c_style>>(given)) {
+    return {};
+  }
+  auto array = py::reinterpret_borrow<py::array>(given);
+  if (!array.writeable() || reinterpret_cast<uintptr_t>(array.data()) % sizeof(T)) {
+    return {};
+  }
+  return at::from_blob(array.mutable_data(), at::IntArrayRef(array.shape(), array.ndim()),
+                       c10::CppTypeToScalarType<T>::value);
+}
+
+// A small model's step takes less time than torch's own conversions from numpy and back. So the
+// commonest arrays are handled here, and the rest by `arrays`, which is the module _arrays.py.
+py::tuple step(Module& module, bool training, const py::sequence& given, const py::list& names,
+               const py::module_& arrays) {
+  const auto is_tensor = [](const py::handle& each) { return THPVariable_Check(each.ptr()); };
+  const bool gives_numpy = std::none_of(given.begin(), given.end(), is_tensor);
+  TensorList tensors;
+  for (const py::object& each : given) {
+    // A view does not keep its array alive, so an output that views it in turn is copied below.
+    at::Tensor tensor = gives_numpy ? view_of<float>(each) : at::Tensor();
+    tensor = tensor.defined() || !gives_numpy ? tensor : view_of<int64_t>(each);
+    tensors.push_back(tensor.defined() ? tensor
+                      : is_tensor(each)
+                          ? each.cast<at::Tensor>()
+                          : arrays.attr("to_tensor")(each, names[tensors.size()]).cast<at::Tensor>());
+  }
+  {
+    const py::gil_scoped_release release;
+    tensors = training ? module.train_step(std::move(tensors)) : module.eval_step(std::move(tensors));
+  }
+
+  py::tuple outputs(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const at::Tensor& tensor = tensors[i];
+    if (!gives_numpy) {
+      outputs[i] = tensor;
+    } else if (tensor.is_cpu() && tensor.dim() == 0 && tensor.scalar_type() == at::kFloat && !tensor.is_neg()) {
+      outputs[i] = py::array_t<float>(std::vector<py::ssize_t>(), tensor.const_data_ptr<float>());
+    } else {
+      outputs[i] = arrays.attr("to_numpy")(tensor.storage().resizable() ? tensor : tensor.clone());
+    }
+  }
+  return py::make_tuple(outputs, gives_numpy);
 }
 
 void bind_checkpoint(py::module_& m) {
@@ -76,8 +126,7 @@ const Registration registration([](py::module_& m) {
         const py::gil_scoped_release release;
         return new Module(train_path, checkpoint, eval_path, executor::device_named(device), cuda_graph);
       }))
-      .def("train_step", &Module::train_step, Released())
-      .def("eval_step", &Module::eval_step, Released())
+      .def("step", &step)
       .def("backward", &Module::backward, Released())
       .def("lazy_reset_grad", &Module::lazy_reset_grad, Released())
       .def("input_gradients", &Module::input_gradients, Released())

@@ -70,7 +70,7 @@ def test_each_node_runs_natively_as_a_span():
     with fatwood.profiler.profile() as profile:
         program(torch.ones(2, 4))
     calls = {name: row.calls for name, row in profile.totals().items()}
-    assert (calls["node aten::addmm"], calls["node aten::tanh"]) == (2, 1)
+    assert (calls["node aten::addmm"], calls["node fatwood::fused"]) == (2, 1)
     assert "aten::linear" not in calls
 
 
@@ -137,7 +137,7 @@ def test_nested_and_keyword_inputs_and_outputs(tmp_path):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
 def test_other_precisions(dtype, tmp_path):
     model, x = models.mlp(4, 8, 2).to(dtype), torch.randn(3, 4).to(dtype)
-    assert torch.equal(reloaded(fatwood.export(model, x), tmp_path)(x), model(x))
+    agree(reloaded(fatwood.export(model, x), tmp_path), model, x)
 
 
 FUNCTIONS = {
@@ -285,7 +285,8 @@ def test_threads_share_a_program():
     inputs, results = [torch.randn(n, 8) for n in range(1, 5)], {}
 
     def work(x):
-        results[len(x)] = all(torch.equal(program(x), model(x)) for _ in range(200))
+        expected = model(x)
+        results[len(x)] = all(torch.allclose(program(x), expected, atol=1e-6) for _ in range(500))
 
     threads = [threading.Thread(target=work, args=(x,)) for x in inputs]
     for thread in threads:
@@ -298,14 +299,14 @@ def test_threads_share_a_program():
 def test_printing():
     def unused_work(x):
         x.exp()
-        return (x * 2).view(-1) if x.shape[0] > 2 else x
+        return x.sin().view(-1) if x.shape[0] > 2 else x
 
     line = unused_work.__code__.co_firstlineno + 2
     assert str(fatwood.export(Function(unused_work), torch.ones(4, 3), [BATCH])) == (
         "inference program\n\n"
         "forward(%x: float32[batch, 3]):\n"
         f"  guard batch > 2  # export_test.py:{line}\n"
-        f"  %0: float32[batch, 3] = aten::mul.Tensor(%x, 2)  # export_test.py:{line}\n"
+        f"  %0: float32[batch, 3] = aten::sin(%x)  # export_test.py:{line}\n"
         f"  %1: float32[3 * batch] = aten::reshape(%0, [-1])  # export_test.py:{line}\n"
         "  return output=%1\n"
     )

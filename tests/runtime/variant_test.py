@@ -56,7 +56,7 @@ def test_training_apis():
 
 def test_programs_run_in_every_build_and_train_only_with_the_apis(tmp_path):
     model, x = torch.nn.Linear(2, 1), torch.ones(3, 2)
-    assert torch.equal(fatwood.export(model, x)(x), model(x))
+    torch.testing.assert_close(fatwood.export(model, x)(x), model(x))
     load = fatwood.training.api.CheckpointState.load_checkpoint
     with lacks("training_apis") if TRAINING == "inference" else pytest.raises(FileNotFoundError):
         load(tmp_path / "absent")

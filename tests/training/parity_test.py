@@ -49,7 +49,7 @@ def test_twenty_steps_of_adamw(name, device, tmp_path):
 
 
 # In float32, one rounding flips a ReLU, and twenty steps of two sound programs then drift apart. So
-# AdamW, whose rounding is our own, runs in float64, and SGD must agree to the last bit.
+# AdamW runs in float64. In float32, SGD on torch's own kernels must agree to the last bit.
 @on_each_device
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_twenty_steps_of_resnet18(dtype, device, tmp_path):
@@ -59,7 +59,8 @@ def test_twenty_steps_of_resnet18(dtype, device, tmp_path):
         run = start(tmp_path, model, data[0][0][:4], device)
         follow(run, model, adamw, data, atol=1e-7, rtol=1e-6)
     else:
-        run = start(tmp_path, model, data[0][0][:4], device, optimizer=artifacts.SGD(momentum=0.9))
+        options = {"optimizer": artifacts.SGD(momentum=0.9), "passes": fatwood.Passes(direct_kernels=False)}
+        run = start(tmp_path, model, data[0][0][:4], device, **options)
         follow(run, model, functools.partial(torch.optim.SGD, momentum=0.9), data, atol=0, rtol=0)
 
 
@@ -69,7 +70,7 @@ def test_the_steps_run_natively(tmp_path):
     with fatwood.profiler.profile() as profile:
         run.step(*data[0])
     names = set(profile.totals())
-    assert {"backward", "node aten::tanh_backward", "node fatwood::adamw_step_"} <= names
+    assert {"backward", "node aten::nll_loss_backward", "node fatwood::adamw_step_"} <= names
     assert not any("Backward" in name for name in names)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from fatwood import _C, _trees
+from fatwood.training import _arrays
 from fatwood.training._arrays import Array, to_numpy, to_tensor
 from fatwood.training._checkpoint import CheckpointState, Parameter
 
@@ -49,13 +50,8 @@ class Module:
         """
         names = self._names.get(self.training) or self.input_names()
         given = _trees.bind(names, inputs, named) if named or len(inputs) != len(names) else inputs
-        tensors = list(map(to_tensor, given, names))
-        step = self._native.train_step if self.training else self._native.eval_step
-        outputs: list[Any] = step(tensors)
-        self._gives_numpy = not any(map(torch.is_tensor, given))
-        if self._gives_numpy:
-            outputs = list(map(to_numpy, outputs))
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        outputs, self._gives_numpy = self._native.step(self.training, given, names, _arrays)
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def train(self, mode: bool = True) -> "Module":
         self.training = bool(mode)
