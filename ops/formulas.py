@@ -1,7 +1,7 @@
 """The op table's elementwise ops, which the fusion pass may group.
 
-A formula's text is C++ over the operands a, b, c and d of type R, which is float or double. The CPU's
-loops and the CUDA kernels are both made from it. ops/math.h has its functions.
+A formula's text is C++ over the operands a, b, c and d of type R, which is float or double. The
+CPU's loops and the CUDA kernels are both made from it. ops/math.h has its functions.
 
 Programs' files name formulas, so a formula keeps its name and meaning for good.
 """

@@ -64,7 +64,8 @@ FATWOOD_MATH float logarithm(float x) {
   const int n = static_cast<int>(bits - bits_of(0.70710678f)) >> 23;
   const float m = float_of(bits - (static_cast<unsigned>(n) << 23));
   const float s = (m - 1) / (m + 1), z = s * s;
-  const float series = (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z * s + 2 * s;
+  const float series =
+      (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z * s + 2 * s;
   const float result = static_cast<float>(is_tiny ? n - 23 : n) * 0.693147181f + series;
   const float special = x == 0 ? -__builtin_inff() : x < 0 ? __builtin_nanf("") : x;
   return x > 0 && x < __builtin_inff() ? result : special;
@@ -73,7 +74,8 @@ FATWOOD_MATH float logarithm(float x) {
 // Taylor's series near 0, where the form with e^x would cancel.
 FATWOOD_MATH float hyperbolic_tangent(float x) {
   const float size = absolute(x), z = x * x;
-  const float series = (((z * (-1382.0f / 155925) + 62.0f / 2835) * z - 17.0f / 315) * z + 2.0f / 15) * z;
+  const float series =
+      (((z * (-1382.0f / 155925) + 62.0f / 2835) * z - 17.0f / 315) * z + 2.0f / 15) * z;
   const float near = (series - 1.0f / 3) * z * size + size;
   const float far = 1 - 2 / (exponential(2 * (size > 10 ? 10 : size)) + 1);
   return __builtin_copysignf(size < 0.35f ? near : far, x);
@@ -84,7 +86,8 @@ FATWOOD_MATH float error_function(float x) {
   const float size = absolute(x), z = x * x, t = 1 / (1 + 0.3275911f * size);
   const float series = (((z * (-1.0f / 1320) + 1.0f / 216) * z - 1.0f / 42) * z + 0.1f) * z;
   const float near = 1.12837917f * ((series - 1.0f / 3) * z * size + size);
-  const float tail = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t;
+  const float tail =
+      (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t;
   const float far = 1 - (tail + 0.254829592f) * t * exponential(z > 25 ? -25 : -z);
   return __builtin_copysignf(size < 0.5f ? near : far, x);
 }

@@ -1,5 +1,6 @@
-"""A chain of elementwise ops beside eager torch and torch.compile, and matrix products beside BLAS."""
+"""Elementwise ops beside eager torch and torch.compile, and matrix products beside BLAS."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -34,7 +35,7 @@ class Product(torch.nn.Module):
 
 def race(model: torch.nn.Module, inputs: tuple[Tensor, ...], compiles: bool) -> list[float]:
     """The seconds of ours, of eager torch's, and perhaps of torch.compile's."""
-    sides = [fatwood.export(model, inputs), model.forward]
+    sides: list[Callable[..., Tensor]] = [fatwood.export(model, inputs), model.forward]
     sides += [torch.compile(model.forward)] if compiles else []
     torch.testing.assert_close(sides[0](*inputs), model(*inputs), atol=1e-3, rtol=1e-4)
     return in_turns([partial(side, *inputs) for side in sides])
@@ -50,7 +51,10 @@ def main() -> None:
     torch.set_num_threads(2)
     ours, *peers = race(Chain(), (torch.randn(16_000_000), torch.randn(16_000_000)), True)
     cells = [f"{ours * 1e3:.1f} ms", *(f"{t * 1e3:.1f} ms (**{t / ours:.2f}**)" for t in peers)]
-    print_table(["Time (times ours)", "Fatwood", "Eager", "torch.compile"], [["8 ops on 16 million floats", *cells]])
+    print_table(
+        ["Time (times ours)", "Fatwood", "Eager", "torch.compile"],
+        [["8 ops on 16 million floats", *cells]],
+    )
 
     rows = []
     for m, k, n, left, right in PRODUCTS:

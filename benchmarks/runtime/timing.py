@@ -30,7 +30,10 @@ def in_turns(functions: Sequence[Callable[[], object]], rounds: int = 15) -> lis
         function()
     counts = [max(1, int(0.02 / seconds(function))) for function in functions]
     turns = [
-        [statistics.median(seconds(f) for _ in range(n)) for f, n in zip(functions, counts, strict=True)]
+        [
+            statistics.median(seconds(f) for _ in range(n))
+            for f, n in zip(functions, counts, strict=True)
+        ]
         for _ in range(rounds)
     ]
     return [statistics.median(each) for each in zip(*turns, strict=True)]

@@ -124,9 +124,17 @@ def main() -> None:
         ours, *peers = sides.values()
         floor = WORKLOADS[workload].operations() / rate
         lead = min(_ratio(peer, ours) for peer in peers)
-        cells = [f"**{lead:.2f}**", f"{floor * 1e3:.3g} ms", f"{statistics.median(ours.times) / floor:.1f}"]
+        cells = [
+            f"**{lead:.2f}**",
+            f"{floor * 1e3:.3g} ms",
+            f"{statistics.median(ours.times) / floor:.1f}",
+        ]
         rows.append([WORKLOADS[workload].title, *cells])
-    heads = ["Times faster than the fastest peer", f"Floor, at {rate / 1e9:.0f} GFLOP/s", "Step over floor"]
+    heads = [
+        "Times faster than the fastest peer",
+        f"Floor, at {rate / 1e9:.0f} GFLOP/s",
+        "Step over floor",
+    ]
     print_table(["Work", *heads], rows)
 
 

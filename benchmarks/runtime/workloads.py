@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from tests import models
 
@@ -40,6 +39,8 @@ class Workload:
 
     def operations(self) -> int:
         """Those of a step's matrix products and convolutions, as torch counts them."""
+        from torch.utils.flop_counter import FlopCounterMode  # It adds 70 MB to a process.
+
         model, (inputs, labels) = self.model(), self.batch()
         # The counter does not know the fused kernels for attention and LSTMs.
         with (
@@ -48,7 +49,7 @@ class Workload:
             FlopCounterMode(display=False) as counter,
         ):
             torch.autograd.backward(nn.functional.cross_entropy(model(inputs), labels))
-        return counter.get_total_flops()
+        return int(counter.get_total_flops())
 
 
 def let_torch_compile_find_headers() -> None:

@@ -41,9 +41,8 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.attr("torch_version") = TORCH_VERSION;
   m.def("has_cuda", [] { return device::backend().has_cuda(); });
   m.def("cuda_archs", [] { return device::backend().architectures(); });
-  m.def("instruction_set", [] {
-    return std::array{"default", "avx2", "avx512"}[static_cast<size_t>(ops::isa())];
-  });
+  m.def("instruction_set",
+        [] { return std::array{"default", "avx2", "avx512"}[static_cast<size_t>(ops::isa())]; });
   m.def("has_nccl", [] { return comm::backend().has_nccl(); });
 
   for (const auto bind : binders()) {

@@ -48,8 +48,16 @@ const Registration registration([](py::module_& m) {
           [](const Stored& self) { return program::show_graph(Json::parse(self.graph->text)); },
           Released());
   m.def("op_facts", &facts_of);
-  m.def("prune_graph", [](const std::string& text) { return program::prune(program::Graph(text)).text; }, Released());
-  m.def("show_graph", [](const std::string& text) { return program::show_graph(Json::parse(program::Graph(text).text)); }, Released());
+  m.def(
+      "prune_graph",
+      [](const std::string& text) { return program::prune(program::Graph(text)).text; },
+      Released());
+  m.def(
+      "show_graph",
+      [](const std::string& text) {
+        return program::show_graph(Json::parse(program::Graph(text).text));
+      },
+      Released());
   m.def("assemble_program", &assemble, Released());
   m.def(
       "load_program",

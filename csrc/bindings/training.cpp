@@ -60,14 +60,16 @@ py::tuple step(Module& module, bool training, const py::sequence& given, const p
     // A view does not keep its array alive, so an output that views it in turn is copied below.
     at::Tensor tensor = gives_numpy ? view_of<float>(each) : at::Tensor();
     tensor = tensor.defined() || !gives_numpy ? tensor : view_of<int64_t>(each);
-    tensors.push_back(tensor.defined() ? tensor
-                      : is_tensor(each)
-                          ? each.cast<at::Tensor>()
-                          : arrays.attr("to_tensor")(each, names[tensors.size()]).cast<at::Tensor>());
+    tensors.push_back(
+        tensor.defined() ? tensor
+        : is_tensor(each)
+            ? each.cast<at::Tensor>()
+            : arrays.attr("to_tensor")(each, names[tensors.size()]).cast<at::Tensor>());
   }
   {
     const py::gil_scoped_release release;
-    tensors = training ? module.train_step(std::move(tensors)) : module.eval_step(std::move(tensors));
+    tensors =
+        training ? module.train_step(std::move(tensors)) : module.eval_step(std::move(tensors));
   }
 
   py::tuple outputs(tensors.size());
@@ -75,7 +77,8 @@ py::tuple step(Module& module, bool training, const py::sequence& given, const p
     const at::Tensor& tensor = tensors[i];
     if (!gives_numpy) {
       outputs[i] = tensor;
-    } else if (tensor.is_cpu() && tensor.dim() == 0 && tensor.scalar_type() == at::kFloat && !tensor.is_neg()) {
+    } else if (tensor.is_cpu() && tensor.dim() == 0 && tensor.scalar_type() == at::kFloat &&
+               !tensor.is_neg()) {
       outputs[i] = py::array_t<float>(std::vector<py::ssize_t>(), tensor.const_data_ptr<float>());
     } else {
       outputs[i] = arrays.attr("to_numpy")(tensor.storage().resizable() ? tensor : tensor.clone());
@@ -124,7 +127,8 @@ const Registration registration([](py::module_& m) {
       .def(py::init([](const std::string& train_path, std::shared_ptr<Checkpoint> checkpoint,
                        const std::string& eval_path, const std::string& device, bool cuda_graph) {
         const py::gil_scoped_release release;
-        return new Module(train_path, checkpoint, eval_path, executor::device_named(device), cuda_graph);
+        return new Module(train_path, checkpoint, eval_path, executor::device_named(device),
+                          cuda_graph);
       }))
       .def("step", &step)
       .def("backward", &Module::backward, Released())

@@ -116,9 +116,11 @@ void Executable::Finish::operator()(Workspace* workspace) const {
 }
 
 void Executable::check_replayable() const {
-  TORCH_CHECK_VALUE(device_.is_cuda(), "A CUDA graph needs a CUDA device, and this is ", device_, ".");
+  TORCH_CHECK_VALUE(device_.is_cuda(), "A CUDA graph needs a CUDA device, and this is ", device_,
+                    ".");
   for (const Schedule& schedule : schedules_) {
-    TORCH_CHECK_VALUE(schedule.written_inputs.empty(), "The model changes an input in place, and a ",
+    TORCH_CHECK_VALUE(schedule.written_inputs.empty(),
+                      "The model changes an input in place, and a ",
                       "CUDA graph works on copies. Clone the input in the model.");
     for (const Step& step : schedule.steps) {
       std::vector<Slot> symbols;

@@ -43,8 +43,7 @@ class Executable {
   Run start(const std::vector<at::Tensor>& weights) const;
 
   // Runs one stage, after those before it. With no generator, random ops use torch's default one.
-  std::vector<at::Tensor> run(size_t stage, Workspace& workspace,
-                              c10::ArrayRef<c10::IValue> inputs,
+  std::vector<at::Tensor> run(size_t stage, Workspace& workspace, c10::ArrayRef<c10::IValue> inputs,
                               const std::optional<at::Generator>& generator = {}) const;
 
   // Throws, with the cause, unless its runs can be captured as a CUDA graph.

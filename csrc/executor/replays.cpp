@@ -24,8 +24,9 @@ std::vector<at::Tensor> Replays::run(c10::ArrayRef<c10::IValue> inputs, c10::Dev
   const c10::InferenceMode ordinary(false);  // What is kept here outlives the caller's mode.
   const PlainDispatch plain;
   const c10::DeviceGuard on_device(device);
-  const auto found = std::ranges::find_if(
-      kept_, [&](const Entry& entry) { return std::ranges::equal(entry.inputs, inputs, are_alike); });
+  const auto found = std::ranges::find_if(kept_, [&](const Entry& entry) {
+    return std::ranges::equal(entry.inputs, inputs, are_alike);
+  });
   if (found == kept_.end()) {
     std::vector<at::Tensor> outputs = function(inputs);
     Entry entry;

@@ -63,8 +63,9 @@ const at::Tensor& Workspace::point(program::Slot value, const c10::Storage& stor
   at::Tensor& shell = shells_[value];
   if (!shell.defined() || shell.use_count() > 1 || shell.scalar_type() != type) {
     const c10::InferenceMode ordinary(false);
-    shell = at::detail::make_tensor<c10::TensorImpl>(
-        c10::Storage(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), scalarTypeToTypeMeta(type));
+    shell = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(storage),
+                                                     c10::DispatchKeySet(c10::DispatchKey::CPU),
+                                                     scalarTypeToTypeMeta(type));
   }
   c10::TensorImpl& impl = *shell.unsafeGetTensorImpl();
   if (!impl.storage().is_alias_of(storage)) {
@@ -127,7 +128,8 @@ void Workspace::release(program::Slot value) {
   frame.values[value].reset();
   // A view of other memory must let go of it. If it has become an output, it is the caller's.
   if (at::Tensor& shell = shells_[value]; shell.defined() && !holds(shell)) {
-    shell.use_count() > 1 ? shell.reset() : shell.unsafeGetTensorImpl()->set_storage_keep_dtype(arena_);
+    shell.use_count() > 1 ? shell.reset()
+                          : shell.unsafeGetTensorImpl()->set_storage_keep_dtype(arena_);
   }
 }
 

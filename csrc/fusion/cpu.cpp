@@ -79,7 +79,7 @@ struct Tiles {
                                    at::ScalarType type) {
     with_type(type, [&]<typename T>(T) FATWOOD_LAMBDA {
       T* const to = static_cast<T*>(output) + first;
-FATWOOD_VECTORISE
+      FATWOOD_VECTORISE
       for (int64_t i = 0; i < count; ++i) {
         to[i] = stored<T>(tile[i]);
       }
@@ -89,13 +89,15 @@ FATWOOD_VECTORISE
   template <int>
   FATWOOD_INLINE static void run(const Call* call, Tile* tiles, int64_t begin, int64_t end) {
     const Code& code = call->code;
-    const auto tile = [&](size_t index) FATWOOD_LAMBDA { return reinterpret_cast<R*>(tiles + index); };
+    const auto tile = [&](size_t index)
+                          FATWOOD_LAMBDA { return reinterpret_cast<R*>(tiles + index); };
     const R* registers[kMaxRegisters];
     for (size_t i = 0; i < code.first_step() + code.steps.size(); ++i) {
       registers[i] = tile(i);
     }
     for (size_t i = 0; i < code.scalars; ++i) {
-      std::fill_n(tile(code.inputs + i), std::min(kSize, end - begin), static_cast<R>(call->scalars[i]));
+      std::fill_n(tile(code.inputs + i), std::min(kSize, end - begin),
+                  static_cast<R>(call->scalars[i]));
     }
     for (int64_t first = begin; first < end; first += kSize) {
       const int64_t count = std::min(kSize, end - first);
@@ -104,12 +106,14 @@ FATWOOD_VECTORISE
       }
       size_t result = code.first_step();
       for (const auto& [formula, operands] : code.steps) {
-        const auto loop = std::get<ops::Loop<R>*>(std::pair(formula->for_floats, formula->for_doubles));
+        const auto loop =
+            std::get<ops::Loop<R>*>(std::pair(formula->for_floats, formula->for_doubles));
         loop(count, tile(result++), registers[operands[0]], registers[operands[1]],
              registers[operands[2]], registers[operands[3]]);
       }
       for (size_t i = 0; i < code.stores.size(); ++i) {
-        write(registers[code.stores[i].source], count, call->outputs[i], first, code.stores[i].type);
+        write(registers[code.stores[i].source], count, call->outputs[i], first,
+              code.stores[i].type);
       }
     }
   }
@@ -119,16 +123,19 @@ template <typename R>
 void run_tiles(const Call& call) {
   constexpr int64_t kSize = Tiles<R>::kSize;
   const int64_t count = call.layout.count;
-  const int64_t cost = kSize * (call.code.inputs + call.code.steps.size() + call.code.stores.size());
-  at::parallel_for(0, (count + kSize - 1) / kSize, kernels::grain(cost), [&](int64_t begin, int64_t end) {
-    thread_local std::vector<Tile> tiles(kMaxRegisters);
-    ops::vectorised<Tiles<R>>(&call, tiles.data(), begin * kSize, std::min(end * kSize, count));
-  });
+  const int64_t cost =
+      kSize * (call.code.inputs + call.code.steps.size() + call.code.stores.size());
+  at::parallel_for(
+      0, (count + kSize - 1) / kSize, kernels::grain(cost), [&](int64_t begin, int64_t end) {
+        thread_local std::vector<Tile> tiles(kMaxRegisters);
+        ops::vectorised<Tiles<R>>(&call, tiles.data(), begin * kSize, std::min(end * kSize, count));
+      });
 }
 
 void run(Call call) {
   for (const at::Tensor& input : call.layout.inputs) {
-    TORCH_CHECK_VALUE(input.is_cpu(), "A fused op on the CPU was given a tensor on ", input.device());
+    TORCH_CHECK_VALUE(input.is_cpu(), "A fused op on the CPU was given a tensor on ",
+                      input.device());
     call.inputs.push_back(input.const_data_ptr());
     call.types.push_back(input.scalar_type());
   }

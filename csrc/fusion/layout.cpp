@@ -59,7 +59,8 @@ Layout::Layout(const Code& code, c10::ArrayRef<at::Tensor> given, size_t scalars
                          std::ranges::count(kLoaded, each.scalar_type()),
                      "A fused op takes dense tensors of real numbers.");
     const at::Tensor& input = inputs.emplace_back(kernels::is_plain(each) ? each : each.clone());
-    TORCH_CHECK_TYPE(kernels::is_plain(input), "A fused op takes no tensor subclass. Give it plain ",
+    TORCH_CHECK_TYPE(kernels::is_plain(input),
+                     "A fused op takes no tensor subclass. Give it plain ",
                      "tensors, or export with Passes(fuse=False).");
     if (input.sizes() != at::IntArrayRef(sizes)) {
       sizes = at::infer_size_dimvector(sizes, input.sizes());

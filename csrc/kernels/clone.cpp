@@ -6,8 +6,9 @@ namespace fatwood::kernels {
 
 bool clone(Arguments arguments, Results& results) {
   const at::Tensor* input = tensor_of(arguments[0]);
-  if (!input || !(arguments[1].isNone() ? input->is_contiguous()
-                                        : arguments[1].toMemoryFormat() == at::MemoryFormat::Contiguous)) {
+  if (!input ||
+      !(arguments[1].isNone() ? input->is_contiguous()
+                              : arguments[1].toMemoryFormat() == at::MemoryFormat::Contiguous)) {
     return false;
   }
   Walk walk;

@@ -51,7 +51,7 @@ bool embedding_backward(Arguments arguments, Results& results) {
     std::memset(out + begin * width, 0, (end - begin) * width * sizeof(float));
     for (size_t i = 0; i < indices.size(); ++i) {
       if (const int64_t row = indices[i]; row >= begin && row < end && row != padding) {
-FATWOOD_VECTORISE
+        FATWOOD_VECTORISE
         for (int64_t j = 0; j < width; ++j) {
           out[row * width + j] += gradients[i * width + j];
         }

@@ -1,5 +1,5 @@
-// A block of `b` is packed once and stays in the L2 cache. Six rows of `a` at a time stay in L1, and
-// cross it two registers of columns at a time, so the result is written row by row.
+// A block of `b` is packed once and stays in the L2 cache. Six rows of `a` at a time stay in L1,
+// and cross it two registers of columns at a time, so the result is written row by row.
 #include "csrc/kernels/gemm.h"
 
 #include <ATen/Parallel.h>
@@ -35,7 +35,8 @@ struct Lanes {
 using Four = Lanes<4>::Vector;
 
 // Four rows of four become four columns.
-FATWOOD_INLINE void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+FATWOOD_INLINE void transpose(const float* from, int64_t from_stride, float* to,
+                              int64_t to_stride) {
   Four rows[4], pairs[4];
   for (int i = 0; i < 4; ++i) {
     rows[i] = *reinterpret_cast<const Four*>(from + i * from_stride);
@@ -94,7 +95,7 @@ FATWOOD_INLINE void tile(Matrix a, const float* panel, int64_t depth, const floa
   for (int i = 0; i < kHeight; ++i) {
     __builtin_prefetch(out + i * out_stride + 2 * kWidth - 1, 1);
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 1  // More copies run out of registers for the addresses.
   for (int64_t k = 0; k < depth; ++k, panel += 2 * kWidth, a.data += a.column_stride) {
     const Vector left = *reinterpret_cast<const Vector*>(panel);
     const Vector right = *reinterpret_cast<const Vector*>(panel + kWidth);
@@ -137,9 +138,9 @@ FATWOOD_INLINE void strip(const Product& part, bool adds, Scratch& scratch) {
   const int64_t start_stride = adds ? part.out_stride : 0;
   for (int64_t j = 0; j < part.n; j += kPanel) {
     const bool is_edge = j + kPanel > part.n;
-    tile<kWidth, kHeight>(a, scratch.b + j * part.k, part.k, start && !is_edge ? start + j : nullptr,
-                          start_stride, is_edge ? scratch.edge : part.out + j,
-                          is_edge ? kPanel : part.out_stride);
+    tile<kWidth, kHeight>(
+        a, scratch.b + j * part.k, part.k, start && !is_edge ? start + j : nullptr, start_stride,
+        is_edge ? scratch.edge : part.out + j, is_edge ? kPanel : part.out_stride);
     for (int i = 0; is_edge && i < kHeight; ++i) {
       for (int64_t column = j; column < part.n; ++column) {
         part.out[i * part.out_stride + column] =
@@ -179,7 +180,10 @@ struct Blocks {
         pack_block<2 * kWidth>(block.b.from(k, 0), block.k, block.n, scratch->b);
         while (block.m > 0) {
           // Two strips of four are quicker than one of six and one of two.
-          const int64_t rows = block.m >= kRows && block.m != 8 ? kRows : block.m >= 4 ? 4 : block.m >= 2 ? 2 : 1;
+          const int64_t rows = block.m >= kRows && block.m != 8 ? kRows
+                               : block.m >= 4                   ? 4
+                               : block.m >= 2                   ? 2
+                                                                : 1;
           rows == kRows ? strip<kWidth, kRows>(block, k > 0, *scratch)
           : rows == 4   ? strip<kWidth, 4>(block, k > 0, *scratch)
           : rows == 2   ? strip<kWidth, 2>(block, k > 0, *scratch)
@@ -202,8 +206,10 @@ void multiply(const Product& p) {
   if (p.m * p.n * p.k < kThreadedWork || at::in_parallel_region()) {
     return multiply_here(p);
   }
-  // Threads that share rows each pack a part of `b`. Those that share columns each pack all of it.
-  const bool by_columns = p.n * 4 >= p.m && p.n >= kWidestPanel * at::get_num_threads();
+  // Threads with their own rows each pack all of `b`, which pays only if they have many. Those with
+  // their own columns write side by side, and contend for cache lines.
+  const int64_t threads = at::get_num_threads();
+  const bool by_columns = p.m < 96 * threads && p.m < p.n && p.n >= kWidestPanel * threads;
   const int64_t unit = by_columns ? kWidestPanel : kRows;
   const int64_t work = unit * p.k * (by_columns ? p.m : p.n);
   at::parallel_for(0, ((by_columns ? p.n : p.m) + unit - 1) / unit, kThreadedWork / 2 / work + 1,

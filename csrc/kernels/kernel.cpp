@@ -4,6 +4,8 @@ namespace fatwood::kernels {
 
 Kernel* kernel_named(std::string_view name) {
   static constexpr std::pair<std::string_view, Kernel*> kAll[] = {
+      {"attention", attention},
+      {"attention_backward", attention_backward},
       {"clone", clone},
       {"embedding", embedding},
       {"embedding_backward", embedding_backward},

@@ -1,4 +1,5 @@
-// Direct kernels: ops that the executor runs on the CPU without the dispatcher, into its own memory.
+// Direct kernels: ops that the executor runs on the CPU without the dispatcher, into its own
+// memory.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -14,7 +15,8 @@ class Results {
 
   // Provides a result, whose elements are not set. `strides` must be dense. None means row-major.
   virtual const at::Tensor& make(size_t index, at::IntArrayRef sizes,
-                                 at::ScalarType type = at::kFloat, at::IntArrayRef strides = {}) = 0;
+                                 at::ScalarType type = at::kFloat,
+                                 at::IntArrayRef strides = {}) = 0;
 
   // Replaces a result with one in memory of its own, which it then shares with no argument.
   virtual const at::Tensor& separate(size_t index) = 0;
@@ -30,12 +32,13 @@ class Results {
 using Arguments = c10::ArrayRef<c10::IValue>;
 
 // Takes the op's arguments in its schema's order. Returns false, having made no result, if they are
-// not of a form that it handles. The dispatcher then runs the op, and reports any error as torch does.
+// not of a form that it handles. The dispatcher then runs the op, and reports any error as torch
+// does.
 using Kernel = bool(Arguments arguments, Results& results);
 
-Kernel matmul, softmax, log_softmax, softmax_backward, log_softmax_backward, nll_loss,
-    nll_loss_backward, layer_norm, layer_norm_backward, sum, mean, embedding, embedding_backward,
-    clone;
+Kernel attention, attention_backward, matmul, softmax, log_softmax, softmax_backward,
+    log_softmax_backward, nll_loss, nll_loss_backward, layer_norm, layer_norm_backward, sum, mean,
+    embedding, embedding_backward, clone;
 
 // By the name in the op table.
 Kernel* kernel_named(std::string_view name);
@@ -44,8 +47,7 @@ Kernel* kernel_named(std::string_view name);
 inline bool is_plain(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kLazy{c10::DispatchKey::Negative, c10::DispatchKey::Conjugate,
                                       c10::DispatchKey::ZeroTensor, c10::DispatchKey::Python};
-  return tensor.defined() && tensor.layout() == at::kStrided &&
-         !tensor.key_set().has_any(kLazy);
+  return tensor.defined() && tensor.layout() == at::kStrided && !tensor.key_set().has_any(kLazy);
 }
 
 // Null unless it is a plain tensor of that type on the CPU, with at least one element.
@@ -67,6 +69,8 @@ inline const float* floats_of(const at::Tensor& tensor) {
 }
 
 // How many items of that cost, in simple operations, are worth another thread.
-inline int64_t grain(int64_t cost) { return std::max<int64_t>(1, 65536 / std::max<int64_t>(cost, 1)); }
+inline int64_t grain(int64_t cost) {
+  return std::max<int64_t>(1, 65536 / std::max<int64_t>(cost, 1));
+}
 
 }  // namespace fatwood::kernels

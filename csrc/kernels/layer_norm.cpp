@@ -38,7 +38,7 @@ bool layer_norm(Arguments arguments, Results& results) {
     const auto scale = static_cast<float>(1 / std::sqrt(squares / width + eps));
     means[row] = mean;
     scales[row] = scale;
-FATWOOD_VECTORISE
+    FATWOOD_VECTORISE
     for (int64_t i = 0; i < width; ++i) {
       outputs[row * width + i] = (x[i] - mean) * scale * w[i] + b[i];
     }
@@ -60,7 +60,8 @@ bool layer_norm_backward(Arguments arguments, Results& results) {
   const float *const gradients = floats_of(*gradient), *const inputs = floats_of(*input);
   const float *const means = floats_of(*mean), *const scales = floats_of(*scale);
   const float* const w = floats_of(*weight);
-  const auto given = [=](int64_t row, int64_t i) FATWOOD_LAMBDA { return gradients[row * width + i]; };
+  const auto given = [=](int64_t row, int64_t i)
+                         FATWOOD_LAMBDA { return gradients[row * width + i]; };
   const auto normalised = [=](int64_t row, int64_t i) FATWOOD_LAMBDA {
     return (inputs[row * width + i] - means[row]) * scales[row];
   };
@@ -72,7 +73,7 @@ bool layer_norm_backward(Arguments arguments, Results& results) {
       const auto along = [=](int64_t i) FATWOOD_LAMBDA { return weighted(i) * normalised(row, i); };
       const auto shift = static_cast<float>(sum_of(width, weighted) / width);
       const auto slope = static_cast<float>(sum_of(width, along) / width);
-FATWOOD_VECTORISE
+      FATWOOD_VECTORISE
       for (int64_t i = 0; i < width; ++i) {
         out[row * width + i] = (weighted(i) - shift - normalised(row, i) * slope) * scales[row];
       }

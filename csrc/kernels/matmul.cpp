@@ -11,7 +11,8 @@
 namespace fatwood::kernels {
 namespace {
 
-// By the sizes and the processor alone: a choice by timing would make runs differ in their rounding.
+// By the sizes and the processor alone: a choice by timing would make runs differ in their
+// rounding.
 bool prefers_blas(int64_t m, int64_t n, int64_t k) {
   static const bool blas_is_tuned = __builtin_cpu_is("intel") || ops::isa() == ops::Isa::kPortable;
   const bool is_small = m * n * k <= 1 << 20;

@@ -7,10 +7,22 @@
 
 #include "csrc/kernels/kernel.h"
 #include "ops/isa.h"
+#include "ops/math.h"
 
 #define FATWOOD_LAMBDA __attribute__((always_inline))
 
 namespace fatwood::kernels {
+
+// It may miss a NaN, which the caller's arithmetic then spreads over the row.
+FATWOOD_INLINE float largest(const float* row, int64_t count) {
+  // Integers of this form are in the floats' order, and their maximum can be vectorised.
+  const auto ordered = [](int32_t bits) FATWOOD_LAMBDA { return bits ^ (bits >> 31 & INT32_MAX); };
+  int32_t best = INT32_MIN;
+  for (int64_t i = 0; i < count; ++i) {
+    best = std::max(best, ordered(static_cast<int32_t>(ops::bits_of(row[i]))));
+  }
+  return ops::float_of(ordered(best));
+}
 
 // The sum of `term(i)` below `count`. Blocks are added in double, so a long row loses no precision.
 template <typename Term>
@@ -20,7 +32,7 @@ FATWOOD_INLINE double sum_of(int64_t count, Term term) {
   for (int64_t first = 0; first < count; first += kBlock) {
     const int64_t end = std::min(first + kBlock, count);
     float sum = 0;
-FATWOOD_VECTORISE
+    FATWOOD_VECTORISE
     for (int64_t i = first; i < end; ++i) {
       sum += term(i);
     }
@@ -42,7 +54,7 @@ FATWOOD_INLINE void sum_columns(int64_t rows, int64_t begin, int64_t end, double
     for (int64_t block = 0; block < rows; block += kBlock) {
       std::fill_n(sums, count, 0.0f);
       for (int64_t row = block; row < std::min(block + kBlock, rows); ++row) {
-FATWOOD_VECTORISE
+        FATWOOD_VECTORISE
         for (int64_t j = 0; j < count; ++j) {
           sums[j] += term(row, first + j);
         }

@@ -17,22 +17,10 @@ bool is_last(const at::Tensor& tensor, const c10::IValue& dim) {
   return tensor.dim() > 0 && (dim.toInt() == -1 || dim.toInt() == tensor.dim() - 1);
 }
 
-// It may miss a NaN, which the caller's arithmetic then spreads over the row.
-FATWOOD_INLINE float largest(const float* row, int64_t count) {
-  // Integers of this form are in the floats' order, and their maximum can be vectorised.
-  const auto ordered = [](int32_t bits) FATWOOD_LAMBDA { return bits ^ (bits >> 31 & INT32_MAX); };
-  int32_t best = INT32_MIN;
-  for (int64_t i = 0; i < count; ++i) {
-    best = std::max(best, ordered(static_cast<int32_t>(ops::bits_of(row[i]))));
-  }
-  return ops::float_of(ordered(best));
-}
-
 template <bool kLog>
 bool forward(Arguments arguments, Results& results) {
   const at::Tensor* input = dense_of(arguments[0]);
-  if (!input || !is_last(*input, arguments[1]) ||
-      arguments[2].toBool()) {
+  if (!input || !is_last(*input, arguments[1]) || arguments[2].toBool()) {
     return false;
   }
   const int64_t width = input->size(-1);
@@ -47,7 +35,7 @@ bool forward(Arguments arguments, Results& results) {
       return kLog ? power : y[i] = power;
     }));
     const float adjustment = kLog ? std::log(total) : 1 / total;
-FATWOOD_VECTORISE
+    FATWOOD_VECTORISE
     for (int64_t i = 0; i < width; ++i) {
       y[i] = kLog ? x[i] - top - adjustment : y[i] * adjustment;
     }
@@ -69,7 +57,7 @@ bool backward(Arguments arguments, Results& results) {
     const float *const g = gradients + row * width, *const y = outputs + row * width;
     const auto total = static_cast<float>(
         sum_of(width, [=](int64_t i) FATWOOD_LAMBDA { return kLog ? g[i] : g[i] * y[i]; }));
-FATWOOD_VECTORISE
+    FATWOOD_VECTORISE
     for (int64_t i = 0; i < width; ++i) {
       all[row * width + i] = kLog ? g[i] - exponential(y[i]) * total : (g[i] - total) * y[i];
     }
@@ -110,7 +98,9 @@ struct Labels {
 }  // namespace
 
 bool softmax(Arguments arguments, Results& results) { return forward<false>(arguments, results); }
-bool log_softmax(Arguments arguments, Results& results) { return forward<true>(arguments, results); }
+bool log_softmax(Arguments arguments, Results& results) {
+  return forward<true>(arguments, results);
+}
 
 bool softmax_backward(Arguments arguments, Results& results) {
   return backward<false>(arguments, results);
@@ -146,7 +136,8 @@ bool nll_loss_backward(Arguments arguments, Results& results) {
   if (!labels.are_valid || !gradient || !counted || gradient->numel() != 1) {
     return false;
   }
-  const float each = -*floats_of(*gradient) / (labels.reduction == kMean ? *floats_of(*counted) : 1);
+  const float each =
+      -*floats_of(*gradient) / (labels.reduction == kMean ? *floats_of(*counted) : 1);
   float* const out = results.floats(0, labels.input->sizes());
   for_rows(labels.rows, labels.classes / 4, [=](int64_t row) FATWOOD_LAMBDA {
     std::memset(out + row * labels.classes, 0, labels.classes * sizeof(float));

@@ -52,7 +52,7 @@ class Walk {
       const int64_t run = std::min(count, axes[0].size - place[0]);
       const From* const from = data + offset;
       if (stride == 1) {
-FATWOOD_VECTORISE
+        FATWOOD_VECTORISE
         for (int64_t i = 0; i < run; ++i) {
           out[i] = convert(from[i]);
         }

@@ -95,7 +95,7 @@ struct Graph {
 
   // The settings.
   size_t returned;  // How many of the first stage's outputs a call returns.
-  bool direct;  // Whether direct kernels and planned memory are used.
+  bool direct;      // Whether direct kernels and planned memory are used.
   bool scales_loss;
   double learning_rate;
 

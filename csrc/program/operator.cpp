@@ -70,7 +70,8 @@ Operator::Operator(const std::string& full_name)
   const ops::Row& row = row_of(schema.name());
   cuda_only_ = row.cuda_only;
   squeezes = row.squeezes;
-  if (const std::string& overload = schema.overload_name(); overload.empty() || overload == "dim" || overload == "dim_IntList") {
+  if (const std::string& overload = schema.overload_name();
+      overload.empty() || overload == "dim" || overload == "dim_IntList") {
     kernel = row.kernel;
   }
   for (size_t i = 0; i < schema.arguments().size(); ++i) {

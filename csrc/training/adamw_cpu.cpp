@@ -30,7 +30,8 @@ void adamw_cpu(c10::Device /*device*/, const std::vector<AdamWArrays>& all,
   }
   at::parallel_for(0, total, kGrain, [&](int64_t begin, int64_t end) {
     for (auto arrays = all.begin(); end > 0; ++arrays) {
-      ops::vectorised<Update>(&*arrays, &rates, std::max<int64_t>(begin, 0), std::min(end, arrays->size));
+      ops::vectorised<Update>(&*arrays, &rates, std::max<int64_t>(begin, 0),
+                              std::min(end, arrays->size));
       begin -= arrays->size;
       end -= arrays->size;
     }

@@ -44,8 +44,9 @@ C10_HOST_DEVICE C10_ALWAYS_INLINE Real square_root(Real value) {
 }
 
 template <typename Stored, bool kAmsgrad>
-C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_loop(const AdamWArrays& arrays, const AdamWRates& rates,
-                                       int64_t begin, int64_t end, int64_t stride) {
+C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_loop(const AdamWArrays& arrays,
+                                                  const AdamWRates& rates, int64_t begin,
+                                                  int64_t end, int64_t stride) {
   using Real = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
   auto* const param = static_cast<Stored*>(arrays.param);
   const auto* const grad = static_cast<const Stored*>(arrays.grad);
@@ -80,8 +81,9 @@ C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_loop(const AdamWArrays& arrays, con
 }
 
 template <typename Stored>
-C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_typed(const AdamWArrays& arrays, const AdamWRates& rates,
-                                        int64_t begin, int64_t end, int64_t stride) {
+C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_typed(const AdamWArrays& arrays,
+                                                   const AdamWRates& rates, int64_t begin,
+                                                   int64_t end, int64_t stride) {
   if (arrays.max_exp_avg_sq) {
     adamw_loop<Stored, true>(arrays, rates, begin, end, stride);
   } else {
@@ -90,8 +92,9 @@ C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_typed(const AdamWArrays& arrays, co
 }
 
 // Updates the elements begin, begin + stride and so on, up to end.
-C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_update(const AdamWArrays& arrays, const AdamWRates& rates,
-                                         int64_t begin, int64_t end, int64_t stride) {
+C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_update(const AdamWArrays& arrays,
+                                                    const AdamWRates& rates, int64_t begin,
+                                                    int64_t end, int64_t stride) {
   switch (arrays.precision) {
     case Precision::kFloat64:
       return adamw_typed<double>(arrays, rates, begin, end, stride);

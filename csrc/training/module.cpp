@@ -49,7 +49,8 @@ Module::Module(const std::string& train_path, std::shared_ptr<Checkpoint> checkp
 
   if (cuda_graph) {
     train_->executable.check_replayable();
-    TORCH_CHECK_VALUE(has_loss(), "A CUDA graph holds a whole step, so it needs artifacts with a loss.");
+    TORCH_CHECK_VALUE(has_loss(),
+                      "A CUDA graph holds a whole step, so it needs artifacts with a loss.");
     replays_.emplace();
   }
 
@@ -128,7 +129,8 @@ TensorList Module::train_step(TensorList inputs) {
 
   // A backward pass that comes later must not see what the caller does to its tensors meanwhile.
   const bool waits = !has_loss();
-  std::vector<c10::IValue> values = placed(train_->graph().stages[kForward], std::move(inputs), waits);
+  std::vector<c10::IValue> values =
+      placed(train_->graph().stages[kForward], std::move(inputs), waits);
   if (replays_) {
     return replay_step(*state, std::move(values));
   }
@@ -203,7 +205,8 @@ void Module::backward(TensorList output_gradients) {
 
 void Module::add_loss_scale(const State& state, std::vector<c10::IValue>& inputs) const {
   if (train_->graph().scales_loss) {
-    inputs.emplace_back(at::full({}, state.loss_scale.value, at::dtype(at::kFloat).device(device_)));
+    inputs.emplace_back(
+        at::full({}, state.loss_scale.value, at::dtype(at::kFloat).device(device_)));
   }
 }
 
@@ -217,8 +220,8 @@ TensorList Module::run_backward(executor::Workspace& workspace, c10::ArrayRef<c1
     const Weight* const owner = gradient_owners_[i];
     TORCH_CHECK(gradient.defined() && (!owner || (gradient.sizes() == owner->data.sizes() &&
                                                   gradient.dtype() == owner->data.dtype())),
-                "The program's gradient of ", shown(train_->graph().stages[kBackward].outputs[i].name),
-                " does not fit it.");
+                "The program's gradient of ",
+                shown(train_->graph().stages[kBackward].outputs[i].name), " does not fit it.");
     if (!workspace.holds(gradient) || !gradient.is_contiguous()) {
       gradient = owned(std::move(gradient));
     }
@@ -227,7 +230,8 @@ TensorList Module::run_backward(executor::Workspace& workspace, c10::ArrayRef<c1
 }
 
 // With no workspace, the gradients are a CUDA graph's.
-void Module::add_gradients(State& state, TensorList gradients, const executor::Workspace* workspace) {
+void Module::add_gradients(State& state, TensorList gradients,
+                           const executor::Workspace* workspace) {
   if (state.resets_gradients) {
     state.drop_gradients();
   }
@@ -263,8 +267,9 @@ TensorList Module::eval_step(TensorList inputs) {
   const auto state = checkpoint_->lock();
   const executor::PlainDispatch plain;
   const profiler::Scope span("eval");
-  TensorList outputs = eval.executable.run(
-      kForward, *eval.executable.start(eval.weights), placed(eval.graph().stages[kForward], std::move(inputs), false));
+  TensorList outputs =
+      eval.executable.run(kForward, *eval.executable.start(eval.weights),
+                          placed(eval.graph().stages[kForward], std::move(inputs), false));
   outputs.resize(eval.graph().returned);
   return outputs;
 }

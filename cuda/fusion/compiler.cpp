@@ -64,9 +64,9 @@ std::string checksum_of(std::string_view bytes) {
 
 // As tools/fetch/store.py finds it. Empty if the process has no home.
 fs::path cache_folder() {
-  for (const auto& [variable, rest] : {std::pair{"FATWOOD_CACHE", "kernels"},
-                                       std::pair{"XDG_CACHE_HOME", "fatwood/kernels"},
-                                       std::pair{"HOME", ".cache/fatwood/kernels"}}) {
+  for (const auto& [variable, rest] :
+       {std::pair{"FATWOOD_CACHE", "kernels"}, std::pair{"XDG_CACHE_HOME", "fatwood/kernels"},
+        std::pair{"HOME", ".cache/fatwood/kernels"}}) {
     if (const char* value = std::getenv(variable); value && *value) {
       return fs::path(value) / rest;
     }

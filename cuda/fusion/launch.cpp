@@ -27,12 +27,12 @@ Function* from_driver(const char* name) {
   return reinterpret_cast<Function*>(address);
 }
 
-#define CALL_DRIVER(name, ...)                                           \
-  do {                                                                   \
-    static auto* const entry = from_driver<decltype(name)>(#name);       \
-    const CUresult result = entry(__VA_ARGS__);                          \
-    TORCH_CHECK(result == CUDA_SUCCESS, #name " failed: ",               \
-                cudaGetErrorString(static_cast<cudaError_t>(result)));   \
+#define CALL_DRIVER(name, ...)                                                            \
+  do {                                                                                    \
+    static auto* const entry = from_driver<decltype(name)>(#name);                        \
+    const CUresult result = entry(__VA_ARGS__);                                           \
+    TORCH_CHECK(result == CUDA_SUCCESS,                                                   \
+                #name " failed: ", cudaGetErrorString(static_cast<cudaError_t>(result))); \
   } while (false)
 
 CUfunction function_for(const Code& code, const Layout& layout, c10::DeviceIndex device) {
@@ -83,8 +83,9 @@ void launch(const Code& code, const Layout& layout, c10::ArrayRef<double> scalar
     C10_CUDA_CHECK(cudaSetDevice(device));
   }
   constexpr int64_t kPerBlock = kThreadsPerBlock * kElementsPerThread;
-  CALL_DRIVER(cuLaunchKernel, function_for(code, layout, device), (layout.count + kPerBlock - 1) / kPerBlock, 1, 1,
-      kThreadsPerBlock, 1, 1, 0, c10::cuda::getCurrentCUDAStream(device), parameters.data(), nullptr);
+  CALL_DRIVER(cuLaunchKernel, function_for(code, layout, device),
+              (layout.count + kPerBlock - 1) / kPerBlock, 1, 1, kThreadsPerBlock, 1, 1, 0,
+              c10::cuda::getCurrentCUDAStream(device), parameters.data(), nullptr);
 }
 
 c10::Device device_of(at::TensorList tensors) {
@@ -124,7 +125,8 @@ void fused_in_place(at::TensorList targets, at::TensorList others, c10::ArrayRef
 // For tests on a machine with no GPU: compiles the kernel that such inputs would get.
 at::Tensor compile_fused(at::TensorList inputs, std::string_view text, int64_t architecture) {
   const auto code = code_for(text);
-  std::string image = compile(source_for(*code, Layout(*code, inputs, code->scalars, 0)), architecture);
+  std::string image =
+      compile(source_for(*code, Layout(*code, inputs, code->scalars, 0)), architecture);
   return at::from_blob(image.data(), std::ssize(image), at::kByte).clone();
 }
 

@@ -34,13 +34,14 @@ Storage storage_of(at::ScalarType type) {
 
 // Dividing 32-bit integers is several times quicker.
 bool is_small(const Layout& layout) {
-  return layout.count <= INT32_MAX && std::ranges::all_of(layout.walks, [](const kernels::Walk& walk) {
-    int64_t reach = 0;
-    for (const auto [size, stride] : walk.axes()) {
-      reach += (size - 1) * stride;
-    }
-    return reach <= INT32_MAX;
-  });
+  return layout.count <= INT32_MAX &&
+         std::ranges::all_of(layout.walks, [](const kernels::Walk& walk) {
+           int64_t reach = 0;
+           for (const auto [size, stride] : walk.axes()) {
+             reach += (size - 1) * stride;
+           }
+           return reach <= INT32_MAX;
+         });
 }
 
 size_t axes_of(const kernels::Walk& walk) { return walk.is_dense() ? 0 : walk.axes().size(); }
@@ -92,19 +93,21 @@ std::string source_for(const Code& code, const Layout& layout) {
   for (size_t i = 0; i < code.stores.size(); ++i) {
     const Storage storage = storage_of(code.stores[i].type);
     parameters += str(", ", storage.type, "* y", i);
-    stores += str("    y", i, "[i] = ", storage.store, "(r[k][", int{code.stores[i].source}, "]);\n");
+    stores +=
+        str("    y", i, "[i] = ", storage.store, "(r[k][", int{code.stores[i].source}, "]);\n");
   }
 
   // All loads come first, so that they overlap although an output may be an input.
   const std::string each = str("#pragma unroll\n  for (int k = 0; k < ", kElementsPerThread,
                                "; ++k) {\n    const I i = first + k * ", kThreadsPerBlock,
                                ";\n    if (i >= I(count)) continue;\n");
-  return str(ops::kMathSource, "using namespace fatwood::ops;\nusing R = ",
-             code.in_double ? "double" : "float", ";\nusing I = unsigned",
-             is_small(layout) ? "" : " long long", ";\n\nextern \"C\" __global__ void fused(",
-             parameters, ") {\n  const I first = I(blockIdx.x) * ",
-             kThreadsPerBlock * kElementsPerThread, " + threadIdx.x;\n  R r[", kElementsPerThread,
-             "][", result, "];\n", each, loads, "  }\n", each, steps, stores, "  }\n}\n");
+  return str(ops::kMathSource,
+             "using namespace fatwood::ops;\nusing R = ", code.in_double ? "double" : "float",
+             ";\nusing I = unsigned", is_small(layout) ? "" : " long long",
+             ";\n\nextern \"C\" __global__ void fused(", parameters,
+             ") {\n  const I first = I(blockIdx.x) * ", kThreadsPerBlock * kElementsPerThread,
+             " + threadIdx.x;\n  R r[", kElementsPerThread, "][", result, "];\n", each, loads,
+             "  }\n", each, steps, stores, "  }\n}\n");
 }
 
 }  // namespace fatwood::fusion

@@ -80,11 +80,15 @@ def export(
     """
     from fatwood._capture import inference  # Importing torch's tracer takes a second.
 
-    stored, device = inference.capture(model, example_inputs, example_kwargs, dynamic_shapes, passes)
+    stored, device = inference.capture(
+        model, example_inputs, example_kwargs, dynamic_shapes, passes
+    )
     return Program(stored, device, False)
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, cuda_graph: bool = False) -> Program:
+def load(
+    path: str | os.PathLike[str], device: str | torch.device = "cpu", *, cuda_graph: bool = False
+) -> Program:
     """Reads and checks a program. Load the libraries of its custom ops first.
 
     With `cuda_graph`, calls with shapes that it has seen before are replayed as a CUDA graph.

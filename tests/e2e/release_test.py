@@ -115,7 +115,9 @@ def test_auditwheel_agrees_with_the_tag(venv, device, tmp_path):
         assert not any(b"_solib" in wheel.read(name) for name in names)
     assert {"fatwood/_C.pyi", "fatwood/py.typed"} <= names
     assert not any("libtorch" in name for name in names)
-    theirs = [f"--exclude=lib{name}*" for name in ("torch", "c10", "cudart", "nvrtc", "nccl", "gomp")]
+    theirs = [
+        f"--exclude=lib{name}*" for name in ("torch", "c10", "cudart", "nvrtc", "nccl", "gomp")
+    ]
     command = [
         "repair",
         "--plat=manylinux_2_28_x86_64",

@@ -132,7 +132,9 @@ def test_a_program_replays(tmp_path):
 @pytest.mark.parametrize("precision", [None, "float16"])
 def test_replayed_steps_train_as_plain_ones_do(precision, tmp_path):
     torch.manual_seed(0)
-    data = [(torch.randint(1000, (4 + i % 2, 6)), torch.randint(10, (4 + i % 2,))) for i in range(12)]
+    data = [
+        (torch.randint(1000, (4 + i % 2, 6)), torch.randint(10, (4 + i % 2,))) for i in range(12)
+    ]
     model = models.Encoder(dropout=0.2).cuda()
     plain = start(tmp_path, model, data[0][0].cuda(), "cuda", precision=precision)
     replayed = Run(tmp_path, device="cuda")

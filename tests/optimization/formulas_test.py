@@ -11,7 +11,21 @@ from tests.devices import on_each_device
 
 NUMBERS = {"alpha": 0.5, "value": -2.0, "min": -1.0, "max": 2.0, "min_val": -1.0, "max_val": 2.0}
 NUMBERS |= {"negative_slope": 0.25, "scale": 2.0, "threshold": 0.5}
-SPECIAL = [0.0, -0.0, 1e-40, -1e-30, 1e-4, 20.0, -88.0, -100.0, 89.0, 1e3, math.inf, -math.inf, math.nan]
+SPECIAL = [
+    0.0,
+    -0.0,
+    1e-40,
+    -1e-30,
+    1e-4,
+    20.0,
+    -88.0,
+    -100.0,
+    89.0,
+    1e3,
+    math.inf,
+    -math.inf,
+    math.nan,
+]
 
 
 class Call(torch.nn.Module):
@@ -40,13 +54,15 @@ def test_a_formula(formula, device, monkeypatch):
     names = [each for each in formula.operands.split() if each not in NUMBERS]
     for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16):
         tensors = [values[torch.randperm(len(values))].to(device, dtype) for _ in names]
-        tensors = [x > 0 if n in ("mask", "condition") else x for n, x in zip(names, tensors, strict=True)]
+        tensors = [
+            x > 0 if n in ("mask", "condition") else x for n, x in zip(names, tensors, strict=True)
+        ]
         if formula.name.endswith("_backward"):  # A huge gradient would magnify the last digit.
             tensors[0] = tensors[0].clamp(-3, 3)
         if formula.name == "hardtanh_backward":  # Torch's own loops disagree about NaN.
             tensors[1] = tensors[1].nan_to_num()
         program = fatwood.export(Call(formula), (tensors,))
-        assert f'{formula.name}(x0' in str(program)
+        assert f"{formula.name}(x0" in str(program)
         # In 16 bits, torch's own kernels differ in which steps they round.
         wide = [each.float() if each.itemsize == 2 else each for each in tensors]
         theirs = Call(formula)(wide)
@@ -62,7 +78,9 @@ def test_the_hosts_functions_over_all_of_float32(name, oracle):
     x = torch.arange(-(2**31), 2**31, 1021).int().view(torch.float32)
     (ours,) = torch.ops.fatwood.fused([x], [], f"{name}(x0); float32(v0)")
     rtol = 2**-20 if name == "erf" else 2**-21
-    torch.testing.assert_close(ours, oracle(x.double()).float(), rtol=rtol, atol=3e-45, equal_nan=True)
+    torch.testing.assert_close(
+        ours, oracle(x.double()).float(), rtol=rtol, atol=3e-45, equal_nan=True
+    )
 
 
 @on_each_device

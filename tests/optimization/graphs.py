@@ -88,8 +88,14 @@ def exact_inputs(seed, batch, device="cpu"):
     shape = [batch, *(rng.choice([2, 3, 17, 70]) for _ in range(rng.randrange(1, 3)))]
     floats = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
     types = [rng.choice(floats), rng.choice(floats), rng.choice([*floats, torch.int64])]
-    shapes = [shape, shape[rng.randrange(1, len(shape)) :], [1, *(rng.choice([1, n]) for n in shape[1:])]]
-    inputs = [(torch.randn(each) * 3).to(device, dtype) for each, dtype in zip(shapes, types, strict=True)]
+    shapes = [
+        shape,
+        shape[rng.randrange(1, len(shape)) :],
+        [1, *(rng.choice([1, n]) for n in shape[1:])],
+    ]
+    inputs = [
+        (torch.randn(each) * 3).to(device, dtype) for each, dtype in zip(shapes, types, strict=True)
+    ]
     for i, special in enumerate([float("nan"), float("inf"), -float("inf"), 0.0]):
         inputs[0].view(-1)[i::23] = special
     return inputs

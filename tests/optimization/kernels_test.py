@@ -42,7 +42,9 @@ def allocations(function):
     return [each.nbytes() for each in events if each.name() == "[memory]" and each.nbytes() > 0]
 
 
-@pytest.mark.parametrize("function", [torch.mm, torch.bmm, lambda a, b: torch.addmm(b[0].clone(), a, b)])
+@pytest.mark.parametrize(
+    "function", [torch.mm, torch.bmm, lambda a, b: torch.addmm(b[0].clone(), a, b)]
+)
 def test_matrix_products_of_random_sizes_and_strides(function):
     rank, rng = 3 if function is torch.bmm else 2, random.Random(0)
     example = (torch.ones([2] * rank),) * 2
@@ -50,7 +52,9 @@ def test_matrix_products_of_random_sizes_and_strides(function):
     for _ in range(150):
         m, n, k = (rng.choice([1, 2, 3, 5, 8, 16, 31, 33, 64, 100, 257, 530]) for _ in range(3))
         batch = [rng.choice([1, 3])] * (rank - 2)
-        a, b = (scattered(torch.randint(-9, 9, (*batch, *s)).float(), rng) for s in ((m, k), (k, n)))
+        a, b = (
+            scattered(torch.randint(-9, 9, (*batch, *s)).float(), rng) for s in ((m, k), (k, n))
+        )
         assert torch.equal(program(a, b), function(a, b)), (m, n, k, a.stride(), b.stride())
     assert not any("mm" in name for name in dispatched(lambda: program(*example)))
 
@@ -103,10 +107,37 @@ def test_row_kernels_and_their_gradients(name, shape, tmp_path):
         torch.testing.assert_close(found.double(), expected, rtol=0, atol=1e-5 * scale + 1e-7)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_attention_and_its_gradients(seed, tmp_path):
+    torch.manual_seed(seed)
+    rng = random.Random(seed)
+    batch, heads, rows, columns, width = (rng.choice([1, 2, 5, 19]) for _ in range(5))
+    mask = torch.rand(rng.choice([1, batch]), 1, rows, columns) > 0.4
+    mask[0, 0, 0] = False
+    options = rng.choice(
+        [{"is_causal": True}, {"attn_mask": mask}, {"attn_mask": mask[0, 0]}, {"scale": 2}]
+    )
+    function = lambda *qkv: functional.scaled_dot_product_attention(*qkv, **options)  # noqa: E731
+    inputs = [torch.randn(batch, n, heads, width).transpose(1, 2) for n in (rows, columns, columns)]
+    names = [f"args_{i}" for i in range(3)]
+    settings = {"loss": LossType.External, "optimizer": None, "requires_grad": names}
+    module = start(tmp_path, Call(function), inputs, dynamic_shapes={}, **settings).module
+    precise = [each.double().requires_grad_() for each in inputs]
+    theirs, given, ours = function(*precise), torch.randn_like(inputs[0]), []
+    theirs.backward(given.double())
+    used = dispatched(lambda: (ours.append(module(*inputs)), module.backward(given)))
+    assert not any("attention" in each for each in used)
+    ours += module.input_gradients().values()
+    expected = [theirs, *(each.grad for each in precise)]
+    torch.testing.assert_close(ours, expected, check_dtype=False, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("function", [torch.softmax, torch.log_softmax])
 def test_softmax_of_special_values(function):
     inf, nan = float("inf"), float("nan")
-    x = torch.tensor([[0, -inf, 1], [-inf] * 3, [inf, 0, 0], [nan, 0, 0], [-nan, 1, 2], [-9e9, -1e9, -2e9]])
+    x = torch.tensor(
+        [[0, -inf, 1], [-inf] * 3, [inf, 0, 0], [nan, 0, 0], [-nan, 1, 2], [-9e9, -1e9, -2e9]]
+    )
     model = Call(lambda x: function(x, 1))
     torch.testing.assert_close(fatwood.export(model, x)(x), model(x), equal_nan=True)
 
@@ -160,5 +191,7 @@ def test_an_op_that_keeps_its_argument_is_given_memory_of_its_own():
 
 
 def test_the_instruction_set_is_the_one_asked_for():
-    wanted = os.environ.get("ATEN_CPU_CAPABILITY") or torch.backends.cpu.get_cpu_capability().lower()
+    wanted = (
+        os.environ.get("ATEN_CPU_CAPABILITY") or torch.backends.cpu.get_cpu_capability().lower()
+    )
     assert fatwood._C.instruction_set() == wanted

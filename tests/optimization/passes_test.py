@@ -17,17 +17,24 @@ NAMES = ["fold_constants", "merge_duplicates", "remove_dead_code", "fuse"]
 def nodes_of(text):
     """Without types, sources and options."""
     lines = re.findall(r"^  (?:%\S+:|\[|aten|fatwood).*", text, re.MULTILINE)
-    return [re.sub(r": \w+\[.*?\]|  #.*|, (dtype|device|pin_memory)=\w+", "", each).strip() for each in lines]
+    return [
+        re.sub(r": \w+\[.*?\]|  #.*|, (dtype|device|pin_memory)=\w+", "", each).strip()
+        for each in lines
+    ]
 
 
 @pytest.fixture
 def check(capsys):
     def check(name, function, before, after):
-        passes = fatwood.Passes(**{each: each == name for each in NAMES}, print_after=["capture", name])
+        passes = fatwood.Passes(
+            **{each: each == name for each in NAMES}, print_after=["capture", name]
+        )
         x = torch.randn(2, 3)
         program = fatwood.export(Function(function), x, passes=passes)
         printed = capsys.readouterr().out.split("After ")[1:]
-        expected = [textwrap.dedent(each).strip().splitlines() for each in (before, after or before)]
+        expected = [
+            textwrap.dedent(each).strip().splitlines() for each in (before, after or before)
+        ]
         assert list(map(nodes_of, printed)) == expected
         torch.testing.assert_close(program(x.clone()), function(x))
 
@@ -96,13 +103,13 @@ def test_a_chain_is_fused_around_another_op(check):
         %0 = aten::mul.Tensor(%x, 2)
         %1 = aten::sum.dim_IntList(%x, [0])
         aten::add_.Tensor(%0, %1)
-        %2 = aten::tanh(%0)
+        %2 = aten::neg(%0)
     """
     after = """
         %0 = aten::sum.dim_IntList(%x, [0])
-        [%1] = fatwood::fused([%x, %0], [2, 1], "mul(x0, c0); add(v0, x1, c1); tanh(v1); float32(v2)")
-    """
-    check("fuse", lambda x: (x * 2).add_(x.sum(0)).tanh(), before, after)
+        [%1] = fatwood::fused([%x, %0], [2, 1], "mul(x0, c0); add(v0, x1, c1); neg(v1); float32(v2)")
+    """  # noqa: E501
+    check("fuse", lambda x: (x * 2).add_(x.sum(0)).neg(), before, after)
 
 
 def test_a_group_does_not_cross_a_write_to_its_input(check):
@@ -131,7 +138,10 @@ def test_bias_dropout_and_the_residual_are_one_kernel(p):
 
 
 def test_a_long_chain_is_cut_at_the_limits():
-    model, x = nn.Sequential(*(Function(lambda x, i=i: (x + i).tanh()) for i in range(50))), torch.randn(3)
+    model, x = (
+        nn.Sequential(*(Function(lambda x, i=i: (x + i).tanh()) for i in range(50))),
+        torch.randn(3),
+    )
     program = fatwood.export(model, x.half())
     assert str(program).count("fatwood::fused") == 7
     torch.testing.assert_close(program(x.half()), model(x.half()))

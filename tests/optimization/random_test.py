@@ -55,7 +55,9 @@ def test_smooth_ops_and_their_gradients(seed, device, tmp_path):
             seeds = [torch.randn_like(each) for each in ours]
             module.backward(*seeds)
             torch.autograd.backward(theirs, [each.double() for each in seeds])
-            gradients = {k: x.grad for k, x in zip("xyz", precise, strict=True) if x.grad is not None}
+            gradients = {
+                k: x.grad for k, x in zip("xyz", precise, strict=True) if x.grad is not None
+            }
             torch.testing.assert_close(
                 (ours, module.input_gradients()),
                 (theirs, gradients),

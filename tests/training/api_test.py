@@ -117,7 +117,9 @@ def test_export(run, model, tmp_path):
     run.module.export_model_for_inferencing(tmp_path / "a.fw")
     torch.testing.assert_close(fatwood.load(tmp_path / "a.fw")(x), model(x))
     run.module.export_model_for_inferencing(tmp_path / "b.fw", ["output", "loss"])
-    torch.testing.assert_close(fatwood.load(tmp_path / "b.fw")(x, labels)[1], classify(model, x, labels))
+    torch.testing.assert_close(
+        fatwood.load(tmp_path / "b.fw")(x, labels)[1], classify(model, x, labels)
+    )
     with pytest.raises(ValueError, match=r"no output named `logits`. It has `loss`, `output`"):
         run.module.export_model_for_inferencing(tmp_path / "c.fw", ["logits"])
 

@@ -59,7 +59,10 @@ def test_twenty_steps_of_resnet18(dtype, device, tmp_path):
         run = start(tmp_path, model, data[0][0][:4], device)
         follow(run, model, adamw, data, atol=1e-7, rtol=1e-6)
     else:
-        options = {"optimizer": artifacts.SGD(momentum=0.9), "passes": fatwood.Passes(direct_kernels=False)}
+        options = {
+            "optimizer": artifacts.SGD(momentum=0.9),
+            "passes": fatwood.Passes(direct_kernels=False),
+        }
         run = start(tmp_path, model, data[0][0][:4], device, **options)
         follow(run, model, functools.partial(torch.optim.SGD, momentum=0.9), data, atol=0, rtol=0)
 

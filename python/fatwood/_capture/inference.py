@@ -20,7 +20,11 @@ def output_name(path: _trees.Path) -> str:
 
 
 def capture(
-    model: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, passes: Passes | None
+    model: torch.nn.Module,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+    passes: Passes | None,
 ) -> tuple[_C.StoredProgram, str]:
     """The program, and its device."""
     examples = Examples(model, args, kwargs, dynamic_shapes)

@@ -89,7 +89,11 @@ def renamed(item: Any, names: Mapping[int, int]) -> Any:
         return item
     if "op" in item:
         keywords = {key: renamed(each, names) for key, each in item.get("kwargs", {}).items()}
-        return item | {"args": renamed(item["args"], names)} | ({"kwargs": keywords} if keywords else {})
+        return (
+            item
+            | {"args": renamed(item["args"], names)}
+            | ({"kwargs": keywords} if keywords else {})
+        )
     return item | {"value": names[item["value"]]} if item.get("value") in names else item
 
 

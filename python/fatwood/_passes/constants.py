@@ -52,7 +52,9 @@ def fold(draft: Draft) -> Draft:
     ]
     outputs = [{"name": each["name"], "value": each["value"]} for each in weights]
     forward = {"name": "forward", "inputs": [], "nodes": folded, "outputs": outputs}
-    part = Draft({"kind": "inference", "weights": constants, "stages": [forward], "settings": {}}, {})
+    part = Draft(
+        {"kind": "inference", "weights": constants, "stages": [forward], "settings": {}}, {}
+    )
     tensors = {each["name"]: draft.tensors[each["name"]] for each in constants}
     results = _C.Program(_C.assemble_program(part.text(), tensors), "cpu", False).run([])
     return Draft(

@@ -40,10 +40,11 @@ def match(node: Json, result: Json, bindings: Mapping[int, Json]) -> Step | None
     given = arguments(node)
     base = node["op"].partition(".")[0].removesuffix("_")
     for formula, names, conditions, compares in _op_table.FORMULAS.get(base, ()):
-        operands = [given.get(name) for name in names]
+        operands: list[Any] = [given.get(name) for name in names]
         others = {k: v for k, v in given.items() if k not in names and k not in _IGNORED}
         if not all(isinstance(each, int | float | dict) for each in operands) or not all(
-            value is None or (key in conditions and value in (conditions[key], {key: conditions[key]}))
+            value is None
+            or (key in conditions and value in (conditions[key], {key: conditions[key]}))
             for key, value in others.items()
         ):
             continue
@@ -73,7 +74,10 @@ def scalars_of(steps: Sequence[Step]) -> dict[str, Any]:
 
 
 def code_for(
-    steps: Sequence[Step], inputs: Sequence[int], stored: Sequence[Json], bindings: Mapping[int, Json]
+    steps: Sequence[Step],
+    inputs: Sequence[int],
+    stored: Sequence[Json],
+    bindings: Mapping[int, Json],
 ) -> str:
     """Rounds wherever eager torch would have written a narrower type to memory."""
     register = "float64" if any(step.precision == "float64" for step in steps) else "float32"
@@ -93,7 +97,9 @@ def code_for(
         compares = step.result["type"] == "bool"
         if _is_number(operand):  # Torch's arithmetic takes a number as a float, and no narrower.
             name = f"c{scalars.index(json.dumps(operand))}"
-            return rounded(name, step.precision if compares or step.precision == "float64" else "float32")
+            return rounded(
+                name, step.precision if compares or step.precision == "float64" else "float32"
+            )
         name, own = names[operand["value"]], bindings[operand["value"]]["type"]
         name = name if name in exact else rounded(name, own)
         fits = own in _HOLDS.get(step.precision, _LOADED) or step.formula == "copy"

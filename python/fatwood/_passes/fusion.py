@@ -26,7 +26,11 @@ MAX_STEPS, MAX_INPUTS, MAX_SCALARS = 16, 16, 24
 
 def _step_of(node: Json, result: Json, time: int, facts: Analysis) -> Step | None:
     is_bound = facts.strides_matter_until.get(facts.memory(result["value"]), -1) > time
-    return None if is_bound or facts.touches_host(node) else elementwise.match(node, result, facts.bindings)
+    return (
+        None
+        if is_bound or facts.touches_host(node)
+        else elementwise.match(node, result, facts.bindings)
+    )
 
 
 def _pure_step(time: int, facts: Analysis) -> Step | None:
@@ -61,7 +65,8 @@ def _loosen(draft: Draft) -> Draft:
         )
 
     def loosened(original: Json) -> Json:
-        time, node = next(times), renamed(original, names)
+        time = next(times)
+        node: Json = renamed(original, names)
         base, dot, overload = node.get("op", "").partition(".")
         if base.endswith("_") and len(targets := written_by(original)) == 1:
             if is_unseen(original, targets[0], time):
@@ -72,15 +77,23 @@ def _loosen(draft: Draft) -> Draft:
         elif base == "aten::empty_like":
             (like,), (result,) = values_in(original["args"]), node["results"]
             is_bound = facts.memory(result["value"]) in facts.strides_matter_until
-            if _pure_step(facts.defined_at[like], facts) and not (is_bound or facts.touches_host(original)):
+            if _pure_step(facts.defined_at[like], facts) and not (
+                is_bound or facts.touches_host(original)
+            ):
                 sizes = [n if isinstance(n, int) else {"size": n} for n in result["shape"]]
                 options = {"dtype": {"dtype": result["type"]}, "device": {"device": "main"}}
-                return node | {"op": "aten::empty.memory_format", "args": [sizes], "kwargs": options}
+                return node | {
+                    "op": "aten::empty.memory_format",
+                    "args": [sizes],
+                    "kwargs": options,
+                }
         return node
 
     return draft.with_stages(
         [
-            stage | {"nodes": list(map(loosened, stage["nodes"]))} | {"outputs": renamed(stage["outputs"], names)}
+            stage
+            | {"nodes": list(map(loosened, stage["nodes"]))}
+            | {"outputs": renamed(stage["outputs"], names)}
             for stage in draft.json["stages"]
         ]
     )
@@ -110,7 +123,9 @@ def _find_groups(times: range, facts: Analysis) -> dict[int, _Group]:
     for time in times:
         node = facts.nodes[time]
         made_at = (facts.defined_at[value] for value in values_in(operands(node)))
-        producers = [g for g in dict.fromkeys(groups.get(t) for t in made_at) if g and g not in closed]
+        producers = [
+            g for g in dict.fromkeys(groups.get(t) for t in made_at) if g and g not in closed
+        ]
         if step := _pure_step(time, facts):
             group = _Group({time: step})
             for producer in producers:
@@ -129,10 +144,16 @@ def _find_groups(times: range, facts: Analysis) -> dict[int, _Group]:
 def _fused_node(group: _Group, read_at: dict[int, set[float]], facts: Analysis) -> Json:
     steps = group.ordered()
     results = [step.result for step in steps]
-    stored = [each for each in results if read_at[each["value"]] - group.steps.keys()] or results[-1:]
+    stored = [each for each in results if read_at[each["value"]] - group.steps.keys()] or results[
+        -1:
+    ]
     inputs = elementwise.inputs_of(steps)
     code = elementwise.code_for(steps, inputs, stored, facts.bindings)
-    args = [[{"value": each} for each in inputs], list(elementwise.scalars_of(steps).values()), code]
+    args = [
+        [{"value": each} for each in inputs],
+        list(elementwise.scalars_of(steps).values()),
+        code,
+    ]
     source = {"source": steps[0].source} if steps[0].source else {}
     return {"op": "fatwood::fused", "args": args, "results": [stored], **source}
 

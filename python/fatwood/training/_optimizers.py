@@ -135,7 +135,9 @@ def _sgd(writer: _Writer, settings: SGD) -> None:
     if settings.weight_decay:
         step = add(step, "x0", float(settings.weight_decay))
     if settings.momentum:
-        lines.append(f"mul(x1, c{len(scalars)})")  # Apart from the sum, so it is rounded as torch's.
+        lines.append(
+            f"mul(x1, c{len(scalars)})"
+        )  # Apart from the sum, so it is rounded as torch's.
         scalars.append(float(settings.momentum))
         results.append(add(f"v{len(lines) - 1}", step, 1))
         step = add(step, results[0], float(settings.momentum)) if settings.nesterov else results[0]

@@ -67,7 +67,12 @@ class Steps:
 
     def evaluation(self) -> _C.StoredProgram:
         return session.capture(
-            "evaluation", self.model, self.weights, self._inputs(), self._record_evaluation, self.passes
+            "evaluation",
+            self.model,
+            self.weights,
+            self._inputs(),
+            self._record_evaluation,
+            self.passes,
         )[0]
 
     def _target_names(self) -> list[str]:
@@ -191,7 +196,9 @@ class Steps:
             scale = current.add_shaped("loss_scale", (), torch.float32, current.device)
 
         def run() -> Sequence[torch.Tensor | None]:
-            seeds = given or [torch.ones(x.shape, dtype=x.dtype, device=x.device) for x in roots.values()]
+            seeds = given or [
+                torch.ones(x.shape, dtype=x.dtype, device=x.device) for x in roots.values()
+            ]
             if scale is None:
                 return current.tracer.gradients(list(roots.values()), seeds, leaves)
             scaled = [each * scale for each in seeds]
