@@ -36,7 +36,7 @@ _INNER = "R(0.7978845608028654) * ({0} + R(0.044715) * {0} * {0} * {0})"  # Of G
 
 FORMULAS = (
     Formula("abs", "absolute(a)"),
-    Formula("add", "a + c * b", "self other alpha"),
+    Formula("add", "multiply_add(c, b, a)", "self other alpha"),
     Formula("addcdiv", "a + d * b / c", "self tensor1 tensor2 value"),
     Formula("addcmul", "a + d * b * c", "self tensor1 tensor2 value"),
     Formula("clamp", "minimum(maximum(a, b), c)", "self min max"),
@@ -97,7 +97,7 @@ FORMULAS = (
     Formula("reciprocal", "1 / a"),
     Formula("relu", "a < 0 ? R(0) : a"),
     Formula("rsqrt", "1 / square_root(a)"),
-    Formula("rsub", "b - c * a", "self other alpha"),
+    Formula("rsub", "multiply_add(-c, a, b)", "self other alpha"),
     Formula("same", "a", ops="pow", when={"exponent": 1}),
     Formula("sigmoid", "logistic(a)"),
     Formula("sigmoid_backward", "a * (1 - b) * b", "grad_output output"),
@@ -105,7 +105,7 @@ FORMULAS = (
     Formula("silu_backward", "a * silu_slope(b, logistic(b))", _BACKWARD),
     Formula("sqrt", "square_root(a)"),
     Formula("square", "a * a", ops="pow", when={"exponent": 2}),
-    Formula("sub", "a - c * b", "self other alpha"),
+    Formula("sub", "multiply_add(-c, b, a)", "self other alpha"),
     Formula("tanh", "hyperbolic_tangent(a)"),
     Formula("tanh_backward", "a * (1 - b * b)", "grad_output output"),
     Formula("threshold_backward", "b <= c ? R(0) : a", f"{_BACKWARD} threshold"),

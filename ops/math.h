@@ -94,6 +94,17 @@ FATWOOD_MATH float error_function(float x) {
 
 #endif
 
+// Rounds once where torch's own kernel does. CUDA kernels contract nothing else, so that two steps
+// round as two kernels would.
+template <typename R>
+FATWOOD_MATH R multiply_add(R a, R b, R c) {
+#ifdef __CUDACC_RTC__
+  return fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 // As in torch, a NaN on either side is the result.
 template <typename R>
 FATWOOD_MATH R maximum(R a, R b) {

@@ -82,7 +82,7 @@ OPS = (
     Op("aten::bmm", kernel="matmul"),
     Op("aten::clone", kernel="clone"),
     Op("aten::convolution", unguarded=True),
-    Op("aten::convolution_backward", unguarded=True),
+    Op("aten::convolution_backward", kernel="convolution_backward", unguarded=True),
     Op("aten::cudnn_batch_norm", cuda_only=True, writes=_STATISTICS, dense=("input",)),
     Op("aten::cudnn_batch_norm_backward", cuda_only=True, dense=("input", "grad_output")),
     Op("aten::cudnn_convolution", cuda_only=True),

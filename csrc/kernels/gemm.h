@@ -1,5 +1,5 @@
-// A matrix product in float32. It is level with torch's BLAS on large square matrices, and quicker
-// on small, narrow and very wide ones. docs/speed.md has the measurements.
+// A matrix product in float32. It is quicker than torch's BLAS on small, narrow and very wide
+// matrices, and a little slower in between. docs/speed.md has the measurements.
 #pragma once
 
 #include <cstdint>

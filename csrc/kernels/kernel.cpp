@@ -7,6 +7,7 @@ Kernel* kernel_named(std::string_view name) {
       {"attention", attention},
       {"attention_backward", attention_backward},
       {"clone", clone},
+      {"convolution_backward", convolution_backward},
       {"embedding", embedding},
       {"embedding_backward", embedding_backward},
       {"layer_norm", layer_norm},

@@ -36,9 +36,9 @@ using Arguments = c10::ArrayRef<c10::IValue>;
 // does.
 using Kernel = bool(Arguments arguments, Results& results);
 
-Kernel attention, attention_backward, matmul, softmax, log_softmax, softmax_backward,
-    log_softmax_backward, nll_loss, nll_loss_backward, layer_norm, layer_norm_backward, sum, mean,
-    embedding, embedding_backward, clone;
+Kernel attention, attention_backward, convolution_backward, matmul, softmax, log_softmax,
+    softmax_backward, log_softmax_backward, nll_loss, nll_loss_backward, layer_norm,
+    layer_norm_backward, sum, mean, embedding, embedding_backward, clone;
 
 // By the name in the op table.
 Kernel* kernel_named(std::string_view name);

@@ -48,7 +48,7 @@ std::string run_nvrtc(const std::string& source, int architecture) {
   check(nvrtcCreateProgram(&program, source.c_str(), "fused.cu", 0, nullptr, nullptr));
   const auto destroy = c10::make_scope_exit([&] { nvrtcDestroyProgram(&program); });
   const std::string target = c10::str(is_known ? "-arch=sm_" : "-arch=compute_", newer[-1]);
-  const char* const options[] = {"-std=c++17", target.c_str()};
+  const char* const options[] = {"-std=c++17", "--fmad=false", target.c_str()};
   TORCH_CHECK(nvrtcCompileProgram(program, std::size(options), options) == NVRTC_SUCCESS,
               "NVRTC cannot compile a fused op:\n",
               read(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog));

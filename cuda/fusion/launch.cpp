@@ -1,12 +1,10 @@
 // fatwood::fused and fatwood::fused_ on CUDA.
 #include <ATen/cuda/EmptyTensor.h>
-#include <ATen/ops/from_blob.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda.h>
 #include <torch/library.h>
 
-#include <bit>
 #include <mutex>
 #include <unordered_map>
 
@@ -57,19 +55,7 @@ void launch(const Code& code, const Layout& layout, c10::ArrayRef<double> scalar
   if (layout.count == 0) {
     return;
   }
-  c10::SmallVector<int64_t, 32> words{layout.count};
-  for (size_t i = 0; i < layout.inputs.size(); ++i) {
-    words.push_back(std::bit_cast<int64_t>(layout.inputs[i].const_data_ptr()));
-    for (const auto [size, stride] : layout.walks[i].axes().slice(layout.walks[i].is_dense())) {
-      words.append({size, stride});
-    }
-  }
-  for (const double scalar : scalars) {
-    words.push_back(std::bit_cast<int64_t>(scalar));
-  }
-  for (const at::Tensor& output : outputs) {
-    words.push_back(std::bit_cast<int64_t>(output.mutable_data_ptr()));
-  }
+  Parameters words = parameters_for(layout, scalars, outputs);
   c10::SmallVector<void*, 32> parameters;
   for (int64_t& word : words) {
     parameters.push_back(&word);
@@ -122,21 +108,11 @@ void fused_in_place(at::TensorList targets, at::TensorList others, c10::ArrayRef
   launch(*code, Layout(*code, inputs, scalars.size(), targets.size()), scalars, targets);
 }
 
-// For tests on a machine with no GPU: compiles the kernel that such inputs would get.
-at::Tensor compile_fused(at::TensorList inputs, std::string_view text, int64_t architecture) {
-  const auto code = code_for(text);
-  std::string image =
-      compile(source_for(*code, Layout(*code, inputs, code->scalars, 0)), architecture);
-  return at::from_blob(image.data(), std::ssize(image), at::kByte).clone();
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(fatwood, m) {
   m.impl("fused", c10::DispatchKey::CUDA, &fused);
   m.impl("fused_", c10::DispatchKey::CUDA, &fused_in_place);
-  // Its name has loading refuse it.
-  m.def("_compile_to_file(Tensor[] inputs, str code, int architecture) -> Tensor", &compile_fused);
 }
 
 }  // namespace fatwood::fusion

@@ -1,6 +1,7 @@
 #include "cuda/fusion/source.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace fatwood::fusion {
 namespace {
@@ -65,6 +66,24 @@ std::string variant_of(const Layout& layout) {
     variant += static_cast<char>(axes_of(layout.walks[i]));
   }
   return variant;
+}
+
+Parameters parameters_for(const Layout& layout, c10::ArrayRef<double> scalars,
+                          at::TensorList outputs) {
+  Parameters words{layout.count};
+  for (size_t i = 0; i < layout.inputs.size(); ++i) {
+    words.push_back(std::bit_cast<int64_t>(layout.inputs[i].const_data_ptr()));
+    for (const auto [size, stride] : layout.walks[i].axes().slice(layout.walks[i].is_dense())) {
+      words.append({size, stride});
+    }
+  }
+  for (const double scalar : scalars) {
+    words.push_back(std::bit_cast<int64_t>(scalar));
+  }
+  for (const at::Tensor& output : outputs) {
+    words.push_back(std::bit_cast<int64_t>(output.mutable_data_ptr()));
+  }
+  return words;
 }
 
 std::string source_for(const Code& code, const Layout& layout) {

@@ -1,6 +1,9 @@
 """Generated CUDA kernels, which NVRTC compiles with no GPU, and CUDA graphs, which need one."""
 
+import ctypes
+import random
 import re
+import shutil
 import subprocess
 import sys
 
@@ -53,6 +56,36 @@ def test_the_kernels_of_random_graphs_compile(seed):
     for code in codes:
         count = len(set(re.findall(r"\bx\d+", code)))
         assert compiled((inputs * 6)[:count], code, 90).startswith(b"\x7fELF")
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@pytest.mark.parametrize("seed", range(6))
+def test_a_kernels_text_runs_on_the_host_for_every_thread_of_its_grid(seed, tmp_path):
+    rng = random.Random(seed)
+    x, y, z = (graphs.scattered(each, rng) for each in graphs.exact_inputs(seed, 9))
+    stores = "float64(v1); bool(v2); bfloat16(v1); float16(v0)"
+    code = f"double: mul(x0, x1); sub(v0, x2, c0); gt(v1, x2); {stores}"
+    source, words, outputs = torch.ops.fatwood._source_file([x, y, z], [0.5], code)
+
+    shim = "#define __global__\nstruct { unsigned x; } blockIdx, threadIdx;\n"
+    grid = """
+        template <typename... T> void call(void (*kernel)(T...), const long long* word) {
+          std::apply(kernel, std::tuple{__builtin_bit_cast(T, *word++)...});
+        }
+        extern "C" void launch(const long long* words) {
+          for (blockIdx.x = 0; blockIdx.x * 1024 < words[0]; ++blockIdx.x)
+            for (threadIdx.x = 0; threadIdx.x < 256; ++threadIdx.x) call(fused, words);
+        }"""
+    command = ["g++", "-std=c++17", "-include", "tuple", "-shared", "-fPIC", "-xc++", "-", "-o"]
+    subprocess.run(
+        [*command, tmp_path / "kernel.so"], input=(shim + source + grid).encode(), check=True
+    )
+    ctypes.CDLL(str(tmp_path / "kernel.so")).launch((ctypes.c_int64 * len(words))(*words))
+
+    product = x.double() * y.double()
+    result = product - 0.5 * z.double()
+    expected = [result, result > z.double(), result.bfloat16(), product.half().expand_as(result)]
+    torch.testing.assert_close(outputs, expected, equal_nan=True)
 
 
 def test_huge_tensors_and_gpus_newer_than_nvrtc():

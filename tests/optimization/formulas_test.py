@@ -114,3 +114,14 @@ def test_sixteen_bit_floats_are_read_and_rounded_exactly(name, device):
 def test_wrong_code_is_refused(code):
     with pytest.raises((RuntimeError, ValueError), match="fused code"):
         torch.ops.fatwood.fused([torch.ones(1)], [], code)
+
+
+def test_the_formulas_of_version_1_are_still_there():
+    names = """
+        abs add addcdiv addcmul clamp clamp_max clamp_min copy cube div eq erf exp ge gelu
+        gelu_backward gelu_tanh gelu_tanh_backward gt hardtanh hardtanh_backward le leaky_relu
+        leaky_relu_backward log lt masked_fill maximum minimum mul native_dropout_backward ne
+        neg reciprocal relu rsqrt rsub same sigmoid sigmoid_backward silu silu_backward sqrt
+        square sub tanh tanh_backward threshold_backward to_bfloat16 to_float16 to_float32 where
+    """
+    assert set(names.split()) <= {each.name for each in FORMULAS}

@@ -132,6 +132,24 @@ def test_attention_and_its_gradients(seed, tmp_path):
     torch.testing.assert_close(ours, expected, check_dtype=False, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_gradients_of_a_deep_convolution(seed, tmp_path):
+    torch.manual_seed(seed)
+    rng = random.Random(seed)
+    size, stride, padding, dilation = ([rng.choice([1, 2]) for _ in "yx"] for _ in range(4))
+    model = nn.Conv2d(rng.choice([1, 5]), 100, size, stride, padding, dilation, bias=seed % 2)
+    x = torch.randn(2, model.in_channels, 4, 5)
+    names = ["input", *dict(model.named_parameters())]
+    run = start(tmp_path, model, x, loss=LossType.External, requires_grad=names)
+    given = torch.randn_like(run.module(x))
+    assert not any("convolution" in each for each in dispatched(lambda: run.module.backward(given)))
+    precise = x.double().requires_grad_()
+    model.double()(precise).backward(given.double())
+    run.assert_gradients(model, atol=1e-4, rtol=1e-4)
+    ours = run.module.input_gradients()["input"].double()
+    torch.testing.assert_close(ours, precise.grad, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("function", [torch.softmax, torch.log_softmax])
 def test_softmax_of_special_values(function):
     inf, nan = float("inf"), float("nan")
