@@ -165,7 +165,7 @@ def _as_if_exporting() -> Iterator[None]:
     resamplers: dict[str, Any] = {name: _resampler(name) for name in _RESAMPLERS}
     with (
         mock.patch.multiple(torch.compiler, _is_compiling_flag=True, _is_exporting_flag=True),
-        mock.patch("torch.nn.RNNBase.flatten_parameters", lambda self: None),
+        mock.patch("torch.nn.RNNBase.flatten_parameters", return_value=None),
         mock.patch("torch.backends.mha._is_fastpath_enabled", False),
         mock.patch(
             "torch.nn.modules.transformer._detect_is_causal_mask",
