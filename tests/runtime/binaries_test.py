@@ -15,7 +15,9 @@ def test_portable(binary):
 
 def test_the_cpu_library_needs_neither_cuda_nor_python():
     foreign = re.compile(r"cuda|nccl|nvtx|python|^_?Py", re.IGNORECASE)
-    assert [name for name in CPU.needed + CPU.undefined if foreign.search(name)] == []
+    # libtorch_cpu defines this one: it is how torch's CPU code reaches a device's generators.
+    hooks = "_ZN2at6detail12getCUDAHooksEv"
+    assert {name for name in CPU.needed + CPU.undefined if foreign.search(name)} <= {hooks}
     assert {"cudaLaunchKernel", "ncclAllReduce"} <= set(CUDA.undefined)
 
 
