@@ -1,5 +1,5 @@
 // A matrix product in float32. It is quicker than torch's BLAS on small, narrow and very wide
-// matrices, and a little slower in between. docs/speed.md has the measurements.
+// matrices, and about as quick in between. docs/speed.md has the measurements.
 #pragma once
 
 #include <cstdint>
