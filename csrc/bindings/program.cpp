@@ -4,6 +4,7 @@
 
 #include "csrc/bindings/registry.h"
 #include "csrc/executor/device.h"
+#include "csrc/files/atomic_file.h"
 #include "csrc/program/print.h"
 #include "csrc/program/prune.h"
 
@@ -37,9 +38,20 @@ std::string calling_convention(const Stored& stored) {
   return graph.find("python") ? graph["python"].dump() : "null";
 }
 
+void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {
+  files::AtomicFile file(path);
+  for (const std::string_view piece : pieces) {
+    file.write(piece);
+  }
+  file.sync();
+  file.commit();
+}
+
 const Registration registration([](py::module_& m) {
   py::class_<Stored>(m, "StoredProgram")
       .def("save", &program::save, Released())
+      .def("text", [](const Stored& self) { return self.graph->text; })
+      .def("tensors", [](const Stored& self) { return self.tensors; })
       .def("input_names", &input_names)
       .def("output_count", [](const Stored& self) { return self.graph->returned; })
       .def("calling_convention", &calling_convention, Released())
@@ -47,6 +59,7 @@ const Registration registration([](py::module_& m) {
           "show",
           [](const Stored& self) { return program::show_graph(Json::parse(self.graph->text)); },
           Released());
+  m.def("write_file", &write_file, Released());
   m.def("op_facts", &facts_of);
   m.def(
       "prune_graph",
@@ -70,6 +83,10 @@ const Registration registration([](py::module_& m) {
         return new Program(stored, executor::device_named(device), cuda_graph);
       }))
       .def("stored", &Program::stored, py::return_value_policy::reference_internal)
+      .def("accepts",
+           [](const Program& self, const std::vector<at::Tensor>& inputs) {
+             return self.accepts(std::vector<c10::IValue>(inputs.begin(), inputs.end()));
+           })
       .def(
           "run",
           [](const Program& self, const std::vector<at::Tensor>& inputs) {

@@ -110,6 +110,9 @@ void bind_checkpoint(py::module_& m) {
   def("set_property",
       [](Checkpoint& self, Name name, Property value) { self.lock()->properties[name] = value; });
   def("erase_property", [](Checkpoint& self, Name name) { self.lock()->properties.erase(name); });
+  def("set_optimizer", [](Checkpoint& self, int64_t step, double rate, storage::Tensors moments) {
+    self.lock()->optimizer = {step, rate, std::move(moments)};
+  });
   def("seed", [](Checkpoint& self) { return self.lock()->seed; });
   def("set_seed", [](Checkpoint& self, int64_t seed) { self.lock()->seed = seed; });
   def("loss_scale", [](Checkpoint& self) { return self.lock()->loss_scale.value; });
@@ -139,6 +142,7 @@ const Registration registration([](py::module_& m) {
       .def("parameters_size", &Module::parameters_size)
       .def("flat_parameters", &Module::flat_parameters, Released())
       .def("assign_flat_parameters", &Module::assign_flat_parameters, Released())
+      .def("eval_program", &Module::eval_program, py::return_value_policy::reference_internal)
       .def("export_for_inference", &Module::export_for_inference, Released());
 
   py::class_<Optimizer, std::shared_ptr<Optimizer>>(m, "Optimizer")

@@ -144,6 +144,24 @@ void Executable::check_guard(const Node& node, const Frame& frame) const {
   }
 }
 
+bool Executable::accepts(c10::ArrayRef<c10::IValue> inputs) const {
+  const Run run = start({});
+  try {
+    bind_inputs(*graph_, graph_->stages[0], inputs, run->frame);
+    for (const Node& node : graph_->stages[0].nodes) {
+      if (node.op) {
+        break;
+      }
+      check_guard(node, run->frame);
+    }
+    return true;
+  } catch (const c10::ValueError&) {
+    return false;
+  } catch (const c10::TypeError&) {
+    return false;
+  }
+}
+
 std::vector<at::Tensor> Executable::run(size_t stage, Workspace& workspace,
                                         c10::ArrayRef<c10::IValue> inputs,
                                         const std::optional<at::Generator>& generator) const {

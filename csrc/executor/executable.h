@@ -42,6 +42,9 @@ class Executable {
   // `weights` are in the graph's order.
   Run start(const std::vector<at::Tensor>& weights) const;
 
+  // Whether the first stage's inputs, and the guards on them, admit these.
+  bool accepts(c10::ArrayRef<c10::IValue> inputs) const;
+
   // Runs one stage, after those before it. With no generator, random ops use torch's default one.
   std::vector<at::Tensor> run(size_t stage, Workspace& workspace, c10::ArrayRef<c10::IValue> inputs,
                               const std::optional<at::Generator>& generator = {}) const;

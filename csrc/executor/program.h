@@ -13,6 +13,8 @@ class Program {
 
   std::vector<at::Tensor> run(c10::ArrayRef<c10::IValue> inputs) const;
 
+  bool accepts(c10::ArrayRef<c10::IValue> inputs) const { return executable_.accepts(inputs); }
+
   const program::Stored& stored() const { return stored_; }
   c10::Device device() const { return executable_.device(); }
 

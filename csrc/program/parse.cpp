@@ -39,6 +39,15 @@ void check_names_differ(const Items& items, const std::string& what) {
   }
 }
 
+// The module wrapper defines those ops, in Python.
+void check_python_node(const std::string& op, const Json::Array& arguments) {
+  if (!arguments.empty() && !c10::Dispatcher::singleton().findSchema({op, ""})) {
+    throw FormatError("It has the Python node " + shown(arguments[0].text()) +
+                      ", which runs only in the Python process that captured it. Write that "
+                      "autograd.Function with torch's ops, or as a custom op in C++.");
+  }
+}
+
 class Parser {
  public:
   Scope scope;
@@ -127,6 +136,9 @@ class Parser {
 
   Node call(const Json& json) {
     json.allow_keys({"op", "args", "kwargs", "results", "source"});
+    if (const std::string& name = json["op"].text(); name.starts_with("fatwood_python::")) {
+      check_python_node(name, json["args"].array());
+    }
     auto& op = operators_[json["op"].text()];
     if (!op) {
       op = std::make_shared<const Operator>(json["op"].text());

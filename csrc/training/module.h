@@ -41,6 +41,7 @@ class Module {
 
   const std::shared_ptr<Checkpoint>& checkpoint() const { return checkpoint_; }
   const program::Graph& training_graph() const { return train_->graph(); }
+  const program::Stored& eval_program() const { return program_for(false).stored; }
   c10::Device device() const { return device_; }
 
  private:

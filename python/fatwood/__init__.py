@@ -1,5 +1,8 @@
 """Fatwood's runtime. docs/runtime.md is the guide."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from fatwood import nccl, optim, profiler, training
 from fatwood._build import BuildInfo, FormatError, NotBuiltError, build_info
 from fatwood._capture.errors import CaptureError
@@ -21,3 +24,13 @@ __all__ = [
     "profiler",
     "training",
 ]
+
+if TYPE_CHECKING:
+    from fatwood import onnx as onnx
+else:
+
+    def __getattr__(name: str) -> object:
+        """`fatwood.onnx` is imported when it is first used, since its package is optional."""
+        if name != "onnx":
+            raise AttributeError(f"module 'fatwood' has no attribute {name!r}")
+        return importlib.import_module("fatwood.onnx")

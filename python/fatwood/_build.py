@@ -31,6 +31,11 @@ def has_interop() -> bool:
     return hasattr(_C, "adamw_step_group")
 
 
+def require_interop(use: str) -> None:
+    if not has_interop():
+        _C.not_built(use, "torch interop", "training")
+
+
 def build_info() -> BuildInfo:
     """The switches of this build, the torch that it was compiled against, and its GPU targets."""
     return {

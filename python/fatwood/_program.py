@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -26,13 +26,21 @@ class Program:
         self._native = _C.Program(stored, device, cuda_graph)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _trees.build(self._output, self._native.run(self._tensors(args, kwargs)))
+
+    def _tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         values = _trees.bind(self._names, args, kwargs)
-        tensors = [
+        return [
             tensor
             for (name, tree), value in zip(self._inputs.items(), values, strict=True)
             for tensor in _trees.match(tree, value, (name,))
         ]
-        return _trees.build(self._output, self._native.run(tensors))
+
+    def _accepts(self, args: Sequence[Any]) -> bool:
+        try:
+            return self._native.accepts(self._tensors(args, {}))
+        except (TypeError, ValueError):
+            return False
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph and the present weights. A failure leaves what was at `path`."""
@@ -78,11 +86,10 @@ def export(
     `example_inputs` is a tuple of positional inputs, one tensor, or a dict of keyword inputs.
     `dynamic_shapes` is as in `torch.export`, so sizes are fixed unless it names them.
     """
-    from fatwood._capture import inference  # Importing torch's tracer takes a second.
+    from fatwood._capture import examples, inference  # Importing torch's tracer takes a second.
 
-    stored, device = inference.capture(
-        model, example_inputs, example_kwargs, dynamic_shapes, passes
-    )
+    given = examples.Examples(model, example_inputs, example_kwargs, dynamic_shapes)
+    stored, device = inference.capture(model, given, passes)
     return Program(stored, device, False)
 
 

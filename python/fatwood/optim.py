@@ -25,8 +25,7 @@ class AdamW(torch.optim.Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        if not _build.has_interop():
-            _C.not_built("fatwood.optim.AdamW", "torch interop", "training")
+        _build.require_interop("fatwood.optim.AdamW")
         rates = {"lr": lr, "eps": eps, "weight_decay": weight_decay}
         for name, value in rates.items():
             if not value >= 0:

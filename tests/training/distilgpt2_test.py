@@ -46,3 +46,33 @@ def test_twenty_steps(attention, tmp_path):
     logits = trained.eval()(tokens, attention_mask=mask).logits
     ours = fatwood.load(tmp_path / "model.fw")(tokens, mask)
     torch.testing.assert_close(ours, logits, atol=1e-2, rtol=1e-3)
+
+
+def test_a_trainer_follows_the_eager_curve_with_the_wrapper(tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    rows = [torch.randint(1000, (8 + index % 5,), generator=generator) for index in range(40)]
+
+    def collate(batch):
+        tokens = torch.nn.utils.rnn.pad_sequence([row["input_ids"] for row in batch], True, -100)
+        mask = (tokens >= 0).long()
+        return {"input_ids": tokens * mask, "attention_mask": mask, "labels": tokens}
+
+    def curve(wrap, name):
+        rates = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
+        model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", **rates)
+        settings = transformers.TrainingArguments(
+            tmp_path / name, per_device_train_batch_size=2, max_steps=20, logging_steps=1
+        )
+        data = [{"input_ids": row, "ignored": "by the Trainer"} for row in rows]
+        trainer = transformers.Trainer(wrap(model), settings, collate, data, data[:8])
+        trainer.train()
+        losses = [each["loss"] for each in trainer.state.log_history if "loss" in each]
+        saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / name / "checkpoint-20")
+        torch.testing.assert_close(saved.state_dict(), model.state_dict())
+        return losses
+
+    options = {"on_failure": "error", "save_to": tmp_path / "programs"}
+    ours = curve(lambda model: fatwood.training.TorchModule(model, **options), "ours")
+    assert 1 <= len(list((tmp_path / "programs").glob("*.fw"))) <= 3
+    assert len(ours) == 20
+    assert ours == pytest.approx(curve(lambda model: model, "eager"), rel=1e-3)

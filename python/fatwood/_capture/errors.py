@@ -1,10 +1,12 @@
 """Finds the user's line behind an op, a guard or a failure."""
 
+import contextlib
+import contextvars
 import linecache
 import os
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 
 import torch
@@ -12,7 +14,11 @@ import torch
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FATWOOD = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
+_TRANSLATIONS = os.path.join(_FATWOOD, "onnx", "")
+
 Place = tuple[str, int]
+
+_part = contextvars.ContextVar("part", default="")
 
 
 class CaptureError(RuntimeError):
@@ -20,9 +26,23 @@ class CaptureError(RuntimeError):
 
 
 def is_model_code(frame: FrameType) -> bool:
-    """Whether it is the user's, or one of torch's layers."""
+    """Whether it is the user's, one of torch's layers, or the translation of an ONNX op."""
     path = frame.f_code.co_filename
-    return path.startswith(_TORCH + "nn" + os.sep) or not path.startswith((_TORCH, _FATWOOD))
+    layers = (_TORCH + "nn" + os.sep, _TRANSLATIONS)
+    return path.startswith(layers) or not path.startswith((_TORCH, _FATWOOD))
+
+
+@contextlib.contextmanager
+def within(part: str) -> Iterator[None]:
+    """For a model that is no Python code: `part` takes the place of a line. The outermost counts."""
+    token = _part.set(_part.get() or part)
+    try:
+        yield
+    except Exception as error:
+        vars(error).setdefault("fatwood_parts", []).append(part)
+        raise
+    finally:
+        _part.reset(token)
 
 
 def _choose(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
@@ -43,13 +63,18 @@ def _choose(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
 
 def current_source() -> str:
     """Such as "model.py:17". A file keeps no folder of the machine that made it."""
+    if part := _part.get():
+        return part
     place = _choose(traceback.walk_stack(sys._getframe()))
     return f"{os.path.basename(place[0])}:{place[1]}" if place else ""
 
 
 def located(reason: str, error: BaseException) -> CaptureError:
+    kind = type(error) if isinstance(error, CaptureError) else CaptureError
+    if parts := vars(error).get("fatwood_parts"):
+        return kind(f"Cannot capture the node {' in '.join(parts)}. {reason}")
     place = _choose(reversed(list(traceback.walk_tb(error.__traceback__))))
     if not place:
-        return CaptureError(f"Cannot capture the model. {reason}")
+        return kind(f"Cannot capture the model. {reason}")
     code = linecache.getline(*place).strip()
-    return CaptureError(f"Cannot capture {place[0]}:{place[1]}\n    {code}\n{reason}")
+    return kind(f"Cannot capture {place[0]}:{place[1]}\n    {code}\n{reason}")

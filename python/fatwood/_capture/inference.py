@@ -1,6 +1,6 @@
 """Captures a forward pass alone, for `fatwood.export`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,15 +19,19 @@ def output_name(path: _trees.Path) -> str:
     return _trees.name_of(path if path and isinstance(path[0], str) else ("output", *path))
 
 
+def as_tensor(value: Any) -> Any:
+    """A number that is found as the program runs leaves it as a tensor."""
+    dtype = _NUMBERS.get(type(value))
+    return torch.full((), value, dtype=dtype, device="cpu") if dtype else value
+
+
 def capture(
     model: torch.nn.Module,
-    args: Any,
-    kwargs: Mapping[str, Any] | None,
-    dynamic_shapes: Any,
+    examples: Examples,
     passes: Passes | None,
+    name_of: Callable[[_trees.Path], str] = output_name,
 ) -> tuple[_C.StoredProgram, str]:
     """The program, and its device."""
-    examples = Examples(model, args, kwargs, dynamic_shapes)
     held = weights.weights_of(model)
 
     def record(current: session.Session) -> None:
@@ -35,15 +39,14 @@ def capture(
 
         def add_output(path: _trees.Path, value: Any) -> _trees.Tree:
             form = "number" if type(value) in _NUMBERS else "tensor"
-            if form == "number":
-                value = torch.full((), value, dtype=_NUMBERS[type(value)], device="cpu")
+            value = as_tensor(value)
             if not isinstance(value, torch.Tensor):
                 raise CaptureError(
-                    f"Its output `{output_name(path)}` is a {type(value).__name__}. Return tensors "
+                    f"Its output `{name_of(path)}` is a {type(value).__name__}. Return tensors "
                     "and numbers, in tuples, lists, dicts and dataclasses. For a cache of "
                     "transformers, pass use_cache=False."
                 )
-            graph.add_output(output_name(path), current.tracer.value_of(value))
+            graph.add_output(name_of(path), current.tracer.value_of(value))
             return {form: len(graph.stage["outputs"]) - 1}
 
         tensors = [current.add_input(each) for each in examples.inputs]

@@ -1,6 +1,5 @@
 """One capture of a model: its weights, its inputs' sizes, and the finished program."""
 
-import threading
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
@@ -13,14 +12,11 @@ from fatwood._capture import sizes, weights
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Input, Size
 from fatwood._capture.graph import Graph, reference
-from fatwood._capture.tracer import Tracer, dense, expression
+from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer, dense, expression
 from fatwood._capture.weights import Weight
 from fatwood._passes import Passes
 
 T = TypeVar("T")
-
-# Tracing changes the model and some of torch's settings while it runs.
-_one_at_a_time = threading.RLock()
 
 
 def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
@@ -212,7 +208,7 @@ def capture(
     outcomes: list[tuple[_C.StoredProgram, Session]] = []
     for small in sorted({len(inputs), 1, 0}, reverse=True) if has_small else [0]:
         try:
-            with _one_at_a_time, weights.preserved(model), torch.inference_mode(False):
+            with ONE_AT_A_TIME, weights.preserved(model), torch.inference_mode(False):
                 session = Session(kind, model, held, device, small)
                 record(session)
                 stored, fits = session.finish(passes or Passes())
@@ -225,5 +221,5 @@ def capture(
             break
     stored, session = outcomes[0]
     for text in session.warnings:
-        warnings.warn(text, stacklevel=4)
+        warnings.warn(text, stacklevel=4 if kind == "inference" else 5)
     return stored, session.graph

@@ -6,8 +6,12 @@ are, and a program runs the kernels that eager torch would.
 """
 
 import contextlib
+import functools
 import logging
+import math
 import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from unittest import mock
@@ -24,7 +28,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from fatwood import _op_table
 from fatwood._capture import errors
@@ -36,6 +40,9 @@ T = TypeVar("T")
 
 aten = torch.ops.aten
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# Tracing changes the model and some of torch's settings while it runs.
+ONE_AT_A_TIME = threading.RLock()
 
 _SAME_VALUE = {"aten::alias", "aten::detach", "aten::detach_"}
 _QUERIES = {"aten::is_same_size", "aten::_has_compatible_shallow_copy_type", "aten::is_pinned"}
@@ -59,6 +66,87 @@ def dense(tensor: torch.Tensor, name: str) -> torch.Tensor:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise CaptureError(f"`{name}` is sparse, nested or quantized. Make it a dense tensor.")
     return tensor
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, fake_tensor.FakeTensor)
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Ops on real tensors run, and are not recorded."""
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+def settled(number: Any) -> Any:
+    """A plain number for a symbolic one that has turned out to be constant."""
+    if isinstance(number, SYMBOLIC) and not expression(number).free_symbols:
+        return number.node.pytype(expression(number))
+    return number
+
+
+def is_certain(condition: Any) -> bool:
+    """For all sizes, though tracing otherwise takes them to be at least 2. It adds no guard."""
+    if not isinstance(condition, torch.SymBool):
+        return bool(condition)
+    claim, shapes = expression(condition), condition.node.shape_env
+    ranges = {each: shapes.var_to_range[each] for each in claim.free_symbols}
+    ranges = {s: ValueRanges(0, r.upper) if r.lower == 2 else r for s, r in ranges.items()}
+    return bool(bound_sympy(claim, ranges).lower == sympy.true)
+
+
+def require(condition: Any) -> None:
+    """A guard that also serves for numbers which the program reads from tensors."""
+    torch._check(condition, lambda: "Its sizes or amounts do not fit its input.")  # type: ignore[no-untyped-call]
+
+
+def view_as_checked(tensor: torch.Tensor, shape: Sequence[Any]) -> torch.Tensor:
+    """A reshape to sizes that the program reads from tensors."""
+    for size in shape:
+        require(size >= 0)
+    require(math.prod(shape) == tensor.numel())
+    return tensor.reshape(-1).view(shape)
+
+
+def keeps_graph() -> bool:
+    """Whether the running backward pass has retain_graph."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())  # type: ignore[attr-defined]
+
+
+def above_autograd() -> Any:
+    """Lets a Python op use autograd, which the executor has switched off."""
+    keys: Any = torch._C.DispatchKey
+    included = torch._C.DispatchKeySet(keys.BackendSelect).add(keys.ADInplaceOrView)
+    excluded = torch._C.DispatchKeySet(keys.AutocastCPU).add(keys.AutocastCUDA)
+    return torch._C._ForceDispatchKeyGuard(included, excluded)
+
+
+@contextlib.contextmanager
+def intercepting_functions(
+    hook: Callable[[type, Sequence[Any], Callable[[], Any]], Any],
+) -> Iterator[None]:
+    """On this thread, `hook` gets each autograd.Function's class, arguments and own call."""
+    base, thread = torch.autograd.function._SingleLevelFunction, threading.get_ident()
+
+    def apply(function: Any, /, *args: Any) -> Any:
+        own = functools.partial(super(base, function).apply, *args)  # type: ignore[misc]
+        return hook(function, args, own) if threading.get_ident() == thread else own()
+
+    with ONE_AT_A_TIME, mock.patch.object(base, "apply", classmethod(apply)):
+        yield
+
+
+def function_behind(error: CaptureError) -> type | None:
+    """The outermost autograd.Function in whose forward or backward a trace failed."""
+    own = torch.autograd.Function.apply.__code__
+    for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__):
+        node = frame.f_locals.get("self")
+        if isinstance(node, torch.autograd.function.BackwardCFunction):
+            return node._forward_cls  # type: ignore[attr-defined, no-any-return]
+        if frame.f_code is own:
+            return frame.f_locals["cls"]  # type: ignore[no-any-return]
+    return None
 
 
 class _SizeSource(Source):
@@ -248,7 +336,7 @@ class Tracer:
         """Stands for an input or a weight."""
         if self._place(device) == "host":
             binding["host"] = True
-        with self._paused(), self._fakes:
+        with untraced(), self._fakes:
             fake = torch.empty(shape, dtype=dtype, device=device)
         self._values[id(fake)] = (fake, binding)
         return fake.requires_grad_(requires_grad)
@@ -298,11 +386,6 @@ class Tracer:
     def differentiably() -> Any:
         """Has autograd redo views with view ops, and not with the strides that it saw."""
         return torch.autograd.grad_mode._force_original_view_tracking(True)
-
-    @contextlib.contextmanager
-    def _paused(self) -> Iterator[None]:
-        with torch.utils._python_dispatch._disable_current_modes():
-            yield
 
     def _place(self, device: torch.device) -> str:
         if device.type == self._device.type and device.index in (None, self._device.index):

@@ -3,11 +3,13 @@
 import numbers
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from fatwood import _C, _build
+from fatwood.training import _ort_checkpoint
 from fatwood.training._arrays import Array, to_numpy, to_tensor
 
 Value = int | float | str
@@ -126,7 +128,10 @@ class CheckpointState:
 
     @classmethod
     def load_checkpoint(cls, checkpoint_uri: str | os.PathLike[str]) -> "CheckpointState":
+        """Reads one of ours, or one that onnxruntime.training saved."""
         _build.require_training_apis("CheckpointState")
+        if _ort_checkpoint.is_one(checkpoint_uri):
+            return cls(_imported(checkpoint_uri))
         return cls(_C.load_checkpoint(os.fsencode(checkpoint_uri)))
 
     @classmethod
@@ -176,6 +181,21 @@ class CheckpointState:
             self._native.check_assignable(name, tensor)
         for name, tensor in given.items():
             self._native.assign(name, tensor)
+
+
+def new_checkpoint(weights: list[tuple[str, list[str], str, torch.Tensor]]) -> "_C.Checkpoint":
+    """Each weight has its name, its aliases and its role."""
+    return _C.new_checkpoint(weights, signed(torch.initial_seed()))
+
+
+def _imported(path: str | os.PathLike[str]) -> "_C.Checkpoint":
+    found = _ort_checkpoint.read(Path(path))
+    native = new_checkpoint([(name, [], role, data) for name, role, data in found.weights])
+    for name, value in found.properties.items():
+        native.set_property(name, value)
+    if found.optimizer:
+        native.set_optimizer(*found.optimizer)
+    return native
 
 
 def signed(seed: int) -> int:

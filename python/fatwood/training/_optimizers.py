@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -35,6 +36,13 @@ class AdamW:
         _check(self, eps=self.eps)
         if len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError(f"betas is {self.betas}, and must be two numbers from 0 to below 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrtAdamW(AdamW):
+    """onnxruntime's form, which adds `eps` before it corrects the bias, and decays last."""
+
+    bias_correction: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +109,24 @@ class _Writer:
         return clip
 
 
+def _rates(settings: AdamW) -> dict[str, object]:
+    """The arguments with which torch's form of the step computes that of `settings`."""
+    eps, decay = float(settings.eps), float(settings.weight_decay)
+    if not isinstance(settings, OrtAdamW):
+        return {"lr": {"size": "lr"}, "eps": eps, "weight_decay": decay}
+    first, second = (["+", 1, ["*", -1, ["pow", float(beta), "step"]]] for beta in settings.betas)
+    factor: object = ["+", 1, ["*", -decay, "lr"]]
+    if not settings.bias_correction:
+        factor = ["/", ["*", factor, first], ["sqrt", second]]
+    return {
+        "lr": {"size": ["*", "lr", factor]},
+        "eps": {"size": ["/", eps, ["sqrt", second]]},
+        "weight_decay": {"size": ["/", decay, factor]},
+    }
+
+
 def _adamw(writer: _Writer, settings: AdamW) -> None:
+    rates: dict[str, Any] = _rates(settings)
     writer.graph.add_node(
         "fatwood::adamw_step_",
         writer.parameters,
@@ -110,11 +135,9 @@ def _adamw(writer: _Writer, settings: AdamW) -> None:
         writer.weights("moment", "exp_avg_sq/"),
         [],
         [{"size": "step"}] * len(writer.parameters),
-        lr={"size": "lr"},
         beta1=float(settings.betas[0]),
         beta2=float(settings.betas[1]),
-        eps=float(settings.eps),
-        weight_decay=float(settings.weight_decay),
+        **rates,
     )
 
 

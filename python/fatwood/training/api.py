@@ -1,7 +1,11 @@
 """Trains from artifacts, as `onnxruntime.training.api` does. docs/training.md is the guide."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +14,24 @@ from fatwood import _C, _trees
 from fatwood.training import _arrays
 from fatwood.training._arrays import Array, to_numpy, to_tensor
 from fatwood.training._checkpoint import CheckpointState, Parameter
+from fatwood.training._ort_checkpoint import first_bytes
 
 __all__ = ["CheckpointState", "LinearLRScheduler", "Module", "Optimizer", "Parameter"]
+
+
+@contextlib.contextmanager
+def _program(path: str | os.PathLike[str]) -> Iterator[bytes]:
+    """The path of a program. An ONNX model, as onnxblock writes, is captured first."""
+    head = first_bytes(path, 9)
+    if not head.startswith(b"\x08") or head.endswith(b"{"):
+        yield os.fsencode(path)
+        return
+    from fatwood.onnx import _training
+
+    with tempfile.TemporaryDirectory() as folder:
+        captured = os.fsencode(Path(folder, Path(path).name))
+        _training.program_from(path).save(captured)
+        yield captured
 
 
 class Module:
@@ -37,8 +57,9 @@ class Module:
             )
         if not isinstance(state, CheckpointState):
             raise TypeError("`state` must come from CheckpointState.load_checkpoint.")
-        paths = os.fsencode(train_model_uri), os.fsencode(eval_model_uri or "")
-        self._native = _C.Module(paths[0], state._native, paths[1], str(device), cuda_graph)
+        with _program(train_model_uri) as train, _program(eval_model_uri or "") as evaluation:
+            self._native = _C.Module(train, state._native, evaluation, str(device), cuda_graph)
+        self._state = state
         self._names = {True: self._native.input_names(True)}
         self._gives_numpy = False
         self.training = True
@@ -94,16 +115,32 @@ class Module:
     def export_model_for_inferencing(
         self, inference_model_uri: str | os.PathLike[str], graph_output_names: Sequence[str] = ()
     ) -> None:
-        """Writes a program for `fatwood.load`: by default, of all outputs but the loss."""
+        """Writes a program for `fatwood.load`: by default, of all outputs but the loss.
+
+        If the artifacts came from an ONNX model and the name ends in .onnx, it writes ONNX.
+        """
         names = [graph_output_names] if isinstance(graph_output_names, str) else graph_output_names
-        self._native.export_for_inference(os.fsencode(inference_model_uri), list(names))
+        path = Path(inference_model_uri)
+        if path.suffix.lower() == ".onnx":
+            if (graph := self._native.eval_program().tensors().get("fatwood/onnx")) is not None:
+                from fatwood.onnx import _export
+
+                _export.write(graph, self._state.state_dict(), names, path)
+                return
+            warnings.warn(
+                f"{path.name} gets a Fatwood program, since these artifacts are not from an ONNX "
+                "model. For ONNX, load the state_dict into the nn.Module, and export that.",
+                stacklevel=2,
+            )
+        self._native.export_for_inference(os.fsencode(path), list(names))
 
 
 class Optimizer:
     """Updates the module's parameters. Its own state is kept in the module's CheckpointState."""
 
     def __init__(self, optimizer_uri: str | os.PathLike[str], module: Module) -> None:
-        self._native = _C.Optimizer(os.fsencode(optimizer_uri), module._native)
+        with _program(optimizer_uri) as path:
+            self._native = _C.Optimizer(path, module._native)
 
     def step(self) -> None:
         self._native.step()

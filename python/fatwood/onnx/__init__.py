@@ -1,0 +1,14 @@
+"""ONNX models as programs. docs/onnx.md is the guide."""
+
+import importlib.util
+
+if not importlib.util.find_spec("onnx"):
+    raise ModuleNotFoundError(
+        "ONNX models need the package onnx. Run: pip install 'fatwood[onnx]'", name="onnx"
+    )
+
+from fatwood.onnx import backend
+from fatwood.onnx._errors import UnsupportedError
+from fatwood.onnx._load import load
+
+__all__ = ["UnsupportedError", "backend", "load"]

@@ -1,0 +1,144 @@
+"""Quantized ops. They compute in floating point, so they are right and not fast."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fatwood.onnx import _tensors
+from fatwood.onnx._ops.convolution import Ints, convolve
+from fatwood.onnx._ops.elementwise import convert
+from fatwood.onnx._ops.registry import op, positive
+
+
+def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """A scale or a zero point, for the whole tensor, for each slice or for each block."""
+    if block_size:
+        return values.index_select(axis, torch.arange(x.size(axis)) // block_size)
+    if values.numel() == 1:
+        return values.reshape(())
+    return values.reshape(-1, *[1] * (x.dim() - positive(axis, x.dim()) - 1))
+
+
+def _round(x: Tensor, zero: Any, dtype: torch.dtype) -> Tensor:
+    return (x.double().round() + zero).clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+
+
+@op("QuantizeLinear")
+def _quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    dtype = _tensors.dtype_of(output_dtype or 2, "Its result") if zero is None else zero.dtype
+    working = _tensors.dtype_of(precision) if precision else scale.dtype
+    y = x.to(working) / _spread(scale, x, axis, block_size).to(working)
+    shift = 0 if zero is None else _spread(zero.float(), x, axis, block_size)
+    return convert(y + shift, dtype, saturate) if dtype.is_floating_point else _round(y, shift, dtype)
+
+
+@op("DequantizeLinear")
+def _dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    y = x.float() if zero is None else x.float() - _spread(zero.float(), x, axis, block_size)
+    dtype = _tensors.dtype_of(output_dtype) if output_dtype else scale.dtype
+    return (y * _spread(scale.float(), x, axis, block_size)).to(dtype)
+
+
+@op("DynamicQuantizeLinear")
+def _quantize_dynamically(x: Tensor) -> tuple[Tensor, ...]:
+    low, high = x.amin().clamp_max(0), x.amax().clamp_min(0)
+    scale = torch.where(high == low, 1, (high - low) / 255)
+    zero = _round(-low / scale, 0, torch.uint8)
+    return _round(x / scale, zero, torch.uint8), scale, zero
+
+
+def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    """float64 holds every sum of such products exactly."""
+    if zero is None:
+        return x.double()
+    return x.double() - (zero if zero.dim() > 1 else _spread(zero, x, axis)).double()
+
+
+@op("MatMulInteger")
+def _integer_product(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return (_centred(a, a_zero, -2) @ _centred(b, b_zero, -1)).int()
+
+
+@op("QLinearMatMul")
+def _quantized_product(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Tensor:
+    y = _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+    rows = a_scale if a_scale.dim() > 1 else _spread(a_scale, a, -2)
+    y = y * (rows * b_scale / scale).double()
+    if zero.is_floating_point():
+        return convert(y + zero.double(), zero.dtype, True)
+    return _round(y, zero, zero.dtype)
+
+
+@op("ConvInteger")
+def _integer_convolution(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    x, w = _centred(x, x_zero, 1), _centred(w, w_zero, 0)
+    return convolve(
+        x, w, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides
+    ).int()
+
+
+@op("QLinearConv")
+def _quantized_convolution(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    window: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
+    y = _integer_convolution(x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, **window)
+    y = y if bias is None else y + _spread(bias, y, 1)
+    return _round(y * _spread(x_scale * w_scale / scale, y, 1).double(), zero, zero.dtype)

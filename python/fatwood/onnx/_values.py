@@ -1,0 +1,107 @@
+"""What flows between nodes while a model is traced.
+
+A value is a traced tensor, a real tensor that is known already, `Symbolic` sizes, a list of values
+for a sequence, or None.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fatwood._capture import tracer
+from fatwood._capture.errors import CaptureError
+
+# Known tensors up to this size are computed during the trace, since they may turn out to be shapes.
+SMALL = 1024
+
+INDEX_TYPES = (torch.int64, torch.int32)
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """A small tensor with sizes among its elements, such as the result of Shape."""
+
+    items: list[Any]
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+def known(items: Sequence[Any], shape: Sequence[int], dtype: torch.dtype) -> Tensor | Symbolic:
+    items = [tracer.settled(each) for each in items]
+    if any(isinstance(each, tracer.SYMBOLIC) for each in items):
+        return Symbolic(items, tuple(shape), dtype)
+    with tracer.untraced():
+        return torch.tensor(items, dtype=dtype).reshape(tuple(shape))
+
+
+def is_real(value: Any) -> bool:
+    return isinstance(value, Tensor) and not tracer.is_traced(value)
+
+
+def is_known(value: Any) -> bool:
+    return isinstance(value, Symbolic) or (is_real(value) and value.numel() <= SMALL)
+
+
+def tensor(value: Any) -> Any:
+    if isinstance(value, list):
+        return [tensor(each) for each in value]
+    if not isinstance(value, Symbolic):
+        return value
+    parts = [torch.full((), each, dtype=value.dtype) for each in value.items]
+    return (parts[0] if len(parts) == 1 else torch.stack(parts)).reshape(value.shape)
+
+
+def numbers(value: Tensor | Symbolic) -> list[Any]:
+    """Those of a traced tensor are symbols, which get their values as the program runs."""
+    if isinstance(value, Symbolic):
+        return list(value.items)
+    if value.numel() > SMALL:
+        raise CaptureError(f"It takes a few numbers, and is given {value.numel()}.")
+    if tracer.is_traced(value):
+        return [each.item() for each in value.reshape(-1).unbind()]
+    with tracer.untraced():
+        return list(value.reshape(-1).tolist())
+
+
+def fixed(value: Tensor | Symbolic) -> list[Any]:
+    """The program gets a guard for each size among them."""
+    if isinstance(value, Tensor) and tracer.is_traced(value) and value.numel():
+        raise CaptureError("It needs a value that is known only when the model runs.")
+    kind = bool if value.dtype == torch.bool else float if value.dtype.is_floating_point else int
+    return [kind(each) for each in numbers(value)]
+
+
+def scalar(value: Any) -> Any:
+    """The one number in a known tensor, or None."""
+    return numbers(value)[0] if is_real(value) and value.numel() == 1 else None
+
+
+def rearranged(function: Callable[..., Any], values: Sequence[Tensor | Symbolic]) -> Any:
+    """Runs an op that only moves elements, on their positions."""
+    items: list[Any] = []
+    positions = []
+    with tracer.untraced():
+        for value in values:
+            first = len(items)
+            items += numbers(value)
+            positions.append(torch.arange(first, len(items)).reshape(value.shape))
+        moved = function(*positions)
+        results = [
+            known([items[i] for i in numbers(each)], each.shape, values[0].dtype)
+            for each in ([moved] if isinstance(moved, Tensor) else moved)
+        ]
+    return tuple(results)
+
+
+def mapped(function: Callable[..., Any], values: Sequence[Any], dtype: torch.dtype) -> Any:
+    """Applies a function of numbers to known values, which it broadcasts."""
+    columns = [numbers(each) for each in values]
+    places = np.broadcast_arrays(
+        *(np.arange(len(c)).reshape(v.shape) for c, v in zip(columns, values, strict=True))
+    )
+    rows = zip(*([c[i] for i in p.flat] for c, p in zip(columns, places, strict=True)), strict=True)
+    return known([function(*row) for row in rows], places[0].shape, dtype)

@@ -1,0 +1,370 @@
+import copy
+import pickle
+import subprocess
+import sys
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import fatwood
+from fatwood.training import TorchModule
+from tests import models
+from tests.devices import on_each_device
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def pair(model, **options):
+    """A wrapper that may not turn to eager torch, and an eager copy."""
+    return TorchModule(model, on_failure="error", **options), copy.deepcopy(model)
+
+
+def assert_same_state(ours, eager, **tolerance):
+    assert_close(ours.state_dict(), eager.state_dict(), **tolerance)
+    gradients = [[each.grad for each in model.parameters()] for model in (ours, eager)]
+    assert_close(*gradients, **tolerance)
+
+
+def check(model, use, **tolerance):
+    """Runs `use` on both. It asserts that both of the wrapper's passes were native."""
+    ours, eager = pair(model)
+    torch.manual_seed(1)
+    with fatwood.profiler.profile() as profile:
+        got = use(ours)
+    assert {"forward", "backward"} <= {row.name for row in profile.summary().rows}
+    torch.manual_seed(1)
+    assert_close(got, use(eager), **tolerance)
+    assert_same_state(ours, eager, **tolerance)
+
+
+def noisy():
+    return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 2))
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.left, self.right = noisy(), nn.Linear(2, 1), nn.Linear(2, 1)
+        self.unused = nn.Linear(1, 1)
+
+    def forward(self, x, *, scale=1.0):
+        y = self.body(x) * scale
+        return {"left": self.left(y), "right": (self.right(y) * 0).sqrt(), "rows": x.shape[0]}
+
+
+@on_each_device
+def test_a_loop_with_new_shapes_modes_and_no_grad(device):
+    def use(model):
+        optimizer, seen = torch.optim.SGD(model.parameters(), 0.1, 0.9), []
+        for batch, length in [(4, 6), (4, 6), (3, 6), (5, 9), (1, 7), (8, 2)]:
+            tokens = torch.randint(99, (batch, length), device=device)
+            optimizer.zero_grad()
+            model.train()(tokens).square().mean().backward()
+            optimizer.step()
+        with torch.no_grad():
+            seen.append(model.eval()(tokens))
+        with torch.inference_mode():
+            seen.append(model(tokens.clone()))
+        return seen
+
+    check(models.Encoder().to(device), use, atol=1e-4, rtol=1e-4)
+
+
+def test_sizes_become_symbolic_and_programs_are_saved(tmp_path):
+    ours, eager = pair(models.mlp(4, 8, 2), save_to=tmp_path / "saved")
+    with torch.no_grad():
+        for batch in range(2, 50):
+            ours(torch.randn(batch, 4))
+    programs = sorted((tmp_path / "saved").glob("*.fw"), key=lambda path: path.stat().st_mtime_ns)
+    assert len(programs) == 2
+    assert "float32[s0, 4]" in programs[1].with_suffix(".txt").read_text()
+    x = torch.randn(70, 4)
+    assert_close(fatwood.load(programs[1])(x), eager(x))
+
+
+def test_two_forwards_before_one_backward():
+    def use(model):
+        a, b = (torch.randn(6, 4, requires_grad=True) for _ in range(2))
+        (model(a) * model(b)).sum().backward()
+        return a.grad, b.grad
+
+    check(noisy(), use, atol=1e-4, rtol=1e-4)
+
+
+def test_an_unused_output_gives_no_gradient_and_no_nan():
+    def use(model):
+        for _ in range(2):
+            outputs = model(torch.randn(6, 4), scale=2.0)
+            model.eval()  # The backward pass must not depend on it.
+            outputs["left"].sum().backward()
+            model.train()
+        assert model.right.weight.grad is model.unused.weight.grad is None
+        return outputs, torch.rand(1)
+
+    check(Heads(), use, atol=1e-4, rtol=1e-4)
+
+
+def test_retain_graph():
+    def use(model):
+        y = model(torch.randn(6, 4))
+        y[0].sum().backward(retain_graph=True)
+        y.square().sum().backward()
+        with pytest.raises(RuntimeError, match="second"):
+            y.sum().backward()
+        return torch.rand(1)
+
+    check(noisy(), use, atol=1e-4, rtol=1e-4)
+
+
+def test_autocast():
+    def use(model):
+        x = torch.randn(8, 4)
+        with torch.autocast("cpu", torch.bfloat16):
+            low = model(x)
+        low.float().sum().backward()
+        assert (low.dtype, model(x).dtype) == (torch.bfloat16, torch.float32)
+        return low
+
+    check(models.mlp(4, 8, 2), use, atol=0.05, rtol=0.02)
+
+
+def test_it_follows_changes_to_the_model():
+    def use(model):
+        x, seen = torch.randn(6, 4), []
+        changes = [
+            lambda: None,
+            lambda: setattr(model[2], "p", 0.0),
+            lambda: model[0].requires_grad_(False),
+            lambda: model.append(nn.Tanh()),
+            lambda: model.double(),
+        ]
+        for change in changes:
+            change()
+            seen.append(model(x.to(model[0].weight.dtype)))
+            seen[-1].square().sum().backward()
+        return seen
+
+    check(noisy(), use, atol=1e-4, rtol=1e-4)
+
+
+def test_a_plain_tensor_that_changes_is_read_again():
+    offset = torch.zeros(2)
+    ours, _ = pair(models.Function(lambda x: x + offset))
+    assert ours(torch.ones(2)).tolist() == [1, 1]
+    offset += 1
+    assert ours(torch.ones(2)).tolist() == [2, 2]
+
+
+def test_it_shares_the_models_state_and_class():
+    model = noisy()
+    ours = TorchModule(model)
+    assert isinstance(ours, TorchModule)
+    assert isinstance(ours, nn.Sequential)
+    assert list(ours.state_dict()) == list(model.state_dict())
+    assert all(a is b for a, b in zip(ours.parameters(), model.parameters(), strict=True))
+    assert not (ours.eval(), model.training)[1]
+    assert type(ours[:2]) is nn.Sequential
+    x = torch.randn(3, 4)
+    for other in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)), TorchModule(ours)):
+        assert isinstance(other, TorchModule)
+        assert_close(other(x), model(x))
+
+
+def test_gradients_share_no_memory():
+    class Twins(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = nn.Parameter(torch.ones(2, 2)), nn.Parameter(torch.ones(4))
+
+        def forward(self, x):
+            return ((self.a.flatten() + self.b) * x).sum()
+
+    check(Twins(), lambda model: [model(torch.randn(4)).backward() for _ in range(3)])
+
+
+def test_an_object_among_the_outputs():
+    class Policy(nn.Linear):
+        def forward(self, x):
+            return torch.distributions.Normal(super().forward(x), 1.0, validate_args=False)
+
+    check(Policy(3, 2), lambda m: m(torch.randn(4, 3)).log_prob(torch.ones(2)).sum().backward())
+
+
+def test_what_eager_torch_refuses():
+    ours, _ = pair(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.Sigmoid()))
+    for change in (lambda y: y.mul_(2), lambda y: ours[1].weight.detach().mul_(2)):
+        y = ours(torch.randn(3, 2))
+        change(y)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+    x = torch.randn(3, 2, requires_grad=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(ours(x).sum(), x, create_graph=True)
+
+
+def test_a_forward_pass_that_is_dropped_frees_its_memory():
+    ours, _ = pair(nn.Sequential(nn.Linear(2, 2), nn.Sigmoid()))
+    ours(torch.randn(3, 2))
+    x = torch.randn(3, 2)
+    held = [weakref.ref(x), weakref.ref(ours(x))]
+    del x
+    assert [each() for each in held] == [None, None]
+
+
+class Cube(torch.autograd.Function):
+    calls = 0
+
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.x, ctx.factor = x.detach().numpy(), factor
+        Cube.calls += 1
+        return torch.from_numpy(ctx.x**3 * factor), torch.from_numpy(ctx.x.argmax(1))
+
+    @staticmethod
+    def backward(ctx, gradient, _):
+        return gradient * torch.from_numpy(3 * ctx.factor * ctx.x**2), None
+
+
+class Clipped(torch.autograd.Function):
+    """Only its backward pass leaves torch."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.from_numpy(np.clip(gradient.numpy(), -0.1, 0.1))
+
+
+clipped = Clipped.apply
+
+
+def with_python():
+    inner = models.Function(lambda x: clipped(Cube.apply(x, 0.5)[0]))
+    return nn.Sequential(noisy(), inner, nn.Linear(2, 1))
+
+
+def test_functions_that_cannot_be_traced_run_as_python_nodes():
+    def use(model):
+        for batch in (4, 6, 4):
+            (model(torch.randn(batch, 4)) * model(torch.randn(batch, 4))).sum().backward()
+        before = Cube.calls
+        model(torch.randn(4, 4))
+        return Cube.calls - before
+
+    check(with_python(), use, atol=1e-4, rtol=1e-4)
+
+
+def test_a_python_node_does_not_load_elsewhere(tmp_path):
+    with torch.no_grad():
+        pair(with_python(), save_to=tmp_path)[0](torch.randn(4, 4))
+    code = "import fatwood, sys; fatwood.load(sys.argv[1])"
+    done = subprocess.run([sys.executable, "-c", code, *tmp_path.glob("*.fw")], capture_output=True)
+    assert b"FormatError" in done.stderr
+    assert b"the Python node `Cube#" in done.stderr
+
+
+class Remembers(nn.Linear):
+    def __init__(self, how):
+        super().__init__(2, 2)
+        self.how, self.log, self.count = how, [], 0
+
+    def forward(self, x):
+        self.how(self, y := super().forward(x))
+        return y
+
+
+def hooked():
+    model = nn.Sequential(nn.Linear(2, 2))
+    model[0].register_forward_hook(lambda module, inputs, output: None)
+    return model
+
+
+outside = torch.ones(2, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: models.Function(lambda x: x if x.sum() > 0 else -x), "a tensor's values"),
+        (lambda: models.Function(lambda x: x * outside), "requires a gradient"),
+        (lambda: Remembers(lambda m, y: m.log.append(y)), "attribute `log`"),
+        (lambda: Remembers(lambda m, y: setattr(m, "count", m.count + 1)), "attribute `count`"),
+        (lambda: Remembers(lambda m, y: setattr(m, "loss", y.sum())), "attribute `loss`"),
+        (hooked, "`0` has a hook"),
+    ],
+)
+def test_the_policy_for_what_cannot_be_captured(make, reason):
+    model, x = make(), torch.randn(3, 2)
+    with pytest.raises(fatwood.CaptureError, match=reason):
+        TorchModule(model, on_failure="error")(x)
+    assert not getattr(model, "log", [])
+    ours = TorchModule(model)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            assert_close(ours(x), model(x))
+    assert [reason in str(each.message) for each in caught] == [True]
+    assert caught[0].filename == __file__
+
+
+def test_a_number_that_keeps_changing_reaches_the_limit():
+    class Scaled(nn.Module):
+        def forward(self, x, factor):
+            return x * factor
+
+    ours = TorchModule(Scaled())
+    with pytest.warns(UserWarning, match="captured 32 times"):
+        assert [ours(torch.ones(()), n).item() for n in range(40)] == list(range(40))
+
+
+def test_the_back_end_of_torch_compile(tmp_path):
+    model = noisy()
+    eager = copy.deepcopy(model)
+    options = {"on_failure": "error", "save_to": tmp_path}
+    for each in (torch.compile(model, backend="fatwood", options=options), eager):
+        torch.manual_seed(1)
+        for batch in range(3, 9):
+            each(torch.randn(batch, 4)).square().sum().backward()
+    assert_same_state(model, eager, atol=1e-4, rtol=1e-4)
+    assert 1 <= len(list(tmp_path.glob("*.fw"))) <= 3
+
+
+RANK = """
+import copy, sys, torch, fatwood
+from torch import distributed, nn
+distributed.init_process_group("gloo", f"file://{sys.argv[2]}", world_size=2, rank=int(sys.argv[1]))
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 2))
+model.unused = nn.Parameter(torch.ones(1))
+sides = [copy.deepcopy(model), fatwood.training.TorchModule(model, on_failure="error")]
+for side in sides:
+    torch.manual_seed(distributed.get_rank())
+    shared = nn.parallel.DistributedDataParallel(side, find_unused_parameters=True)
+    optimizer = torch.optim.SGD(shared.parameters(), 0.1, weight_decay=0.1)
+    for step in range(4):
+        optimizer.zero_grad()
+        shared(torch.randn(5 + step, 4)).square().mean().backward()
+        optimizer.step()
+torch.testing.assert_close(*(side.state_dict() for side in sides))
+distributed.destroy_process_group()
+"""
+
+
+def test_distributed_data_parallel(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    ranks = [subprocess.Popen([sys.executable, "-c", RANK, n, tmp_path / "store"]) for n in "01"]
+    try:
+        assert [rank.wait(200) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
