@@ -49,7 +49,7 @@ def torch_spline_conv() -> Work:
 def main() -> None:
     project, *libraries = sys.argv[1:]
     for library in libraries:
-        torch.ops.load_library(library)  # type: ignore[no-untyped-call]
+        torch.ops.load_library(library)
     torch.manual_seed(0)
     work = {"torch_scatter": torch_scatter, "torch_spline_conv": torch_spline_conv}[project]()
     times = {name: min(timeit.repeat(call, number=1, repeat=20)) for name, call in work.items()}

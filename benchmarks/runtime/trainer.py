@@ -78,6 +78,8 @@ def from_artifacts(side: str, work: Workload, folder: Path) -> Callable[[], obje
 def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], object]:
     optimizer = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0, fused=True)
     inputs, labels = work.batch()
+    if side == "wrapper":
+        model = importlib.import_module("fatwood").training.TorchModule(model, on_failure="error")
 
     def forward() -> Any:
         return nn.functional.cross_entropy(model(inputs), labels)

@@ -1,4 +1,4 @@
-"""A training step beside eager torch, torch.compile and ONNX Runtime training."""
+"""A training step, from artifacts or with TorchModule, beside torch and ONNX Runtime training."""
 
 import argparse
 import contextlib
@@ -18,6 +18,7 @@ from benchmarks.runtime.workloads import WORKLOADS
 
 SIDES = {
     "fatwood": "Fatwood",
+    "wrapper": "TorchModule",
     "eager": "Eager",
     "compile": "torch.compile",
     "onnxruntime": "ONNX Runtime",
@@ -69,7 +70,7 @@ def measure(workload: str, names: list[str]) -> dict[str, Side]:
             try:
                 sides[name] = Side(name, workload, stack)
             except ChildProcessError as error:
-                if name == "fatwood":
+                if name == names[0]:
                     raise
                 print(f"{SIDES[name]} fails on {workload}: {error}", file=sys.stderr)
         for _ in range(ROUNDS):
@@ -103,9 +104,10 @@ def _peak(side: Side, ours: Side) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--peers", nargs="+", choices=list(SIDES)[1:], default=list(SIDES)[1:])
+    parser.add_argument("--ours", choices=list(SIDES)[:2], default="fatwood")
+    parser.add_argument("--peers", nargs="+", choices=list(SIDES)[2:], default=list(SIDES)[2:])
     options = parser.parse_args()
-    names = ["fatwood", *options.peers]
+    names = [options.ours, *options.peers]
     results = {each: measure(each, names) for each in options.only}
     for title, cell in [
         ("Step (times ours)", _step),
@@ -114,7 +116,7 @@ def main() -> None:
     ]:
         rows = [
             [WORKLOADS[workload].title]
-            + [cell(sides[name], sides["fatwood"]) if name in sides else "fails" for name in names]
+            + [cell(sides[name], sides[names[0]]) if name in sides else "fails" for name in names]
             for workload, sides in results.items()
         ]
         print_table([title, *(SIDES[name] for name in names)], rows)

@@ -74,7 +74,8 @@ class Stages {
 
   std::pair<Tensors, std::unique_ptr<Run>> forward(const Tensors& given) const {
     const Bound bound = bind(given);
-    TORCH_CHECK_VALUE(bound.fits, "A weight's type, shape or device has changed since the capture.");
+    TORCH_CHECK_VALUE(bound.fits,
+                      "A weight's type, shape or device has changed since the capture.");
     auto run = std::make_unique<Run>(executable_, bound.weights);
     Tensors outputs = run->forward(bound.inputs);
     return {std::move(outputs), std::move(run)};

@@ -1,4 +1,4 @@
-"""Runs the node tests of the onnx package, each as a saved program. As a script, it prints counts."""
+"""Runs the node tests of the onnx package, each as a saved program. As a script, it counts."""
 
 import collections
 import sys
@@ -35,7 +35,7 @@ def arrays(value):
 
 
 def flat(outputs):
-    """With each sequence as its length and its items. onnx cannot compare one with a scalar in it."""
+    """A sequence becomes its length and its items: onnx cannot compare one that has a scalar."""
     parts = ([np.array(len(x)), *flat(x)] if isinstance(x, list) else [x] for x in outputs)
     return [np.array(np.nan) if each is None else each for part in parts for each in part]
 

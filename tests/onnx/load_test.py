@@ -148,7 +148,9 @@ def test_sizes_can_come_from_a_tensors_values():
         y = Reshape(x, shape) zero = Constant<value=int64{0}>() one = Constant<value=int64{1}>()
         z = Range(zero, n, one) }""")
     x = torch.randn(12)
-    sets = [(x, torch.tensor(s), torch.tensor(n)) for s, n in [([3, 4], 5), ([-1, 1], 0), ([0, 1], 1)]]
+    sets = [
+        (x, torch.tensor(s), torch.tensor(n)) for s, n in [([3, 4], 5), ([-1, 1], 0), ([0, 1], 1)]
+    ]
     assert_agrees(model, *sets)
 
 
@@ -191,7 +193,8 @@ def test_a_loop_needs_its_count():
 
 def test_a_size_that_the_model_fixes_is_never_a_guess():
     model = parse("""(float[1,T] x) => (y) {
-        y = Scan<num_scan_inputs=1, scan_input_axes=[1], body = b (a) => (c) { c = Neg(a) }>(x) }""")
+        y = Scan<num_scan_inputs=1, scan_input_axes=[1],
+                 body = b (a) => (c) { c = Neg(a) }>(x) }""")
     with pytest.raises(fatwood.CaptureError, match="Give example_inputs"):
         fatwood.onnx.load(model)
     x = torch.randn(1, 3)
@@ -199,7 +202,9 @@ def test_a_size_that_the_model_fixes_is_never_a_guess():
 
 
 def test_inputs_go_by_position_or_by_any_name():
-    model = parse('(float[2] self, float[2] "a/b:0", float[2] w = {1,2}) => (y) { y = Sum(self, w) }')
+    model = parse(
+        '(float[2] self, float[2] "a/b:0", float[2] w = {1,2}) => (y) { y = Sum(self, w) }'
+    )
     program, x = fatwood.onnx.load(model), torch.zeros(2)
     assert program(x, x).tolist() == program(**{"a/b:0": x, "self": x}).tolist() == [1, 2]
 

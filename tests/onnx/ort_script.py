@@ -19,8 +19,8 @@ class Penalised(onnxblock.Block):
 
     def build(self, logits):
         blocks = onnxblock.blocks
-        size = blocks.ReduceMean(keepdims=False)(blocks.Pow(2.0)(logits))
-        return blocks.Add()(self.loss(logits), blocks.Mul()(size, blocks.Constant(0.1)()))
+        squares = blocks.Pow(2.0)(blocks.Mul()(logits, blocks.Constant(0.3)()))
+        return blocks.Add()(self.loss(logits), blocks.ReduceMean(keepdims=False)(squares))
 
 
 class Whole(onnxblock.TrainingBlock):
@@ -42,12 +42,12 @@ def batch(step, has_classes):
 
 
 def train(name, model, optimizer, state, has_classes):
-    scheduler, losses = api.LinearLRScheduler(optimizer, 3, 30, 0.05), []
+    losses = []
     for step in range(20):
+        optimizer.set_learning_rate(0.04 - step / 1000)
         result = model.train()(*batch(step, has_classes))
         losses.append(float(np.ravel(result[0] if isinstance(result, tuple) else result)[0]))
         optimizer.step()
-        scheduler.step()
         model.lazy_reset_grad()
         if step == 9:
             state.properties["step"], state.properties["name"] = step, name
@@ -87,7 +87,9 @@ def main():
     onnxblock.save_checkpoint(whole.parameters(), "blocks/checkpoint")
     state = api.CheckpointState.load_checkpoint("blocks/checkpoint")
     model = api.Module("blocks/train.onnx", state, "blocks/eval.onnx")
-    curves["blocks"] = train("blocks", model, api.Optimizer("blocks/step.onnx", model), state, False)
+    curves["blocks"] = train(
+        "blocks", model, api.Optimizer("blocks/step.onnx", model), state, False
+    )
     with open("losses.json", "w") as file:
         json.dump(curves, file)
 

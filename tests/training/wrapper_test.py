@@ -39,7 +39,7 @@ def check(model, use, **tolerance):
     torch.manual_seed(1)
     with fatwood.profiler.profile() as profile:
         got = use(ours)
-    assert {"forward", "backward"} <= {row.name for row in profile.summary().rows}
+    assert {"forward", "backward"} <= profile.totals().keys()
     torch.manual_seed(1)
     assert_close(got, use(eager), **tolerance)
     assert_same_state(ours, eager, **tolerance)
@@ -237,12 +237,16 @@ class Clipped(torch.autograd.Function):
     """Only its backward pass leaves torch."""
 
     @staticmethod
-    def forward(ctx, x):
-        return x * 1
+    def forward(x, factor=1):
+        return x * factor
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
 
     @staticmethod
     def backward(ctx, gradient):
-        return torch.from_numpy(np.clip(gradient.numpy(), -0.1, 0.1))
+        return torch.from_numpy(np.clip(gradient.numpy(), -0.1, 0.1)), None
 
 
 clipped = Clipped.apply

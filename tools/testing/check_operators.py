@@ -16,7 +16,7 @@ def _operators() -> list[str]:
     """Loads the extensions, before anything else can, and returns what they register."""
     before = set(torch._C._dispatch_get_all_op_names())
     for path in os.environ["FATWOOD_OPCHECK_EXTENSIONS"].split(":"):
-        torch.ops.load_library(path)  # type: ignore[no-untyped-call]
+        torch.ops.load_library(path)
     return sorted(set(torch._C._dispatch_get_all_op_names()) - before)
 
 

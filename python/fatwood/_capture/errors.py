@@ -34,7 +34,7 @@ def is_model_code(frame: FrameType) -> bool:
 
 @contextlib.contextmanager
 def within(part: str) -> Iterator[None]:
-    """For a model that is no Python code: `part` takes the place of a line. The outermost counts."""
+    """For a model that is no Python code: the outermost `part` takes the place of a line."""
     token = _part.set(_part.get() or part)
     try:
         yield

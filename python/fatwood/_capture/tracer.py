@@ -6,12 +6,10 @@ are, and a program runs the kernels that eager torch would.
 """
 
 import contextlib
-import functools
 import logging
 import math
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from unittest import mock
@@ -90,7 +88,8 @@ def is_certain(condition: Any) -> bool:
     """For all sizes, though tracing otherwise takes them to be at least 2. It adds no guard."""
     if not isinstance(condition, torch.SymBool):
         return bool(condition)
-    claim, shapes = expression(condition), condition.node.shape_env
+    claim = expression(condition)
+    shapes: Any = condition.node.shape_env
     ranges = {each: shapes.var_to_range[each] for each in claim.free_symbols}
     ranges = {s: ValueRanges(0, r.upper) if r.lower == 2 else r for s, r in ranges.items()}
     return bool(bound_sympy(claim, ranges).lower == sympy.true)
@@ -98,7 +97,7 @@ def is_certain(condition: Any) -> bool:
 
 def require(condition: Any) -> None:
     """A guard that also serves for numbers which the program reads from tensors."""
-    torch._check(condition, lambda: "Its sizes or amounts do not fit its input.")  # type: ignore[no-untyped-call]
+    torch._check(condition, lambda: "Its sizes or amounts do not fit its input.")
 
 
 def view_as_checked(tensor: torch.Tensor, shape: Sequence[Any]) -> torch.Tensor:
@@ -111,7 +110,7 @@ def view_as_checked(tensor: torch.Tensor, shape: Sequence[Any]) -> torch.Tensor:
 
 def keeps_graph() -> bool:
     """Whether the running backward pass has retain_graph."""
-    return bool(torch._C._autograd._get_current_graph_task_keep_graph())  # type: ignore[attr-defined]
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
 def above_autograd() -> Any:
@@ -120,33 +119,6 @@ def above_autograd() -> Any:
     included = torch._C.DispatchKeySet(keys.BackendSelect).add(keys.ADInplaceOrView)
     excluded = torch._C.DispatchKeySet(keys.AutocastCPU).add(keys.AutocastCUDA)
     return torch._C._ForceDispatchKeyGuard(included, excluded)
-
-
-@contextlib.contextmanager
-def intercepting_functions(
-    hook: Callable[[type, Sequence[Any], Callable[[], Any]], Any],
-) -> Iterator[None]:
-    """On this thread, `hook` gets each autograd.Function's class, arguments and own call."""
-    base, thread = torch.autograd.function._SingleLevelFunction, threading.get_ident()
-
-    def apply(function: Any, /, *args: Any) -> Any:
-        own = functools.partial(super(base, function).apply, *args)  # type: ignore[misc]
-        return hook(function, args, own) if threading.get_ident() == thread else own()
-
-    with ONE_AT_A_TIME, mock.patch.object(base, "apply", classmethod(apply)):
-        yield
-
-
-def function_behind(error: CaptureError) -> type | None:
-    """The outermost autograd.Function in whose forward or backward a trace failed."""
-    own = torch.autograd.Function.apply.__code__
-    for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__):
-        node = frame.f_locals.get("self")
-        if isinstance(node, torch.autograd.function.BackwardCFunction):
-            return node._forward_cls  # type: ignore[attr-defined, no-any-return]
-        if frame.f_code is own:
-            return frame.f_locals["cls"]  # type: ignore[no-any-return]
-    return None
 
 
 class _SizeSource(Source):
@@ -193,7 +165,7 @@ class _Shapes(symbolic_shapes.ShapeEnv):
         return errors.is_model_code(frame)
 
 
-class _Ops(TorchDispatchMode):  # type: ignore[no-untyped-call]
+class _Ops(TorchDispatchMode):
     def __init__(self, record: Callable[..., Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._record = record

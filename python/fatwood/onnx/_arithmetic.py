@@ -35,8 +35,8 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
-    "Ceil": lambda x: torch.sym_float(math.ceil(x)),  # type: ignore[no-untyped-call]
-    "Floor": lambda x: torch.sym_float(math.floor(x)),  # type: ignore[no-untyped-call]
+    "Ceil": lambda x: torch.sym_float(math.ceil(x)),
+    "Floor": lambda x: torch.sym_float(math.floor(x)),
     "Mul": operator.mul,
     "Sub": operator.sub,
 }
@@ -83,7 +83,9 @@ def compute(op: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
     if op in ("ReduceProd", "ReduceSum") and is_integer and len(first.shape) == 1:
         total = (math.prod if op == "ReduceProd" else sum)(_values.numbers(first))
         is_noop = attributes.get("noop_with_empty_axes")
-        return None if is_noop else _values.known([total], [1] * attributes["keepdims"], first.dtype)
+        return (
+            None if is_noop else _values.known([total], [1] * attributes["keepdims"], first.dtype)
+        )
     if op == "Mod" and is_integer:
         function = (lambda a, b: a - b * _truncated(a, b)) if attributes["fmod"] else operator.mod
     elif is_integer:

@@ -1,4 +1,4 @@
-"""The way back to ONNX: an eval program carries its model's graph, which gets the trained weights."""
+"""The way back to ONNX: an eval program carries its model's graph, for the trained weights."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -87,5 +87,7 @@ def write(
     for field in (graph.input, graph.initializer, graph.value_info):
         for index in reversed([i for i, each in enumerate(field) if each.name not in read]):
             del field[index]
-    _keep(model.metadata_props, [x for x in model.metadata_props if not x.key.startswith("fatwood")])
+    _keep(
+        model.metadata_props, [x for x in model.metadata_props if not x.key.startswith("fatwood")]
+    )
     _files.write(model, path)

@@ -102,7 +102,7 @@ def _parse(path: Path) -> onnx.ModelProto:
             "weights go in external data."
         )
     try:
-        return onnx.ModelProto.FromString(path.read_bytes())
+        return onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
         raise FormatError(
             f"{shown(path)} is cut short, damaged or no ONNX model. Fetch or export it again."

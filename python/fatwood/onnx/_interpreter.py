@@ -71,7 +71,8 @@ def _definition(
         text = schema.get_function_with_opset_version(version)
     if not text:
         raise UnsupportedError("onnx has no definition of it for these attributes and inputs.")
-    return onnx.FunctionProto.FromString(text)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(text)
+    return function
 
 
 class Interpreter:
@@ -230,7 +231,7 @@ class Interpreter:
         if is_known and translation.folds(arguments):
             if not is_symbolic:
                 with tracer.untraced():
-                    return apply()
+                    return list(apply())
             moved = data[:1] if translation.folding is Folding.PICKS else data
             others = (each for i, each in enumerate(inputs) if i not in moved)
             if translation.moves and not any(isinstance(x, _values.Symbolic) for x in others):

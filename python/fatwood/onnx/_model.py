@@ -42,7 +42,9 @@ def _symbol(dim: onnx.TensorShapeProto.Dimension) -> str | None:
 
 def _varying(info: onnx.ValueInfoProto) -> dict[int, str | None]:
     dims = enumerate(info.type.tensor_type.shape.dim)
-    return {i: _symbol(dim) for i, dim in dims if dim.dim_value < 0 or not dim.HasField("dim_value")}
+    return {
+        i: _symbol(dim) for i, dim in dims if dim.dim_value < 0 or not dim.HasField("dim_value")
+    }
 
 
 def _guess(info: onnx.ValueInfoProto, guess: tuple[int, int], chosen: dict[str, int]) -> Any:
@@ -151,7 +153,9 @@ class Model(torch.nn.Module):
                 failures.append(error)
         text = str(failures[0])
         if is_guessing:
-            text += "\nIts symbolic sizes were guessed. Give example_inputs, with sizes that it takes."
+            text += (
+                "\nIts symbolic sizes were guessed. Give example_inputs, with sizes that it takes."
+            )
         if names := sorted(self._inputs_read):
             fix = f"Its shapes or its path depend on the inputs {names}. Fix them with `constants`."
             raise NeedsValuesError(f"{text}\n{fix}", names) from failures[0]

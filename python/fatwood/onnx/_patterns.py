@@ -70,7 +70,9 @@ def _log_softmax(x: Tensor, total: Made) -> Tensor | None:
 def _attention(q: Tensor, k: Tensor, v: Tensor, softmax: Made, **found: Any) -> Tensor | None:
     mask, divisor = found.get("mask"), found.get("divisor")
     number = 1 if divisor is None else divisor.dim() <= 4 and _values.scalar(divisor)
-    if not (number and q.dim() == k.dim() == v.dim() == 4 and softmax.attributes["axis"] in (-1, 3)):
+    if not (
+        number and q.dim() == k.dim() == v.dim() == 4 and softmax.attributes["axis"] in (-1, 3)
+    ):
         return None
     scores = (*q.shape[:3], k.size(3))
     if not (_has_shape(softmax.inputs[0], *scores) and q.dtype == torch.float32):

@@ -57,14 +57,16 @@ def _choose_weights(model: Model, recipe: Recipe) -> Recipe:
     }
     trained, frozen = recipe.requires_grad, recipe.frozen
     if trained is None:
-        floats = [n for n, x in tensors.items() if x.is_floating_point() and x.dim() and n not in settings]
+        floats = [
+            n for n, x in tensors.items() if x.is_floating_point() and x.dim() and n not in settings
+        ]
         trained = [name for name in floats if name not in frozen and (name, "unlearnt") not in uses]
         frozen = frozen + [name for name in floats if name not in {*trained, *frozen}]
     inputs = [each.name for each in model.inputs]
     for name in [*(each for each in trained if each not in inputs), *frozen]:
         if name not in tensors:
             raise ValueError(
-                f"The model has no initializer {shown(name)}. Use names from its graph.initializer, "
+                f"The model has no initializer {shown(name)}. Use names from graph.initializer, "
                 f"or in requires_grad also the inputs {inputs}."
             )
     model.hold({*trained, *frozen})

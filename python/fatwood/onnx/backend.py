@@ -66,7 +66,7 @@ class BackendRep(base.BackendRep):
         program, tensors = self.program_for(inputs)
         results = program(*tensors)
         outputs = map(_to_numpy, [results] if self._has_one_output else results)
-        return self._outputs(*outputs)  # type: ignore[arg-type]
+        return self._outputs(*outputs)
 
     def program_for(self, inputs: Any) -> tuple[Program, list[Any]]:
         """The program that `run` uses for these inputs, and its arguments."""

@@ -75,7 +75,7 @@ class _Table:
     def _place(self, field: int) -> int:
         has_entry = 4 + 2 * field < self._buffer.number("H", self._fields)
         offset = has_entry and self._buffer.number("H", self._fields + 4 + 2 * field)
-        return offset and self._at + offset
+        return int(offset and self._at + offset)
 
     def number(self, field: int, form: str, default: int = 0) -> Any:
         return self._buffer.number(form, at) if (at := self._place(field)) else default
@@ -123,12 +123,14 @@ def _tensor(table: _Table, external: Path) -> torch.Tensor:
             data = bytearray(file.read(size))
     if len(data) != size:
         raise ValueError(f"Its tensor {table.text(0)!r} has {len(data)} bytes, and needs {size}.")
-    return (torch.frombuffer(data, dtype=dtype) if size else torch.empty(0, dtype=dtype)).view(shape)
+    return (torch.frombuffer(data, dtype=dtype) if size else torch.empty(0, dtype=dtype)).view(
+        shape
+    )
 
 
 def _contents(root: _Table, external: Path) -> Contents:
     module, bag, groups = root.table(1), root.table(3), list(root.tables(2))
-    if root.number(0, "i") != 1 or not module or len(groups) > 1:
+    if root.number(0, "i") not in (1, 2) or not module or len(groups) > 1:
         raise ValueError("It is damaged, or from another release of onnxruntime than 1.19.")
     if module.number(2, "?"):
         raise ValueError("It is a nominal checkpoint, which has no weights. Use the full one.")

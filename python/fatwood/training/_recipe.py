@@ -92,7 +92,12 @@ class Recipe:
         if CHECKPOINT in self.wanted:
             made[CHECKPOINT] = new_checkpoint(
                 [
-                    (w.name, w.names[1:], w.role if w.persistent else "transient", snapshot(w.tensor))
+                    (
+                        w.name,
+                        w.names[1:],
+                        w.role if w.persistent else "transient",
+                        snapshot(w.tensor),
+                    )
                     for w in held
                 ]
             )

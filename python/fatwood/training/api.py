@@ -155,7 +155,7 @@ class Optimizer:
 class LinearLRScheduler:
     """Raises the learning rate from 0 to `initial_lr` over the warm-up, and then lowers it to 0.
 
-    As in onnxruntime, the rate is `initial_lr` until the first `step`. A resumed run keeps its own.
+    The rate is `initial_lr` until the first `step`. A resumed run keeps its own.
     """
 
     def __init__(

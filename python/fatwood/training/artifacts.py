@@ -120,7 +120,7 @@ def generate_artifacts(
         raise ValueError(f"The precision is {precision!r}. Use 'bfloat16', 'float16' or None.")
     is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
     if custom_op_library:
-        torch.ops.load_library(os.fspath(custom_op_library))  # type: ignore[no-untyped-call]
+        torch.ops.load_library(os.fspath(custom_op_library))
     args, kwargs, targets = _with_tensors((example_inputs, example_kwargs, example_targets))
     recipe = Recipe(
         None if requires_grad is None else _names(requires_grad),

@@ -17,11 +17,19 @@ Ints = Sequence[int] | None
 
 class _Window:
     def __init__(
-        self, x: Tensor, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
+        self,
+        x: Tensor,
+        kernel: Sequence[int],
+        auto_pad: str,
+        pads: Ints,
+        strides: Ints,
+        dilations: Ints,
     ) -> None:
         self.rank = len(kernel)
         if not 1 <= self.rank <= 3:
-            raise UnsupportedError(f"It has {self.rank} spatial dimensions, and 1 to 3 are supported.")
+            raise UnsupportedError(
+                f"It has {self.rank} spatial dimensions, and 1 to 3 are supported."
+            )
         self.kernel = list(kernel)
         self.sizes = list(x.shape[2:])
         self.strides = list(strides or [1] * self.rank)
@@ -41,7 +49,7 @@ class _Window:
     def pad_to_same(self) -> "_Window":
         if self.is_same:
             rows = zip(self.sizes, self.strides, self.spans, strict=True)
-            self.divide([torch.sym_max(span - 1 - (n - 1) % s, 0) for n, s, span in rows])  # type: ignore[no-untyped-call]
+            self.divide([torch.sym_max(span - 1 - (n - 1) % s, 0) for n, s, span in rows])
         return self
 
     def overhang(self, ceil_mode: int) -> list[Any]:
@@ -55,7 +63,9 @@ class _Window:
         return extras
 
     def is_even(self) -> bool:
-        return all(isinstance(n, int) for n in self.before + self.after) and self.before == self.after
+        return (
+            all(isinstance(n, int) for n in self.before + self.after) and self.before == self.after
+        )
 
     def suits_torchs_pools(self) -> bool:
         return self.is_even() and all(
@@ -122,7 +132,7 @@ def _convolve_transposed(
         same = [n * s for n, s in zip(window.sizes, window.strides, strict=True)]
         wanted = (output_shape or same)[-window.rank :]
         totals = [a + b - c for a, b, c in zip(y.shape[2:], extras, wanted, strict=True)]
-        window.divide([torch.sym_max(n, 0) for n in totals])  # type: ignore[no-untyped-call]
+        window.divide([torch.sym_max(n, 0) for n in totals])
         window.after = [n - first for n, first in zip(totals, window.before, strict=True)]
     window.before, window.after = [-n for n in window.before], [-n for n in window.after]
     y = window.padded(y, 0, extras)
@@ -231,7 +241,9 @@ def _max_unpool(
     rows = zip(w.sizes, w.strides, w.kernel, w.before, w.after, strict=True)
     shape = [*x.shape[:2], *((n - 1) * s + k - a - b for n, s, k, a, b in rows)]
     if output_shape and not tracer.is_certain(math.prod(output_shape) == math.prod(shape)):
-        raise UnsupportedError("An output_shape that differs from the inferred one is not supported.")
+        raise UnsupportedError(
+            "An output_shape that differs from the inferred one is not supported."
+        )
     return x.new_zeros(math.prod(shape)).scatter(0, indices.flatten(), x.flatten()).reshape(shape)
 
 

@@ -56,7 +56,7 @@ def _number(value: Tensor, other: Tensor) -> Any:
 
 
 def _divide(a: Tensor, b: Any) -> Tensor:
-    return a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")  # type: ignore[no-any-return]
+    return a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")
 
 
 def _binary(name: str, function: Callable[[Any, Any], Tensor], bits64: str = "same") -> None:

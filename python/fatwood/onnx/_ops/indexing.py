@@ -11,7 +11,14 @@ from fatwood._capture import tracer
 from fatwood.onnx import _values
 from fatwood.onnx._ops.registry import Call, Fixed, Folding, Sizes, choose, op, positive
 
-_REDUCTIONS = {"none": "", "add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
+_REDUCTIONS = {
+    "none": "",
+    "add": "sum",
+    "mul": "prod",
+    "max": "amax",
+    "min": "amin",
+    "mean": "mean",
+}
 
 
 def _from_front(indices: Tensor, size: Any) -> Tensor:

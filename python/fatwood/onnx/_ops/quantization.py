@@ -20,8 +20,10 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor
     return values.reshape(-1, *[1] * (x.dim() - positive(axis, x.dim()) - 1))
 
 
-def _round(x: Tensor, zero: Any, dtype: torch.dtype) -> Tensor:
-    return (x.double().round() + zero).clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+def _round(x: Tensor, zero: Tensor | int, dtype: torch.dtype) -> Tensor:
+    return (
+        (x.double().round() + zero).clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+    )
 
 
 @op("QuantizeLinear")
@@ -40,7 +42,9 @@ def _quantize(
     working = _tensors.dtype_of(precision) if precision else scale.dtype
     y = x.to(working) / _spread(scale, x, axis, block_size).to(working)
     shift = 0 if zero is None else _spread(zero.float(), x, axis, block_size)
-    return convert(y + shift, dtype, saturate) if dtype.is_floating_point else _round(y, shift, dtype)
+    return (
+        convert(y + shift, dtype, saturate) if dtype.is_floating_point else _round(y, shift, dtype)
+    )
 
 
 @op("DequantizeLinear")

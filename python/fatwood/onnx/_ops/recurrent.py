@@ -72,7 +72,9 @@ def _unroll(
                 goes_on = (lengths > t)[:, None]
                 states = [torch.where(goes_on, *pair) for pair in zip(new, states, strict=True)]
                 outputs.append(torch.where(goes_on, new[0], 0))
-        results.append([turn(torch.stack(outputs)) if is_reversed else torch.stack(outputs), *states])
+        results.append(
+            [turn(torch.stack(outputs)) if is_reversed else torch.stack(outputs), *states]
+        )
     y, *lasts = (torch.stack(each) for each in zip(*results, strict=True))
     if layout:
         return y.permute(2, 1, 0, 3), *(each.transpose(0, 1) for each in lasts)
@@ -144,7 +146,9 @@ def _torchs_lstm(
     parts = [each[d].chunk(4) for d in range(count) for each in (w, r, *b.chunk(2, 1))]
     weights = [torch.cat([i, f, c, o]) for i, o, f, c in parts]
     states = [x.new_zeros(count, x.size(1), r.size(2)) if s is None else s for s in starts]
-    y, *lasts = torch.lstm(x, states, weights, True, 1, 0, torch.is_grad_enabled(), count == 2, False)
+    y, *lasts = torch.lstm(
+        x, states, weights, True, 1, 0, torch.is_grad_enabled(), count == 2, False
+    )
     return y.unflatten(2, (count, r.size(2))).transpose(1, 2), *lasts
 
 

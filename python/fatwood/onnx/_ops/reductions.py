@@ -24,7 +24,9 @@ def _reduction(name: str, function: Reduce) -> None:
 
 
 def _real(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32)) if x.is_floating_point() else x.double()
+    return (
+        x.to(torch.promote_types(x.dtype, torch.float32)) if x.is_floating_point() else x.double()
+    )
 
 
 def _extreme(function: Reduce, is_max: bool) -> Reduce:
@@ -105,7 +107,7 @@ def _softmax(x: Tensor, axis: int) -> Tensor:
     if x.dtype != torch.float16:
         return x.softmax(axis)
     powers = (x - x.detach().amax(axis, True)).exp()  # ONNX defines it with each step rounded.
-    return (powers / powers.sum(axis, True))
+    return powers / powers.sum(axis, True)
 
 
 def _along_axis(name: str, function: Callable[[Tensor, int], Tensor]) -> None:

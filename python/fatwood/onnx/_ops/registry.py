@@ -76,9 +76,13 @@ class Translation:
         kinds: list[str] = []
         for each in self.parameters.values():
             if each.kind != each.KEYWORD_ONLY:
-                kinds += [_kind(each.annotation)] * (count if each.kind == each.VAR_POSITIONAL else 1)
+                kinds += [_kind(each.annotation)] * (
+                    count if each.kind == each.VAR_POSITIONAL else 1
+                )
         if count > len(kinds):
-            raise UnsupportedError(f"It has {count} inputs, and at most {len(kinds)} are supported.")
+            raise UnsupportedError(
+                f"It has {count} inputs, and at most {len(kinds)} are supported."
+            )
         return kinds[:count]
 
     def apply(self, inputs: Sequence[Any], attributes: Mapping[str, Any], call: Call) -> Any:

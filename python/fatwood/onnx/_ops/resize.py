@@ -1,6 +1,7 @@
 """Ops that sample between a tensor's elements."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from fatwood._capture import tracer
 from fatwood.onnx._errors import UnsupportedError
 from fatwood.onnx._ops.registry import Call, Fixed, Sizes, choose, op, positive
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda x: (x - 0.5).ceil(),
     "round_prefer_ceil": lambda x: (x + 0.5).floor(),
     "floor": torch.floor,
@@ -68,7 +69,7 @@ def _interpolate(
     if excludes:
         weights = torch.where(inside == taps, weights, 0)
     weights = (weights / weights.sum(1, True)).to(x.dtype)
-    picked = x.index_select(axis, inside.long().flatten()).unflatten(axis, inside.shape)
+    picked: Tensor = x.index_select(axis, inside.long().flatten()).unflatten(axis, inside.shape)
     return (picked * weights.reshape(*weights.shape, *[1] * (x.dim() - axis - 1))).sum(axis + 1)
 
 

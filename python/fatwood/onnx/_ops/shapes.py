@@ -72,7 +72,7 @@ def _range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
 
 
 def _at_least_zero(size: Any) -> Any:
-    return size if tracer.is_certain(size >= 0) else torch.sym_max(size, 0)  # type: ignore[no-untyped-call]
+    return size if tracer.is_certain(size >= 0) else torch.sym_max(size, 0)
 
 
 @op("EyeLike")
@@ -167,8 +167,8 @@ def _clamped(index: Any, size: Any, low: int, high: Any) -> Any:
     if isinstance(index, int) and abs(index) >= 2**31 - 1:
         return high if index > 0 else low
     if index < 0:
-        return torch.sym_max(index + size, low)  # type: ignore[no-untyped-call]
-    return torch.sym_min(index, high)  # type: ignore[no-untyped-call]
+        return torch.sym_max(index + size, low)
+    return torch.sym_min(index, high)
 
 
 @op("Slice", Folding.MOVES)
@@ -227,7 +227,7 @@ def _pad(
             return _filled(x, flat, number)
         inside = _filled(torch.ones_like(x, dtype=torch.bool), flat)
         return torch.where(inside, _filled(x, flat), constant.reshape(()))
-    source = choose(
+    source: Any = choose(
         "mode",
         mode,
         {

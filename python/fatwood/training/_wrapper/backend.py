@@ -1,5 +1,6 @@
 """`torch.compile(model, backend="fatwood")`. Torch finds it through an entry point."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,8 @@ from fatwood import _build
 from fatwood.training._wrapper.runner import Options, Runner
 
 
-def _read_sizes_from_tensors(module: torch.fx.GraphModule) -> list[bool]:
+def _read_sizes_from_tensors(graph: torch.fx.Graph) -> list[bool]:
     """Dynamo passes varying sizes as numbers, which capture would fix. Tells which inputs stay."""
-    graph = module.graph
     inputs = [(node, node.meta.get("example_value")) for node in graph.find_nodes(op="placeholder")]
     sources = {
         str(size): (node, axis)
@@ -26,7 +26,6 @@ def _read_sizes_from_tensors(module: torch.fx.GraphModule) -> list[bool]:
             with graph.inserting_before(first):
                 node.replace_all_uses_with(graph.call_method("size", sources[str(example)]))
             graph.erase_node(node)
-    module.recompile()
     return kept
 
 
@@ -37,7 +36,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`options` are TorchModule's keywords."""
     _build.require_interop('torch.compile(backend="fatwood")')
-    kept = _read_sizes_from_tensors(module)
-    module = torch.fx.GraphModule(module, module.graph)  # Dynamo's has no `forward` until it runs.
-    runner = Runner(module, Options(**options or {}))
+    graph = copy.deepcopy(module.graph)
+    kept = _read_sizes_from_tensors(graph)
+    runner = Runner(torch.fx.GraphModule(module, graph), Options(**options or {}))
     return lambda *args: runner(tuple(x for x, stays in zip(args, kept, strict=True) if stays), {})

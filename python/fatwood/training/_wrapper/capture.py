@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fatwood import _C, _trees
-from fatwood._capture import session, tracer, weights
+from fatwood._capture import session, weights
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Input, Size
 from fatwood._capture.graph import snapshot
@@ -193,7 +193,7 @@ def capture(
         try:
             return Captured(request, varying, roots, untraceable, passes)
         except CaptureError as error:
-            function = tracer.function_behind(error)
+            function = python_nodes.function_behind(error)
             if varying and not untraceable:
                 varying = ()
             elif function and function not in untraceable:

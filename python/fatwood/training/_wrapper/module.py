@@ -29,15 +29,19 @@ class TorchModule(torch.nn.Module):
     """
 
     __slots__ = ("_fatwood_runner",)
-    _fatwood_runner: "Runner"
+    if TYPE_CHECKING:  # transformers evaluates a class's annotations.
+        _fatwood_runner: Runner
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls is not TorchModule:  # The model's code makes one of its kind, as a slice does.
             return cls.__bases__[-1](*args, **kwargs)
         model = args[0] if args else kwargs.get("model")
         if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-            raise TypeError(f"The model is a {type(model).__name__}, and must be a plain nn.Module.")
-        return object.__new__(_class_for(type(_unwrapped(model))))
+            raise TypeError(
+                f"The model is a {type(model).__name__}, and must be a plain nn.Module."
+            )
+        kind: Any = type(_unwrapped(model))
+        return object.__new__(_class_for(kind))
 
     def __init__(
         self,

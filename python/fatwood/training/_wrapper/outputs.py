@@ -49,7 +49,9 @@ class Outputs:
             self._is_in_object.append(is_object)
 
         def make(given: Sequence[torch.Tensor]) -> Any:
-            found = {key: given[i] if is_tensor else given[i].item() for key, i, is_tensor in places}
+            found = {
+                key: given[i] if is_tensor else given[i].item() for key, i, is_tensor in places
+            }
             return copy.deepcopy(value, found) if is_object else found[id(value)]
 
         self._makers.append(make)

@@ -1,13 +1,18 @@
 """Runs an autograd.Function that cannot be traced as two nodes, which call back into Python."""
 
 import contextlib
+import functools
+import inspect
+import traceback
 import uuid
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
 from fatwood import _trees
 from fatwood._capture import tracer
@@ -45,12 +50,15 @@ class Node:
                 "take its tensors as arguments of their own, and return only tensors."
             )
         self._forms = list(map(_form, results))
-        self.differentiable = [each.requires_grad for each in results if each is not None]
         _nodes[self.name] = self
 
-    def trace(self, args: Sequence[Any]) -> Any:
-        tensors = iter(_Traced.apply(self, *filter(torch.is_tensor, args)))  # type: ignore[no-untyped-call]
-        results = tuple(form and next(tensors) for form in self._forms)
+    def trace(self, ctx: Any, args: Sequence[Any]) -> Any:
+        """In the place of the Function's `forward`."""
+        tensors = list(filter(torch.is_tensor, args))
+        *made, token = _forward(self.name, tensors)
+        ctx.traced = self.name, token, [each for each in tensors if each.requires_grad]
+        coming = iter(made)
+        results = tuple(form and next(coming) for form in self._forms)
         return results if self._is_tuple else results[0]
 
     def empty_results(self) -> list[Tensor]:
@@ -58,7 +66,7 @@ class Node:
         return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype, device in forms]
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """The last result is empty. It carries the Function's graph, for as long as the run lives."""
+        """The last result is empty. It carries the Function's graph, while the run lives."""
         with tracer.above_autograd(), torch.enable_grad(), signature.autocasting(self._autocast):
             pairs = zip(tensors, self._wanted, strict=True)
             leaves = [each.detach().requires_grad_(wanted) for each, wanted in pairs]
@@ -72,7 +80,9 @@ class Node:
                 "captured. Call it outside the wrapped model."
             )
         if any(each._version for each in filter(torch.is_tensor, args)):
-            raise RuntimeError(f"The Python node {self.name} changes its input. Have it use a copy.")
+            raise RuntimeError(
+                f"The Python node {self.name} changes its input. Have it use a copy."
+            )
         results = [each for each in results if each is not None]
         token: Any = torch.empty(0)
         token.graph = leaves, results
@@ -81,9 +91,12 @@ class Node:
     def backward(self, token: Any, gradients: Sequence[Tensor]) -> list[Tensor]:
         leaves, results = token.graph
         rows = zip(results, gradients, strict=True)
-        roots, seeds = zip(*(row for row in rows if row[0].requires_grad), strict=True)
+        pairs = [(result, seed) for result, seed in rows if result.requires_grad]
         wanted = [each for each in leaves if each.requires_grad]
         with tracer.above_autograd():
+            if not pairs:
+                return [torch.zeros_like(each) for each in wanted]
+            roots, seeds = zip(*pairs, strict=True)
             found = torch.autograd.grad(roots, wanted, seeds, materialize_grads=True)
         return [each.detach().clone() for each in found]
 
@@ -100,7 +113,9 @@ def _forward(node: str, tensors: list[Tensor]) -> list[Tensor]:
 
 
 @torch.library.custom_op("fatwood_python::backward", mutates_args=())
-def _backward(node: str, token: Tensor, gradients: list[Tensor], like: list[Tensor]) -> list[Tensor]:
+def _backward(
+    node: str, token: Tensor, gradients: list[Tensor], like: list[Tensor]
+) -> list[Tensor]:
     return _find(node).backward(token, gradients)
 
 
@@ -108,45 +123,71 @@ _forward.register_fake(lambda node, tensors: [*_find(node).empty_results(), torc
 _backward.register_fake(lambda node, token, seeds, like: [x.new_empty(x.shape) for x in like])
 
 
-class _Traced(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, node: Node, *tensors: Tensor) -> Any:
-        *results, ctx.token = _forward(node.name, list(tensors))
-        ctx.name, ctx.like = node.name, [each for each in tensors if each.requires_grad]
-        pairs = zip(results, node.differentiable, strict=True)
-        ctx.mark_non_differentiable(*(each for each, is_able in pairs if not is_able))
-        return tuple(results)
+def _trace_backward(ctx: Any, *gradients: Tensor | None) -> Any:
+    name, token, like = ctx.traced
+    found = iter(_backward(name, token, [each for each in gradients if each is not None], like))
+    return tuple(next(found) if wanted else None for wanted in ctx.needs_input_grad)
 
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
-        found = iter(_backward(ctx.name, ctx.token, list(gradients), ctx.like))
-        return tuple(next(found) if wanted else None for wanted in ctx.needs_input_grad)
+
+def _subclasses(kind: type) -> Iterator[Any]:
+    each: type
+    for each in kind.__subclasses__():
+        yield from (each, *_subclasses(each))
+
+
+def function_behind(error: CaptureError) -> type | None:
+    """The outermost Function in whose forward or backward a trace failed."""
+    owners = {
+        getattr(inspect.unwrap(getattr(kind, name)), "__code__", None): kind
+        for kind in _subclasses(Function)
+        for name in vars(kind).keys() & {"forward", "backward", "setup_context"}
+    }
+    for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__):
+        if frame.f_code in owners:  # It may be inherited, and then the context knows better.
+            context = frame.f_locals.get("ctx")
+            return getattr(context, "_forward_cls", owners[frame.f_code])  # type: ignore[no-any-return]
+    return None
+
+
+@contextlib.contextmanager
+def _replaced(functions: Collection[type], methods: Callable[[Any], Any]) -> Iterator[None]:
+    """Autograd looks these up at each call. `apply` would not do: callers keep aliases of it."""
+    with tracer.ONE_AT_A_TIME, contextlib.ExitStack() as stack:
+        for kind, named in [(kind, methods(kind)) for kind in functions]:
+            for name, method in named.items():
+                stack.enter_context(mock.patch.object(kind, name, staticmethod(method)))
+        yield
 
 
 def probe(functions: Collection[type], run_eagerly: Callable[[], object]) -> list[Node]:
     """The calls of those Functions in one eager run, in order."""
     nodes: list[Node] = []
-    depth = 0
 
-    def note(function: type, args: Sequence[Any], apply: Callable[[], Any]) -> Any:
-        nonlocal depth
-        depth += function in functions
-        returned = apply()
-        depth -= function in functions
-        if function in functions and not depth:
-            nodes.append(Node(function, args, returned))
-        return returned
+    def noting(kind: Any) -> Any:
+        own, takes_context = kind.forward, kind.setup_context == Function.setup_context
+
+        @functools.wraps(own)
+        def forward(*args: Any) -> Any:
+            first = len(nodes)
+            returned = own(*args)
+            nodes[first:] = [Node(kind, args[takes_context:], returned)]  # Without those inside it.
+            return returned
+
+        return {"forward": forward}
 
     if functions:
-        with tracer.intercepting_functions(note):
+        with _replaced(functions, noting):
             run_eagerly()
     return nodes
 
 
-@contextlib.contextmanager
-def in_place_of(functions: Collection[type], nodes: Sequence[Node]) -> Iterator[None]:
+def in_place_of(
+    functions: Collection[type], nodes: Sequence[Node]
+) -> contextlib.AbstractContextManager[None]:
     coming = iter(nodes)
-    with tracer.intercepting_functions(
-        lambda function, args, apply: next(coming).trace(args) if function in functions else apply()
-    ):
-        yield
+    methods = {
+        "forward": lambda ctx, *args: next(coming).trace(ctx, args),
+        "backward": _trace_backward,
+        "setup_context": Function.setup_context,
+    }
+    return _replaced(functions, lambda kind: methods)

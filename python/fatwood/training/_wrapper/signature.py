@@ -34,7 +34,7 @@ def of_arguments(value: Any, leaves: list[Any], depth: int = 0) -> Hashable:
     if items is not None and all(isinstance(key, str | int) for key in items):
         return type(value), *[(k, of_arguments(x, leaves, depth + 1)) for k, x in items.items()]
     leaves.append(value)
-    return value if isinstance(value, _SETTINGS) else type(value)
+    return value if isinstance(value, _SETTINGS) else id(type(value))
 
 
 def check_argument(name: str, value: Any) -> None:

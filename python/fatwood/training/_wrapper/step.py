@@ -23,7 +23,10 @@ class Step:
     """
 
     def __init__(
-        self, captured: Captured, given: list[Tensor], for_roots: Callable[[tuple[int, ...]], Captured]
+        self,
+        captured: Captured,
+        given: list[Tensor],
+        for_roots: Callable[[tuple[int, ...]], Captured],
     ) -> None:
         self._captured, self._given, self._for_roots = captured, given, for_roots
         self._before = {i: given[i].detach().clone() for i in captured.changed}
@@ -37,7 +40,7 @@ class Step:
 
     def forward(self) -> Sequence[Tensor]:
         outputs, self._run = self._captured.stages.forward(self._given)
-        result: Sequence[Tensor] = _Node.apply(self, outputs, *self._given)  # type: ignore[no-untyped-call]
+        result: Sequence[Tensor] = _Node.apply(self, outputs, *self._given)
         return result
 
     def note_in(self, ctx: Any, outputs: Sequence[Tensor]) -> None:
@@ -54,7 +57,9 @@ class Step:
                 "This backward pass has to run the forward pass again, and an input or a weight "
                 "has been changed in place since. Change it after the backward pass."
             )
-        given = [self._before[i].clone() if i in self._before else x for i, x in enumerate(self._given)]
+        given = [
+            self._before[i].clone() if i in self._before else x for i, x in enumerate(self._given)
+        ]
         with forked_generators(captured.device):
             if self._generator is not None and captured.device.type == "cuda":
                 torch.cuda.set_rng_state(self._generator, captured.device)

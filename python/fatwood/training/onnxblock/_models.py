@@ -55,7 +55,9 @@ class TrainingBlock(_Whole):
 
     def parameters(self) -> Parameters:
         held = self._built().graph.initializer
-        trained, frozen = ([x for x in held if self._trains.get(x.name) is v] for v in (True, False))
+        trained, frozen = (
+            [x for x in held if self._trains.get(x.name) is v] for v in (True, False)
+        )
         return trained, frozen
 
     def to_model_proto(self) -> tuple[onnx.ModelProto, onnx.ModelProto]:
