@@ -24,16 +24,23 @@ def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print(flush=True)
 
 
-def in_turns(functions: Sequence[Callable[[], object]], rounds: int = 15) -> list[float]:
-    """The median seconds of a call of each. They take turns, so a drift slows all alike."""
+def in_turns(
+    functions: Sequence[Callable[[], object]],
+    rounds: int = 15,
+    pause: float = 0,
+    seconds_each: float = 0.02,
+) -> list[float]:
+    """The median seconds of a call of each. They take turns, so a drift slows all alike.
+
+    The `pause` before a turn lets another library's threads stop spinning.
+    """
     for function in functions:
         function()
-    counts = [max(1, int(0.02 / seconds(function))) for function in functions]
-    turns = [
-        [
-            statistics.median(seconds(f) for _ in range(n))
-            for f, n in zip(functions, counts, strict=True)
-        ]
-        for _ in range(rounds)
-    ]
+    counts = [max(1, int(seconds_each / seconds(function))) for function in functions]
+
+    def turn(function: Callable[[], object], count: int) -> float:
+        time.sleep(pause)
+        return statistics.median(seconds(function) for _ in range(count))
+
+    turns = [list(map(turn, functions, counts)) for _ in range(rounds)]
     return [statistics.median(each) for each in zip(*turns, strict=True)]

@@ -4,6 +4,7 @@
 
 #include "csrc/build/missing.h"
 #include "csrc/files/errors.h"
+#include "csrc/serving/errors.h"
 
 namespace fatwood::api {
 namespace {
@@ -27,6 +28,14 @@ fatwood_status status_of_exception() noexcept {
     return fail(FATWOOD_CANNOT_ACCESS, error.what());
   } catch (const files::FormatError& error) {
     return fail(FATWOOD_BAD_FILE, error.what());
+  } catch (const serving::QueueFullError& error) {
+    return fail(FATWOOD_QUEUE_FULL, error.what());
+  } catch (const serving::ClosedError& error) {
+    return fail(FATWOOD_CLOSED, error.what());
+  } catch (const serving::DeadlineError& error) {
+    return fail(FATWOOD_DEADLINE_PASSED, error.what());
+  } catch (const serving::CancelledError& error) {
+    return fail(FATWOOD_CANCELLED, error.what());
   } catch (const std::invalid_argument& error) {
     return fail(FATWOOD_INVALID_ARGUMENT, error.what());
   } catch (const c10::ValueError& error) {

@@ -1,6 +1,8 @@
 #include "csrc/api/tensors.h"
 
 #include <ATen/ops/from_blob.h>
+#include <c10/core/Stream.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <algorithm>
 
@@ -49,19 +51,32 @@ std::vector<at::Tensor> borrow(const fatwood_tensor* given, size_t count, c10::D
   return tensors;
 }
 
+int32_t code_of(at::ScalarType type) {
+  const auto* found = std::ranges::find(kTypes, type);
+  return found == std::end(kTypes) ? 0 : found - kTypes + 1;
+}
+
+fatwood_tensor view_of(at::Tensor& result) {
+  const int32_t type = code_of(result.scalar_type());
+  TORCH_CHECK_TYPE(type, "A result is ", storage::describe(result),
+                   ", which the C API cannot describe. Convert it in the model.");
+  if (!result.is_contiguous() || result.is_neg() || !result.storage().resizable()) {
+    result = result.clone(at::MemoryFormat::Contiguous);
+  }
+  return {result.data_ptr(),     type,    static_cast<int32_t>(result.dim()),
+          result.sizes().data(), nullptr, !result.is_cpu()};
+}
+
+void wait_for_gpu(const fatwood_tensor* tensors, size_t count, c10::Device device) {
+  if (std::any_of(tensors, tensors + count, [](const auto& each) { return each.on_device; })) {
+    c10::impl::getDeviceGuardImpl(device.type())->getStream(device).synchronize();
+  }
+}
+
 const fatwood_tensor* Loans::lend(std::vector<at::Tensor> tensors) {
   std::vector<fatwood_tensor> views;
   for (at::Tensor& tensor : tensors) {
-    const auto* type = std::ranges::find(kTypes, tensor.scalar_type());
-    TORCH_CHECK_TYPE(type != std::end(kTypes), "A result is ", storage::describe(tensor),
-                     ", which the C API cannot describe. Convert it in the model.");
-    tensor = tensor.cpu().contiguous();
-    // A result may be a view of an input, whose memory the caller is free to release.
-    if (!tensor.storage().resizable()) {
-      tensor = tensor.clone();
-    }
-    views.push_back({tensor.data_ptr(), static_cast<int32_t>(type - kTypes + 1),
-                     static_cast<int32_t>(tensor.dim()), tensor.sizes().data(), nullptr, 0});
+    views.push_back(view_of(tensor = tensor.cpu()));
   }
   tensors_ = std::move(tensors);
   views_ = std::move(views);

@@ -14,6 +14,15 @@ namespace fatwood::api {
 at::Tensor borrow(const fatwood_tensor* given, c10::Device device);
 std::vector<at::Tensor> borrow(const fatwood_tensor* given, size_t count, c10::Device device);
 
+// 0 if fatwood_type lacks it.
+int32_t code_of(at::ScalarType type);
+
+// First makes it row-major, and independent of any memory that the caller lent.
+fatwood_tensor view_of(at::Tensor& result);
+
+// If a tensor is on the GPU. The caller may use or reuse its memory as soon as a call returns.
+void wait_for_gpu(const fatwood_tensor* tensors, size_t count, c10::Device device);
+
 // What a handle has lent to its caller. Each loan ends the last one of its sort.
 class Loans {
  public:

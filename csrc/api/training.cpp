@@ -1,8 +1,6 @@
 #include "fatwood/training.h"
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/Stream.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "csrc/api/status.h"
 #include "csrc/api/tensors.h"
@@ -75,20 +73,13 @@ void lend_names(api::Loans& loans, std::vector<std::string> all, const char* con
   *names = loans.lend(std::move(all));
 }
 
-// The caller may reuse its memory on the GPU once a call returns.
-void finish_reading(const fatwood_tensor* tensors, size_t count, c10::Device device) {
-  if (std::any_of(tensors, tensors + count, [](const auto& each) { return each.on_device; })) {
-    c10::impl::getDeviceGuardImpl(device.type())->getStream(device).synchronize();
-  }
-}
-
 fatwood_status step(TensorList (training::Module::*function)(TensorList), fatwood_module* module,
                     const fatwood_tensor* inputs, size_t input_count,
                     const fatwood_tensor** outputs, size_t* output_count) {
   return guarded([&] {
     const c10::Device device = open(module).device();
     TensorList results = (open(module).*function)(api::borrow(inputs, input_count, device));
-    finish_reading(inputs, input_count, device);
+    api::wait_for_gpu(inputs, input_count, device);
     const size_t count = results.size();
     if (outputs) {
       *outputs = module->loans.lend(std::move(results));
@@ -250,7 +241,7 @@ fatwood_status fatwood_module_backward(fatwood_module* module, const fatwood_ten
   return guarded([&] {
     const c10::Device device = open(module).device();
     open(module).backward(api::borrow(gradients, count, device));
-    finish_reading(gradients, count, device);
+    api::wait_for_gpu(gradients, count, device);
   });
 }
 
@@ -281,7 +272,7 @@ fatwood_status fatwood_module_set_parameters(fatwood_module* module, int trainab
   return guarded([&] {
     const c10::Device device = open(module).device();
     open(module).assign_flat_parameters(api::borrow(buffer, device), trainable_only);
-    finish_reading(buffer, 1, device);
+    api::wait_for_gpu(buffer, 1, device);
   });
 }
 

@@ -7,6 +7,7 @@
 #include "csrc/files/atomic_file.h"
 #include "csrc/program/print.h"
 #include "csrc/program/prune.h"
+#include "csrc/program/signature.h"
 
 namespace fatwood::bindings {
 namespace {
@@ -38,6 +39,23 @@ std::string calling_convention(const Stored& stored) {
   return graph.find("python") ? graph["python"].dump() : "null";
 }
 
+// The inputs and the outputs, each as its name, its type and its sizes, which are numbers or text.
+py::tuple signature(const Stored& stored) {
+  const auto convert = [](const std::vector<program::Port>& ports) {
+    py::list all;
+    for (const program::Port& port : ports) {
+      py::list shape;
+      for (const program::Port::Size& size : port.shape) {
+        size.fixed < 0 ? shape.append(size.text) : shape.append(size.fixed);
+      }
+      all.append(py::make_tuple(port.name, port.type, shape));
+    }
+    return all;
+  };
+  const program::Signature found(*stored.graph);
+  return py::make_tuple(convert(found.inputs), convert(found.outputs));
+}
+
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {
   files::AtomicFile file(path);
   for (const std::string_view piece : pieces) {
@@ -52,6 +70,7 @@ const Registration registration([](py::module_& m) {
       .def("save", &program::save, Released())
       .def("text", [](const Stored& self) { return self.graph->text; })
       .def("tensors", [](const Stored& self) { return self.tensors; })
+      .def("signature", &signature)
       .def("input_names", &input_names)
       .def("output_count", [](const Stored& self) { return self.graph->returned; })
       .def("calling_convention", &calling_convention, Released())
@@ -60,6 +79,13 @@ const Registration registration([](py::module_& m) {
           [](const Stored& self) { return program::show_graph(Json::parse(self.graph->text)); },
           Released());
   m.def("write_file", &write_file, Released());
+  m.def("read_safetensors", &storage::read_safetensors, Released());
+  m.def(
+      "write_safetensors",
+      [](const std::string& path, const storage::Tensors& tensors) {
+        storage::write_tensor_file(path, {"tensors", 1}, {tensors, ""});
+      },
+      Released());
   m.def("op_facts", &facts_of);
   m.def(
       "prune_graph",
@@ -77,10 +103,10 @@ const Registration registration([](py::module_& m) {
       [](const std::string& path) { return program::load(path, program::Kind::kInference); },
       Released());
 
-  py::class_<Program>(m, "Program")
+  py::class_<Program, std::shared_ptr<Program>>(m, "Program")
       .def(py::init([](const Stored& stored, const std::string& device, bool cuda_graph) {
         const py::gil_scoped_release release;
-        return new Program(stored, executor::device_named(device), cuda_graph);
+        return std::make_shared<Program>(stored, executor::device_named(device), cuda_graph);
       }))
       .def("stored", &Program::stored, py::return_value_policy::reference_internal)
       .def("accepts",

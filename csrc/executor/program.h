@@ -13,6 +13,9 @@ class Program {
 
   std::vector<at::Tensor> run(c10::ArrayRef<c10::IValue> inputs) const;
 
+  // Copies those inputs that are not yet on the device that it wants them on.
+  std::vector<c10::IValue> placed(std::vector<at::Tensor> inputs) const;
+
   bool accepts(c10::ArrayRef<c10::IValue> inputs) const { return executable_.accepts(inputs); }
 
   const program::Stored& stored() const { return stored_; }

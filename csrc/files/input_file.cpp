@@ -22,6 +22,14 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   remaining_ = status.st_size;
 }
 
+InputFile::InputFile(std::string name, std::string_view bytes)
+    : path_(std::move(name)), remaining_(bytes.size()) {
+  file_.reset(fmemopen(const_cast<char*>(bytes.data()), bytes.size(), "rb"));
+  if (!file_) {
+    throw AccessError(path_);
+  }
+}
+
 void InputFile::read(void* data, size_t size) {
   if (size > remaining_ || (size && std::fread(data, size, 1, file_.get()) != 1)) {
     if (std::ferror(file_.get())) {

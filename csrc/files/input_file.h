@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace fatwood::files {
 
@@ -13,6 +14,10 @@ class InputFile {
  public:
   explicit InputFile(std::string path);
 
+  // Bytes in memory, which must outlive it. Messages call them `name`.
+  InputFile(std::string name, std::string_view bytes);
+
+  const std::string& path() const { return path_; }
   uint64_t remaining() const { return remaining_; }
 
   void read(void* data, size_t size);

@@ -61,8 +61,13 @@ void save(const Stored& program, const std::string& path) {
 }
 
 Stored load(const std::string& path, Kind kind) {
-  return storage::reading(path, [&] {
-    storage::TensorFile file = storage::read_tensor_file(path, kFormat);
+  files::InputFile input(path);
+  return load(input, kind);
+}
+
+Stored load(files::InputFile& input, Kind kind) {
+  return storage::reading(input.path(), [&] {
+    storage::TensorFile file = storage::read_tensor_file(input, kFormat);
     const at::Tensor text = file.take(kGraph);
     Graph graph(std::string(static_cast<const char*>(text.const_data_ptr()), text.nbytes()));
     if (graph.kind != kind) {

@@ -21,6 +21,7 @@ void save(const Stored& program, const std::string& path);
 
 // A file of another kind is refused.
 Stored load(const std::string& path, Kind kind);
+Stored load(files::InputFile& input, Kind kind);
 
 // Throws a FormatError unless `tensor` has the weight's type and shape. `holder` names its origin.
 void check_fits(const Weight& weight, const at::Tensor& tensor, std::string_view holder);

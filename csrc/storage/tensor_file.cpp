@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "csrc/files/atomic_file.h"
-#include "csrc/files/input_file.h"
 #include "csrc/storage/checksum.h"
 #include "csrc/storage/types.h"
 
@@ -60,7 +59,7 @@ std::string header_for(Format format, const std::string& description,
   return text;
 }
 
-std::string read_header(files::InputFile& input, Format format) {
+std::string read_header(files::InputFile& input, const std::string& kind) {
   uint64_t size = 0;
   char first = 0;
   if (input.remaining() > sizeof size) {
@@ -68,8 +67,7 @@ std::string read_header(files::InputFile& input, Format format) {
     input.read(&first, 1);
   }
   if (first != '{' || size == 0 || size > kMaxHeader) {
-    throw FormatError("It is not a Fatwood " + std::string(format.kind) +
-                      ", or its start is damaged.");
+    throw FormatError("It is not a " + kind + ", or its start is damaged.");
   }
   if (size - 1 > input.remaining()) {
     throw FormatError("It is cut short. Copy or save it again.");
@@ -153,6 +151,22 @@ std::vector<Entry> entries_of(const Json& header, uint64_t data_size) {
   return entries;
 }
 
+Tensors read_tensors(files::InputFile& input, const Json& header, Checksum& checksum) {
+  Tensors tensors;
+  for (const Entry& entry : entries_of(header, input.remaining())) {
+    // Each has its own aligned memory, since kernels' rounding can depend on the alignment.
+    const at::Tensor tensor = at::empty(entry.shape, entry.type);
+    input.read(tensor.data_ptr(), tensor.nbytes());
+    const std::string_view bytes = bytes_of(tensor);
+    checksum.add(bytes);
+    if (!tensors.emplace(*entry.name, tensor).second ||
+        (entry.type == at::kBool && bytes.find_first_not_of({"\0\1", 2}) != bytes.npos)) {
+      throw FormatError("The tensor " + shown(*entry.name) + " is damaged.");
+    }
+  }
+  return tensors;
+}
+
 }  // namespace
 
 void TensorFile::add(const std::string& name, at::Tensor tensor) {
@@ -197,9 +211,8 @@ void write_tensor_file(const std::string& path, Format format, const TensorFile&
   output.commit();
 }
 
-TensorFile read_tensor_file(const std::string& path, Format format) {
-  files::InputFile input(path);
-  const std::string text = read_header(input, format);
+TensorFile read_tensor_file(files::InputFile& input, Format format) {
+  const std::string text = read_header(input, "Fatwood " + std::string(format.kind));
   const Json header = Json::parse(text);
   check_format(header, format);
   const FormatError damaged(
@@ -212,21 +225,19 @@ TensorFile read_tensor_file(const std::string& path, Format format) {
   TensorFile file{{}, header[kMetadata]["description"].text()};
   Checksum checksum;
   checksum.add(std::string_view(text).substr(kSummedFrom));
-  for (const Entry& entry : entries_of(header, input.remaining())) {
-    // Each has its own aligned memory, since kernels' rounding can depend on the alignment.
-    const at::Tensor tensor = at::empty(entry.shape, entry.type);
-    input.read(tensor.data_ptr(), tensor.nbytes());
-    const std::string_view bytes = bytes_of(tensor);
-    checksum.add(bytes);
-    if (!file.tensors.emplace(*entry.name, tensor).second ||
-        (entry.type == at::kBool && bytes.find_first_not_of({"\0\1", 2}) != bytes.npos)) {
-      throw FormatError("The tensor " + shown(*entry.name) + " is damaged.");
-    }
-  }
+  file.tensors = read_tensors(input, header, checksum);
   if (text.compare(kPrefix.size(), Checksum::kDigits, checksum.digits()) != 0) {
     throw damaged;
   }
   return file;
+}
+
+Tensors read_safetensors(const std::string& path) {
+  return reading(path, [&] {
+    files::InputFile input(path);
+    Checksum unused;
+    return read_tensors(input, Json::parse(read_header(input, "safetensors file")), unused);
+  });
 }
 
 }  // namespace fatwood::storage

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "csrc/files/errors.h"
+#include "csrc/files/input_file.h"
 #include "csrc/storage/json.h"
 
 namespace fatwood::storage {
@@ -34,7 +35,10 @@ struct TensorFile {
 // A failure or a kill leaves whatever was at `path`.
 void write_tensor_file(const std::string& path, Format format, const TensorFile& file);
 
-TensorFile read_tensor_file(const std::string& path, Format format);
+TensorFile read_tensor_file(files::InputFile& input, Format format);
+
+// Any safetensors file, whoever wrote it.
+Tensors read_safetensors(const std::string& path);
 
 // Calls `read`, and puts the path before the message of a FormatError.
 template <typename Read>

@@ -31,7 +31,7 @@ program::Graph inference_graph(const program::Graph& eval, const std::vector<std
   }
   outputs = std::move(chosen);
   json["kind"] = "inference";
-  json["settings"] = Json::Object();
+  json["settings"] = Json::Object{{"direct", eval.direct}};
   return program::prune(program::Graph(json.dump()), /*drop_inputs=*/true);
 }
 

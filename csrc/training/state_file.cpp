@@ -84,7 +84,8 @@ State read(storage::TensorFile file) {
 }  // namespace
 
 State load_state(const std::string& path) {
-  return storage::reading(path, [&] { return read(storage::read_tensor_file(path, kFormat)); });
+  files::InputFile input(path);
+  return storage::reading(path, [&] { return read(storage::read_tensor_file(input, kFormat)); });
 }
 
 void save_state(const State& state, const std::string& path, bool with_optimizer) {

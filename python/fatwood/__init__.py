@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from fatwood import nccl, optim, profiler, training
+from fatwood import nccl, optim, profiler, serving, training
 from fatwood._build import BuildInfo, FormatError, NotBuiltError, build_info
 from fatwood._capture.errors import CaptureError
 from fatwood._passes import Passes
@@ -22,6 +22,7 @@ __all__ = [
     "nccl",
     "optim",
     "profiler",
+    "serving",
     "training",
 ]
 

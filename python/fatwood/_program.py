@@ -23,12 +23,16 @@ class Program:
         """Private."""
         self._inputs, self._output = _calling_convention(stored)
         self._names = list(self._inputs)
+        is_flat = all("tensor" in tree for tree in self._inputs.values())
+        self._flat_inputs = len(self._names) if is_flat else None  # For a small model's sake.
         self._native = _C.Program(stored, device, cuda_graph)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return _trees.build(self._output, self._native.run(self._tensors(args, kwargs)))
 
     def _tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+        if len(args) == self._flat_inputs and not kwargs and all(map(torch.is_tensor, args)):
+            return list(args)
         values = _trees.bind(self._names, args, kwargs)
         return [
             tensor

@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.e2e.installs import venv_with_torch
@@ -17,6 +18,9 @@ from tests.e2e.installs import venv_with_torch
 RELEASE = Path("release").resolve()
 QUICKSTART = Path("examples/quickstart/quickstart.py").resolve()
 CONSUMERS = Path(os.environ["CONSUMERS"], "bin").resolve()
+EXAMPLES = Path("examples/serving").resolve()
+JAVA = Path(os.environ["JDK"], "lib/jvm/bin/java").resolve()
+JAR = RELEASE / "fatwood-linux-x64-gpu-0.1.0.jar"
 TAGS = "cp311-cp311-manylinux_2_28_x86_64"
 WHEELS = {
     "cpu": RELEASE / f"fatwood-0.1.0+cpu-{TAGS}.whl",
@@ -68,7 +72,7 @@ def run(*command, **options):
 
 def test_every_file_has_its_checksum_and_every_package_its_size():
     checked = run("sha256sum", "--check", "SHA256SUMS", cwd=RELEASE)
-    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 13
+    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 14
     size = WHEELS["gpu"].stat().st_size / 2**20
     assert (
         f"| {WHEELS['gpu'].name} | nccl+training | {size:.2f} | 100 |"
@@ -197,6 +201,46 @@ def test_a_c_program_trains_stops_resumes_and_exports(unpacked, installed, tmp_p
     assert (tmp_path / "digits_from_c.fw").read_bytes() == (tmp_path / "digits.fw").read_bytes()
 
 
+def java(torch):
+    return [JAVA, "--enable-native-access=ALL-UNNAMED", f"-Dfatwood.torch={torch}", "-cp", JAR]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs gcc and g++")
+@pytest.mark.parametrize("device", ["cpu"])
+def test_each_language_serves_as_python_does(unpacked, installed, tmp_path):
+    prefix, torch = unpacked.rename(tmp_path / "moved"), installed.site_packages / "torch"
+    (prefix / "torch").symlink_to(torch)
+    installed.run(QUICKSTART, "--keep", tmp_path)
+    pixels = (np.loadtxt(tmp_path / "digits.csv", delimiter=",")[:50, :64] / 16).astype(np.float32)
+    np.save(tmp_path / "x.npy", pixels)
+    command = installed.site_packages.parents[2] / "bin/fatwood"
+    installed.run(command, "run", "digits.fw", "x.npy", "-o", "y.npy", cwd=tmp_path)
+
+    flags = run(CONSUMERS / "pkg-config", "--cflags", "--libs", prefix / "lib/pkgconfig/fatwood.pc")
+    flags = ["-pedantic", "-Wall", "-Wextra", "-Werror", *flags.split()]
+    run("gcc", "-std=c99", EXAMPLES / "classify.c", "-o", "from_c", *flags, cwd=tmp_path)
+    run("g++", "-std=c++17", EXAMPLES / "classify.cpp", "-o", "from_cpp", *flags, cwd=tmp_path)
+    for program in (["./from_c"], ["./from_cpp"], [*java(torch), EXAMPLES / "Classify.java"]):
+        text = " ".join(map(str, pixels.flat))
+        scores = np.loadtxt(run(*program, "digits.fw", cwd=tmp_path, input=text).splitlines())
+        np.testing.assert_allclose(scores, np.load(tmp_path / "y.npy"), atol=1e-4)
+
+    run(*java(torch), "-ea", Path("tests/e2e/BindingTest.java").resolve(), cwd=tmp_path)
+    assert (tmp_path / "digits_from_java.fw").read_bytes() == (tmp_path / "digits.fw").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [(" ", "needs an installed torch 2.14. Set the"), ("/", "has no lib"), (".", "is 2.9.")],
+)
+def test_the_jar_says_how_to_find_torch(folder, message, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libtorch_cpu.so").touch()
+    (tmp_path / "version.py").write_text("import typing\n__version__ = '2.9.1+cpu'\n")
+    command = [*java(folder), EXAMPLES / "Classify.java", "digits.fw"]
+    assert message in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
 @pytest.mark.parametrize("device", ["cpu"])
 def test_gdb_finds_the_symbols_by_build_id(unpacked, tmp_path):
@@ -228,7 +272,7 @@ def test_gdb_finds_the_symbols_by_build_id(unpacked, tmp_path):
 @pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="needs a machine with no GPU")
 def test_the_bundle_passes_its_cpu_part_and_fails_for_want_of_a_gpu(venv, tmp_path):
     bundle = RELEASE / "fatwood-0.1.0-tests-torch2.14.1-py3.11.pyz"
-    quick = ["-k", "not twenty_steps and not resuming"]
+    quick = ["-k", "not (twenty_steps or resuming or wrapper_test or random_test)"]
     assert "no GPU test ran" in venv.run(bundle, *quick, cwd=tmp_path, succeeds=False)
     report = json.loads((tmp_path / "report/report.json").read_text())
     assert not report["passed"]

@@ -321,6 +321,15 @@ def test_the_policy_for_what_cannot_be_captured(make, reason):
     assert caught[0].filename == __file__
 
 
+def test_a_wrong_input_raises_the_models_own_error_and_spoils_nothing():
+    ours = TorchModule(nn.Linear(3, 2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+            ours(torch.ones(2, 4))
+        assert "Node" in ours(torch.ones(2, 3)).grad_fn.name()
+
+
 def test_a_number_that_keeps_changing_reaches_the_limit():
     class Scaled(nn.Module):
         def forward(self, x, factor):

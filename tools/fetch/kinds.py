@@ -95,7 +95,8 @@ def _nvcc(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
 def _programs(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
     (group,) = arguments
     places = {
-        r"bin/[^/]+|lib/[^/]+\.so\.[\d.]+|lib/clang/\d+/include/.*|share/cmake.*": r"prefix/\g<0>"
+        r"bin/[^/]+|lib/[^/]+\.so\.[\d.]+|lib/clang/\d+/include/.*|share/cmake.*": r"prefix/\g<0>",
+        r"lib/jvm/(bin|conf|lib)/(?!src\.zip).*": r"prefix/\g<0>",
     }
     conda.select(lock.conda_packages(group), places, target)
     if group in lock.wheels:

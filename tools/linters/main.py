@@ -20,7 +20,7 @@ _PATTERNS = {
         "examples/*.py",
         "benchmarks/*.py",
     ],
-    "cpp": ["*.c", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp"],
+    "cpp": ["*.c", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.java"],
     "workflow": [".github/workflows/*.yml"],
     "shell": ["*.sh", ".ci/run", "tools/bazel"],
 }

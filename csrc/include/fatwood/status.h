@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 // Later versions only add functions, and fields at the end of structs that begin with their size.
-#define FATWOOD_API_VERSION 1
+#define FATWOOD_API_VERSION 2
 
 // The version of the library that is loaded.
 uint32_t fatwood_api_version(void);
@@ -22,6 +22,11 @@ typedef enum fatwood_status {
   FATWOOD_BAD_FILE = 4,       // A file is damaged, too new, or of another kind.
   FATWOOD_OUT_OF_MEMORY = 5,
   FATWOOD_FAILED = 6,
+  // Of batchers.
+  FATWOOD_QUEUE_FULL = 7,
+  FATWOOD_CLOSED = 8,
+  FATWOOD_DEADLINE_PASSED = 9,
+  FATWOOD_CANCELLED = 10,
 } fatwood_status;
 
 // Why the calling thread's last failed call failed. It is valid until the next one does.

@@ -23,5 +23,5 @@ typedef struct fatwood_tensor {
   int32_t rank;
   const int64_t* shape;
   const int64_t* strides;  // In elements. Null means row-major, with no gaps.
-  int32_t on_device;       // Not 0 if `data` is in the memory of the module's GPU.
+  int32_t on_device;       // Not 0 if `data` is in the memory of the module's or the program's GPU.
 } fatwood_tensor;

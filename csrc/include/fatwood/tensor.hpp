@@ -26,6 +26,22 @@ constexpr fatwood_type type_of() {
   return static_cast<fatwood_type>(type);
 }
 
+template <typename T>
+const T* checked_data(const void* data, fatwood_type type) {
+  if (type_of<T>() != type) {
+    throw Error(FATWOOD_INVALID_ARGUMENT, "The tensor has another type. See its type().");
+  }
+  return static_cast<const T*>(data);
+}
+
+inline size_t count_elements(const std::vector<int64_t>& shape) {
+  size_t count = 1;
+  for (const int64_t each : shape) {
+    count *= static_cast<size_t>(each);
+  }
+  return count;
+}
+
 }  // namespace detail
 
 // The caller's array, as an input. It copies nothing but the shape.
@@ -50,6 +66,18 @@ class TensorView {
   std::vector<int64_t> shape_;
 };
 
+namespace detail {
+
+inline std::vector<fatwood_tensor> raw(const std::vector<TensorView>& views) {
+  std::vector<fatwood_tensor> tensors;
+  for (const TensorView& view : views) {
+    tensors.push_back(view.raw());
+  }
+  return tensors;
+}
+
+}  // namespace detail
+
 // A result. It owns a row-major copy, in host memory.
 class Tensor {
  public:
@@ -63,20 +91,11 @@ class Tensor {
   fatwood_type type() const { return type_; }
   const std::vector<int64_t>& shape() const { return shape_; }
 
-  size_t size() const {
-    size_t size = 1;
-    for (const int64_t each : shape_) {
-      size *= static_cast<size_t>(each);
-    }
-    return size;
-  }
+  size_t size() const { return detail::count_elements(shape_); }
 
   template <typename T>
   const T* data() const {
-    if (detail::type_of<T>() != type_) {
-      throw Error(FATWOOD_INVALID_ARGUMENT, "The tensor has another type. See its type().");
-    }
-    return reinterpret_cast<const T*>(bytes_.data());
+    return detail::checked_data<T>(bytes_.data(), type_);
   }
 
   const void* bytes() const { return bytes_.data(); }

@@ -18,14 +18,6 @@ std::vector<std::string> get_names(Function function, Arguments... arguments) {
   return {names, names + count};
 }
 
-inline std::vector<fatwood_tensor> raw(const std::vector<TensorView>& views) {
-  std::vector<fatwood_tensor> tensors;
-  for (const TensorView& view : views) {
-    tensors.push_back(view.raw());
-  }
-  return tensors;
-}
-
 }  // namespace detail
 
 class CheckpointState {

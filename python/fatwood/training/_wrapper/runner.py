@@ -60,6 +60,7 @@ class Runner:
             return self._eagerly(args, kwargs)
         if any(map(torch.nn.parameter.is_lazy, () if self._state else self.model.parameters())):
             return self._eagerly(args, kwargs)  # This call gives the parameters their shapes.
+        family = None
         try:
             request, family = self._classify(args, kwargs)
             given = request.state.tensors + [x for x in request.leaves if isinstance(x, Tensor)]
@@ -75,6 +76,8 @@ class Runner:
             return captured.outputs.build(Step(captured, given, for_roots).forward())
 
         result = self._eagerly(args, kwargs)  # First, since the fault may be the model's own.
+        if family and not family.programs:
+            family.failure = reason
         if not self._has_warned:
             self._has_warned = True
             name = type(self.model).__name__
@@ -123,11 +126,7 @@ class Runner:
         inputs = given[len(request.state.tensors) :]
         for index, (first, tensor) in enumerate(zip(family.shapes, inputs, strict=False)):
             family.varying |= {(index, i) for i, n in enumerate(first) if n != tensor.size(i)}
-        try:
-            made = capture(request, family.varying, roots, self._untraceable, self.options.passes)
-        except CaptureError as error:
-            family.failure = str(error) if not family.programs else ""
-            raise
+        made = capture(request, family.varying, roots, self._untraceable, self.options.passes)
         # Each program has an arena, so those go that the new one makes needless.
         family.programs = [made] + [
             each for each in family.programs if not (each.is_stale() or each.varying < made.varying)

@@ -54,8 +54,9 @@ class Base:
         declared = [*graph.input, *graph.output, *graph.value_info]
         if all(each.name != name for each in declared):
             declared = list(onnx.shape_inference.infer_shapes(self.model).graph.value_info)
-        found: Iterator[onnx.ValueInfoProto] = (x for x in declared if x.name == name)
-        return copy.deepcopy(next(found, onnx.ValueInfoProto(name=name)))
+        info = onnx.ValueInfoProto(name=name)
+        info.CopyFrom(next((each for each in declared if each.name == name), copy.copy(info)))
+        return info
 
     def input_like(self, like: str, name: str) -> onnx.ValueInfoProto:
         info = self.info(like)

@@ -1,0 +1,47 @@
+// The handles of fatwood/serving.h that its two source files share.
+#pragma once
+
+#include <deque>
+
+#include "csrc/executor/program.h"
+#include "csrc/program/signature.h"
+#include "fatwood/serving.h"
+
+namespace fatwood::api {
+
+// A program's signature, in the C API's terms too.
+class Ports {
+ public:
+  Ports(const program::Graph& graph, c10::Device device);
+  Ports(const Ports&) = delete;
+
+  // Views the caller's tensors, in the program's order.
+  std::vector<at::Tensor> borrow(const char* const* names, const fatwood_tensor* tensors,
+                                 size_t count) const;
+
+  const program::Signature signature;
+  const c10::Device device;
+  std::vector<fatwood_port> inputs, outputs;
+
+ private:
+  std::vector<fatwood_port> convert(const std::vector<program::Port>& ports);
+
+  std::deque<std::vector<int64_t>> shapes_;
+  std::deque<std::vector<const char*>> sizes_;
+};
+
+}  // namespace fatwood::api
+
+struct fatwood_program {
+  std::shared_ptr<const fatwood::executor::Program> program;
+  std::shared_ptr<const fatwood::api::Ports> ports;
+};
+
+struct fatwood_outputs {
+  fatwood_outputs(std::vector<at::Tensor> results,
+                  std::shared_ptr<const fatwood::api::Ports> ports);
+
+  std::vector<at::Tensor> tensors;
+  std::vector<fatwood_tensor> views;
+  std::shared_ptr<const fatwood::api::Ports> ports;
+};

@@ -1,0 +1,236 @@
+#include "csrc/serving/batcher.h"
+
+#include <pthread.h>
+
+#include "csrc/profiler/span.h"
+#include "csrc/serving/errors.h"
+
+namespace fatwood::serving {
+namespace {
+
+constexpr double kLongestMs = 86'400'000;
+constexpr int64_t kMaxWorkers = 256;
+
+Clock::duration duration_of(double milliseconds) {
+  return std::chrono::duration_cast<Clock::duration>(
+      std::chrono::duration<double, std::milli>(milliseconds));
+}
+
+const Options& checked(const Options& options) {
+  TORCH_CHECK_VALUE(options.max_batch_size >= 1, "max_batch_size is ", options.max_batch_size,
+                    ", and must be at least 1.");
+  TORCH_CHECK_VALUE(options.max_delay_ms >= 0 && options.max_delay_ms <= kLongestMs,
+                    "max_delay_ms is ", options.max_delay_ms, ", and must be from 0 to a day.");
+  TORCH_CHECK_VALUE(options.max_queue_size >= 1, "max_queue_size is ", options.max_queue_size,
+                    ", and must be at least 1.");
+  TORCH_CHECK_VALUE(options.workers >= 1 && options.workers <= kMaxWorkers, "workers is ",
+                    options.workers, ", and must be from 1 to ", kMaxWorkers, ".");
+  return options;
+}
+
+void wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
+          Clock::time_point until) {
+  if (until == kNever) {
+    changed.wait(lock);
+  } else {
+    changed.wait_until(lock, until);
+  }
+}
+
+}  // namespace
+
+Batcher::Batcher(std::shared_ptr<const executor::Program> program, const Options& options,
+                 Listener listener)
+    : options_(checked(options)),
+      listener_(std::move(listener)),
+      model_(std::make_shared<const Model>(std::move(program))),
+      queue_(options.max_batch_size, duration_of(options.max_delay_ms)) {
+  try {
+    threads_.emplace_back(&Batcher::watch_deadlines, this);
+    for (int64_t i = 0; i < options.workers; ++i) {
+      threads_.emplace_back(&Batcher::work, this);
+    }
+  } catch (...) {
+    close();
+    throw;
+  }
+}
+
+std::shared_ptr<Request> Batcher::submit(const Tensors& inputs, double timeout_ms) {
+  auto request = std::make_shared<Request>();
+  request->arrived_ = Clock::now();
+  Lock lock(mutex_);
+  const std::shared_ptr<const Model> model = model_;
+  lock.unlock();
+  std::exception_ptr error;
+  try {
+    TORCH_CHECK_VALUE(timeout_ms == timeout_ms, "The timeout is not a number.");
+    request->rows_ = model->admit(inputs);
+    request->deadline_ = timeout_ms > kLongestMs
+                             ? kNever
+                             : request->arrived_ + duration_of(std::max(timeout_ms, 0.));
+  } catch (...) {
+    error = std::current_exception();
+  }
+
+  lock.lock();
+  if (is_closed_) {
+    throw ClosedError();
+  }
+  request->number_ = next_number_++;
+  if (error) {
+    fail(lock, request, counts_.failed, std::move(error));
+    return request;
+  }
+  if (std::ssize(queue_) >= options_.max_queue_size) {
+    ++counts_.refused;
+    throw QueueFullError(c10::str("The batcher's queue is full, with ", queue_.size(),
+                                  " requests. Try again later, or raise max_queue_size."));
+  }
+  const bool is_most_urgent = request->deadline_ < queue_.next_deadline();
+  const bool wakes = queue_.push(request);
+  lock.unlock();
+  if (wakes) {
+    batch_ready_.notify_one();
+  }
+  if (is_most_urgent) {
+    deadline_changed_.notify_one();
+  }
+  return request;
+}
+
+bool Batcher::cancel(const std::shared_ptr<Request>& request) {
+  Lock lock(mutex_);
+  if (!queue_.remove(*request)) {
+    return false;
+  }
+  fail(lock, request, counts_.cancelled, std::make_exception_ptr(CancelledError()));
+  return true;
+}
+
+void Batcher::swap(std::shared_ptr<const executor::Program> program) {
+  auto model = std::make_shared<const Model>(std::move(program));
+  const Lock lock(mutex_);
+  model_->check_replaceable_by(*model);
+  model_.swap(model);
+}
+
+void Batcher::close() {
+  {
+    const Lock lock(mutex_);
+    is_closed_ = true;
+  }
+  batch_ready_.notify_all();
+  deadline_changed_.notify_all();
+  const std::lock_guard closing(closing_);
+  for (std::thread& thread : std::exchange(threads_, {})) {
+    thread.join();
+  }
+}
+
+Statistics Batcher::statistics() const {
+  const Lock lock(mutex_);
+  profiler::Totals totals;
+  totals.add(latencies_);
+  const auto at = [&](double part) { return totals.calls ? totals.percentile(part) / 1e6 : 0; };
+  return {counts_, queue_.size(), at(0.5), at(0.9), at(0.99)};
+}
+
+void Batcher::fail(Lock& lock, const std::shared_ptr<Request>& request, uint64_t& count,
+                   std::exception_ptr error) {
+  ++count;
+  lock.unlock();
+  request->answer({}, std::move(error));
+  if (listener_) {
+    listener_({request});
+  }
+}
+
+void Batcher::expire(Lock& lock, const Requests& requests) {
+  for (const auto& request : requests) {
+    fail(lock, request, counts_.expired, std::make_exception_ptr(DeadlineError()));
+    lock.lock();
+  }
+}
+
+// Apart from the workers, so that a deadline holds while they are busy.
+void Batcher::watch_deadlines() {
+  pthread_setname_np(pthread_self(), "fatwood timer");
+  Lock lock(mutex_);
+  while (!is_closed_) {
+    if (const Requests expired = queue_.take_expired(Clock::now()); !expired.empty()) {
+      expire(lock, expired);
+    } else {
+      wait(deadline_changed_, lock, queue_.next_deadline());
+    }
+  }
+}
+
+void Batcher::work() {
+  pthread_setname_np(pthread_self(), "fatwood batcher");
+  Lock lock(mutex_);
+  while (!is_closed_ || queue_.size()) {
+    Clock::time_point now = Clock::now(), next;
+    if (const Requests expired = queue_.take_expired(now); !expired.empty()) {
+      expire(lock, expired);
+      continue;
+    }
+    Requests batch = queue_.take_batch(is_closed_ ? kNever : now, next);
+    if (batch.empty()) {
+      wait(batch_ready_, lock, next);
+      continue;
+    }
+    if (queue_.size()) {
+      batch_ready_.notify_one();
+    }
+    std::shared_ptr<const Model> model = model_;
+    lock.unlock();
+    run(*model, batch);
+    // Outside the lock: freeing a tensor that Python has seen takes the GIL.
+    batch.clear();
+    model.reset();
+    lock.lock();
+  }
+}
+
+// A batch that fails is halved until the requests at fault stand alone.
+void Batcher::run(const Model& model, const Requests& batch) {
+  std::vector<const Rows*> inputs;
+  int64_t rows = 0;
+  for (const auto& request : batch) {
+    rows += inputs.emplace_back(&request->rows_)->count;
+  }
+  std::vector<Tensors> outputs;
+  std::exception_ptr error;
+  try {
+    const profiler::Scope span("batch");
+    outputs = model.run(inputs);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  if (error && batch.size() > 1) {
+    const auto middle = batch.begin() + batch.size() / 2;
+    run(model, {batch.begin(), middle});
+    return run(model, {middle, batch.end()});
+  }
+
+  Lock lock(mutex_);
+  if (error) {
+    return fail(lock, batch[0], counts_.failed, std::move(error));
+  }
+  const Clock::time_point now = Clock::now();
+  for (const auto& request : batch) {
+    latencies_.add(std::chrono::nanoseconds(now - request->arrived_).count(), 0);
+  }
+  counts_.answered += batch.size();
+  ++counts_.batch_sizes[rows];
+  lock.unlock();
+  for (size_t i = 0; i < batch.size(); ++i) {
+    batch[i]->answer(std::move(outputs[i]), nullptr);
+  }
+  if (listener_) {
+    listener_(batch);
+  }
+}
+
+}  // namespace fatwood::serving

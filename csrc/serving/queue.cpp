@@ -1,0 +1,97 @@
+#include "csrc/serving/queue.h"
+
+namespace fatwood::serving {
+
+const Tensors& Request::wait() const {
+  std::unique_lock lock(mutex_);
+  answered_.wait(lock, [this] { return is_done_; });
+  if (error_) {
+    std::rethrow_exception(error_);
+  }
+  return outputs_;
+}
+
+bool Request::is_done() const {
+  const std::lock_guard lock(mutex_);
+  return is_done_;
+}
+
+void Request::answer(Tensors outputs, std::exception_ptr error) {
+  rows_.tensors.clear();
+  {
+    const std::lock_guard lock(mutex_);
+    outputs_ = std::move(outputs);
+    error_ = std::move(error);
+    is_done_ = true;
+  }
+  answered_.notify_all();
+}
+
+bool Queue::push(std::shared_ptr<Request> request) {
+  Group& group = groups_[request->rows_.shapes];
+  const bool was_full = group.rows >= max_rows_;
+  request->place_ = group.requests.insert(group.requests.end(), request);
+  group.rows += request->rows_.count;
+  ++size_;
+  if (request->deadline_ != kNever) {
+    deadlines_[{request->deadline_, request->number_}] = request;
+  }
+  return group.requests.size() == 1 || (!was_full && group.rows >= max_rows_);
+}
+
+bool Queue::remove(Request& request) {
+  if (!request.place_) {
+    return false;
+  }
+  const auto group = groups_.find(request.rows_.shapes);
+  group->second.rows -= request.rows_.count;
+  group->second.requests.erase(*std::exchange(request.place_, {}));
+  if (group->second.requests.empty()) {
+    groups_.erase(group);
+  }
+  deadlines_.erase({request.deadline_, request.number_});
+  --size_;
+  return true;
+}
+
+Requests Queue::take_batch(Clock::time_point now, Clock::time_point& next) {
+  const Group* chosen = nullptr;
+  next = kNever;
+  for (const auto& [shapes, group] : groups_) {
+    const Request& first = *group.requests.front();
+    if (group.rows < max_rows_ && first.arrived_ + max_delay_ > now) {
+      next = std::min(next, first.arrived_ + max_delay_);
+    } else if (!chosen || first.number_ < chosen->requests.front()->number_) {
+      chosen = &group;
+    }
+  }
+  Requests batch;
+  if (chosen) {
+    int64_t rows = 0;
+    for (const auto& request : chosen->requests) {
+      rows += request->rows_.count;
+      if (rows > max_rows_ && !batch.empty()) {
+        break;
+      }
+      batch.push_back(request);
+    }
+  }
+  for (const auto& request : batch) {
+    remove(*request);
+  }
+  return batch;
+}
+
+Requests Queue::take_expired(Clock::time_point now) {
+  Requests expired;
+  while (next_deadline() <= now) {
+    remove(*expired.emplace_back(deadlines_.begin()->second));
+  }
+  return expired;
+}
+
+Clock::time_point Queue::next_deadline() const {
+  return deadlines_.empty() ? kNever : deadlines_.begin()->first.first;
+}
+
+}  // namespace fatwood::serving

@@ -1,0 +1,60 @@
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.LocalDateTime;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.Stream;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipFile;
+import java.util.zip.ZipOutputStream;
+import javax.tools.ToolProvider;
+
+/** Makes a reproducible jar: BuildJar OUTPUT ARCHIVE.zip SOURCE... */
+final class BuildJar {
+  private static final String MANIFEST = "Manifest-Version: 1.0\nAutomatic-Module-Name: fatwood\n";
+
+  public static void main(String[] arguments) throws IOException {
+    Map<String, byte[]> entries = new TreeMap<>();
+    entries.put("META-INF/MANIFEST.MF", MANIFEST.getBytes());
+    compile(List.of(arguments).subList(2, arguments.length), Path.of(arguments[0] + ".d"), entries);
+    try (ZipFile archive = new ZipFile(arguments[1])) {
+      for (ZipEntry entry : archive.stream().toList()) {
+        String name = entry.getName().split("/", 2)[1];
+        if (name.matches("lib/[^/]+\\.so|manifest\\.json|LICENSE")) {
+          String folder = name.equals("LICENSE") ? "META-INF/" : "fatwood/native/";
+          entries.put(folder + name, archive.getInputStream(entry).readAllBytes());
+        }
+      }
+    }
+    try (ZipOutputStream jar = new ZipOutputStream(Files.newOutputStream(Path.of(arguments[0])))) {
+      for (var each : entries.entrySet()) {
+        ZipEntry entry = new ZipEntry(each.getKey());
+        entry.setTimeLocal(LocalDateTime.of(2000, 1, 1, 0, 0));
+        jar.putNextEntry(entry);
+        jar.write(each.getValue());
+      }
+    }
+  }
+
+  private static void compile(List<String> sources, Path folder, Map<String, byte[]> entries)
+      throws IOException {
+    List<String> command = new ArrayList<>(List.of("--release", "22", "-Xlint:all", "-Werror"));
+    command.addAll(List.of("-d", folder.toString()));
+    command.addAll(sources);
+    if (ToolProvider.getSystemJavaCompiler().run(null, null, null, command.toArray(String[] ::new))
+        != 0) {
+      System.exit(1);
+    }
+    try (Stream<Path> paths = Files.walk(folder)) {
+      for (Path path : paths.toList().reversed()) {
+        if (Files.isRegularFile(path)) {
+          entries.put(folder.relativize(path).toString(), Files.readAllBytes(path));
+        }
+        Files.delete(path);
+      }
+    }
+  }
+}

@@ -1,0 +1,105 @@
+"""What each command does. It returns facts, which `main` prints as text or as JSON."""
+
+import argparse
+import collections
+import json
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+import fatwood
+from fatwood import _C
+from fatwood._cli import tensors
+from fatwood.training._arrays import to_numpy
+from fatwood.training._ort_checkpoint import first_bytes
+
+Facts = dict[str, Any]
+
+
+def _load(options: argparse.Namespace) -> _C.Program:
+    """By its contents: a program's JSON begins at its ninth byte."""
+    head = first_bytes(options.model, 9)
+    looks_like_onnx = head.startswith(b"\x08") or options.model.lower().endswith(".onnx")
+    if looks_like_onnx and not head.endswith(b"{"):
+        return fatwood.onnx.load(options.model, options.device)._native
+    return fatwood.load(options.model, options.device)._native
+
+
+def _placed(program: _C.Program, inputs: list[torch.Tensor], device: str) -> list[torch.Tensor]:
+    wanted = json.loads(program.stored().text())["stages"][0]["inputs"]
+    return [x if each.get("host") else x.to(device) for x, each in zip(inputs, wanted, strict=True)]
+
+
+def info(options: argparse.Namespace) -> Facts:
+    return {**fatwood.build_info(), "instruction_set": _C.instruction_set()}
+
+
+def inspect(options: argparse.Namespace) -> Facts | str:
+    stored = _load(options).stored()
+    if options.graph:
+        return stored.show()
+    inputs, outputs = stored.signature()
+    weights = stored.tensors().values()
+    nodes = json.loads(stored.text())["stages"][0]["nodes"]
+    return {
+        "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
+        "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
+        "weights": {"tensors": len(weights), "bytes": sum(each.nbytes for each in weights)},
+        "ops": dict(collections.Counter(n["op"] for n in nodes if "op" in n).most_common()),
+    }
+
+
+def run(options: argparse.Namespace) -> Facts:
+    program = _load(options)
+    inputs, outputs = program.stored().signature()
+    names = [name for name, *_ in outputs]
+    if options.output:
+        tensors.check_target(options.output, names)
+    given = tensors.read(options.inputs, [name for name, *_ in inputs])
+    for name, dtype, shape in inputs:
+        if name not in given:
+            raise ValueError(
+                f"The input `{name}` is missing. Give a file with {tensors.describe(dtype, shape)}."
+            )
+    ordered = _placed(program, [given[name] for name, *_ in inputs], options.device)
+    results = dict(zip(names, program.run(ordered), strict=True))
+    if options.output:
+        tensors.write(options.output, results)
+    facts: Facts = {}
+    for name, result in results.items():
+        facts[name] = {"type": tensors.describe(result.dtype, result.shape)}
+        if not options.output:
+            array = to_numpy(result)
+            facts[name]["values"] = array.tolist() if options.json else np.array2string(array)
+    return facts
+
+
+def bench(options: argparse.Namespace) -> Facts:
+    program = _load(options)
+    ports = program.stored().signature()[0]
+    given = tensors.read(options.inputs, [name for name, *_ in ports])
+    inputs = _placed(program, tensors.make_up(ports, given, dict(options.size)), options.device)
+
+    def measure(seconds: float) -> list[float]:
+        times: list[float] = []
+        end = (now := time.perf_counter()) + seconds
+        while now < end or len(times) < 3:
+            program.run(inputs)
+            if options.device != "cpu":
+                torch.cuda.synchronize(options.device)
+            times.append(time.perf_counter() - now)
+            now = time.perf_counter()
+        return times
+
+    measure(options.seconds / 10)
+    times = measure(options.seconds)
+    pairs = zip(ports, inputs, strict=True)
+    return {
+        "inputs": {port[0]: tensors.describe(x.dtype, x.shape) for port, x in pairs},
+        "threads": torch.get_num_threads(),
+        "calls": len(times),
+        "calls_per_second": round(len(times) / sum(times), 2),
+        **{f"p{n}_ms": round(float(np.percentile(times, n)) * 1e3, 4) for n in (50, 90, 99)},
+    }

@@ -1,0 +1,104 @@
+import fatwood.CheckpointState;
+import fatwood.FatwoodException;
+import fatwood.LinearLRScheduler;
+import fatwood.Optimizer;
+import fatwood.Program;
+import fatwood.Tensor;
+import fatwood.TrainingModule;
+import java.io.IOException;
+import java.lang.foreign.Arena;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.IntStream;
+
+/** In the quickstart's folder, with assertions on: trains as Python did, and checks the errors. */
+final class BindingTest {
+  public static void main(String[] arguments) throws IOException {
+    train();
+    serve(Path.of("digits_from_java.fw"));
+  }
+
+  static void fails(Class<?> kind, String text, Runnable call) {
+    try {
+      call.run();
+    } catch (RuntimeException error) {
+      assert kind.isInstance(error) && error.getMessage().contains(text) : error;
+      return;
+    }
+    assert false : text;
+  }
+
+  static Tensor[] batch(List<String> rows) {
+    float[] pixels = new float[rows.size() * 64];
+    long[] labels = new long[rows.size()];
+    for (int i = 0; i < labels.length; ++i) {
+      String[] cells = rows.get(i).split(",");
+      for (int j = 0; j < 64; ++j) {
+        pixels[i * 64 + j] = Float.parseFloat(cells[j]) / 16;
+      }
+      labels[i] = Long.parseLong(cells[64]);
+    }
+    return new Tensor[] {Tensor.of(pixels, labels.length, 64), Tensor.of(labels, labels.length)};
+  }
+
+  static void train() throws IOException {
+    List<String> all = Files.readAllLines(Path.of("digits.csv"));
+    List<String> rows =
+        IntStream.range(0, all.size()).filter(i -> i % 5 > 0).mapToObj(all::get).toList();
+    int batches = (rows.size() + 31) / 32;
+    try (var state = CheckpointState.load(Path.of("checkpoint"));
+        var module = new TrainingModule(
+            Path.of("training_model.fw"), state, Path.of("eval_model.fw"), "cpu");
+        var optimizer = new Optimizer(Path.of("optimizer_model.fw"), module);
+        var scheduler = new LinearLRScheduler(optimizer, 0, 20 * batches, 0.01)) {
+      assert module.inputNames(true).equals(List.of("input", "labels"));
+      assert optimizer.learningRate() == 0.01;
+      for (int step = 0; step < 20 * batches; ++step) {
+        int first = step % batches * 32;
+        module.trainStep(batch(rows.subList(first, Math.min(first + 32, rows.size()))));
+        optimizer.step();
+        scheduler.step();
+        module.lazyResetGrad();
+      }
+      assert module.evalStep(batch(rows)).getFirst().floats()[0] < 0.1;
+      module.exportForInference(Path.of("digits_from_java.fw"), "output");
+      fails(FatwoodException.class, "have a loss", () -> module.backward());
+
+      assert state.parameterNames().contains("3.bias") && state.gradient("3.bias").shape()[0] == 10;
+      state.setParameter("3.bias", Tensor.of(new float[10], 10));
+      state.setProperty("epoch", 20);
+      state.setProperty("score", 0.5);
+      state.setProperty("note", "é🔥");
+      state.save(Path.of("from_java"), true);
+    }
+    try (var state = CheckpointState.load(Path.of("from_java"))) {
+      assert state.getLong("epoch") == 20 && state.getDouble("score") == 0.5;
+      assert state.getString("note").equals("é🔥") && !state.hasProperty("absent");
+      assert Arrays.equals(state.parameter("3.bias").floats(), new float[10]);
+    }
+  }
+
+  static void serve(Path path) throws IOException {
+    Program program = Program.load(Files.readAllBytes(path), "cpu");
+    var port = new Program.Port("input", Tensor.Type.FLOAT32, List.of(-1L, 64L));
+    assert program.inputs().equals(List.of(port));
+    Tensor zeros = Tensor.of(new float[64], 1, 64);
+    float[] expected = program.run(Map.of("input", zeros)).get("output").floats();
+    Tensor offHeap = new Tensor(Tensor.Type.FLOAT32, Arena.global().allocate(256, 4), 1, 64);
+    assert IntStream.range(0, 200).parallel().allMatch(
+        i -> Arrays.equals(program.run(offHeap).getFirst().floats(), expected));
+
+    fails(FatwoodException.class, "must be float32[", () -> program.run(Tensor.of(new long[1], 1)));
+    fails(FatwoodException.class, "no input named `x`", () -> program.run(Map.of("x", zeros)));
+    fails(FatwoodException.class, "gone.fw", () -> Program.load(Path.of("gone.fw")));
+    // That is the CUDA library's answer. Without it, the message would name a build option.
+    fails(FatwoodException.class, "GPU", () -> Program.load(path, "cuda:99"));
+    fails(IllegalArgumentException.class, "does not have", () -> Tensor.of(new float[3], 1, 64));
+    program.close();
+    program.close();
+    fails(IllegalStateException.class, "Program is closed", () -> program.run(zeros));
+  }
+}

@@ -1,0 +1,198 @@
+import asyncio
+import concurrent.futures
+import gc
+import random
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import fatwood
+from fatwood.serving import Batcher, DeadlineError, QueueFullError
+from tests import models
+from tests.devices import on_each_device
+
+BATCH = torch.export.Dim("batch")
+FOREVER = 1e6
+
+
+def exported(model, example, **sizes):
+    shapes = ({0: BATCH, **{int(key[1:]): dim for key, dim in sizes.items()}},)
+    return fatwood.export(model.eval(), example, shapes)
+
+
+@pytest.fixture(scope="module")
+def linear():
+    return exported(nn.Linear(3, 2), torch.ones(2, 3))
+
+
+@on_each_device
+def test_requests_of_random_shapes_get_what_the_model_gives(device):
+    model, generator = models.Encoder().eval().to(device), random.Random(0)
+    program = exported(model, torch.ones(2, 5).long().to(device), d1=torch.export.Dim.AUTO)
+    shapes = [(generator.choice([1, 1, 2, 3, 9]), generator.choice([4, 7])) for _ in range(60)]
+    inputs = [torch.randint(1000, shape, device=device) for shape in shapes]
+    with Batcher(program, max_batch_size=8, max_delay_ms=FOREVER, workers=2) as batcher:
+        futures = [batcher.submit(each) for each in inputs]
+    for future, x in zip(futures, inputs, strict=True):
+        assert isinstance(future, concurrent.futures.Future)
+        assert_close(future.result(0), model(x), atol=1e-4, rtol=1e-4)
+    seen = batcher.statistics()
+    assert sum(rows * n for rows, n in seen.batch_sizes.items()) == sum(map(len, inputs))
+    assert seen.answered == 60 > sum(seen.batch_sizes.values())
+    assert seen.batch_sizes[9] == sum(len(x) == 9 for x in inputs)
+    assert 0 < seen.p50_ms <= seen.p90_ms <= seen.p99_ms
+
+
+def test_a_full_batch_goes_at_once_and_a_lone_request_after_the_delay(linear):
+    with Batcher(linear, 3, FOREVER) as batcher:
+        futures = [batcher.submit(torch.ones(rows, 3)) for rows in (1, 2, 1)]
+        futures[1].result(30)
+        assert not futures[2].done()
+        assert batcher.statistics().queue_depth == 1
+    with Batcher(linear, 3, 20) as batcher:
+        batcher.submit(torch.ones(1, 3)).result(30)
+        assert batcher.statistics().p50_ms >= 18
+
+
+def test_nested_outputs_with_the_batch_on_any_axis():
+    model = nn.LSTM(3, 4, 2, batch_first=True)
+    inputs = [torch.randn(rows, 5, 3) for rows in (1, 2)]
+    with Batcher(exported(model, inputs[1]), 3, FOREVER) as batcher:
+        futures = [batcher.submit(input=each) for each in inputs]
+        assert_close([each.result(30) for each in futures], list(map(model, inputs)))
+
+
+def test_inputs_are_copied_and_results_hold_only_their_own_rows(linear):
+    x = torch.ones(3, 1).t()
+    expected = linear(x)
+    with Batcher(linear, 8, FOREVER) as batcher:
+        futures = [batcher.submit(x), batcher.submit(x.zero_())]
+    assert_close(futures[0].result(), expected)
+    assert futures[0].result().untyped_storage().nbytes() == 8
+
+
+def test_a_bad_request_fails_alone():
+    model = nn.Embedding(10, 2)
+    with Batcher(exported(model, torch.ones(2).long()), 16, FOREVER) as batcher:
+        futures = [batcher.submit(torch.tensor([n])) for n in (1, 2, 99, 3, -7)]
+        wrong = [batcher.submit(*x) for x in [[torch.ones(1)], [torch.ones(1, 1).long()], [1], []]]
+    assert [type(each.exception()) for each in wrong] == [
+        TypeError,
+        ValueError,
+        TypeError,
+        TypeError,
+    ]
+    assert "must be int64[batch], and is float32[1]" in str(wrong[0].exception())
+    assert [bool(each.exception()) for each in futures] == [False, False, True, False, True]
+    assert_close(futures[3].result(), model.weight[3:4])
+
+
+def test_a_full_queue_cancellation_and_closing(linear):
+    x = torch.ones(1, 3)
+    with Batcher(linear, 8, FOREVER, max_queue_size=2) as batcher:
+        first, second = batcher.submit(x), batcher.submit(x)
+        with pytest.raises(QueueFullError, match="full, with 2 requests"):
+            batcher.submit(x)
+        assert first.cancel()
+        third = batcher.submit(x)
+    assert concurrent.futures.wait([first, second, third], 0).not_done == set()
+    assert first.cancelled()
+    assert not second.cancel()
+    seen = batcher.statistics()
+    assert (seen.answered, seen.cancelled, seen.refused, seen.batch_sizes) == (2, 1, 1, {2: 1})
+    with pytest.raises(RuntimeError, match="closed"):
+        batcher.submit(x)
+
+
+started, gate = threading.Event(), threading.Event()
+
+
+@torch.library.custom_op("batcher_test::blocked", mutates_args=())
+def blocked(x: torch.Tensor) -> torch.Tensor:
+    started.set()
+    gate.wait(30)
+    return x.clone()
+
+
+blocked.register_fake(torch.empty_like)
+
+
+def test_a_deadline_holds_while_the_worker_is_busy():
+    with Batcher(exported(models.Function(blocked), torch.ones(2)), 1, 0) as batcher:
+        running = batcher.submit(torch.ones(1))
+        assert started.wait(30)
+        late = batcher.submit(torch.ones(1), timeout_ms=5)
+        assert isinstance(late.exception(20), DeadlineError)
+        assert isinstance(late.exception(), TimeoutError)
+        assert not running.done()
+        gate.set()
+    assert (running.result(), batcher.statistics().expired) == (1, 1)
+
+
+def test_swaps_under_load():
+    layers = [nn.Linear(3, 2) for _ in range(2)]
+    programs = [exported(each, torch.ones(2, 3)) for each in layers]
+
+    def client(seed):
+        x = torch.randn(1, 3)
+        y = batcher.submit(x).result(30)
+        if seed % 20 == 0:
+            batcher.swap(programs[seed // 20 % 2])
+        return [torch.allclose(y, each(x), atol=1e-5) for each in layers].index(True)
+
+    with Batcher(programs[0], 4, 0.2) as batcher, concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(client, range(1000))) == {0, 1}
+        with pytest.raises(ValueError, match="differ from the old"):
+            batcher.swap(exported(nn.Linear(3, 5), torch.ones(2, 3)))
+
+
+def test_asyncio(linear):
+    x = torch.randn(4, 3)
+
+    async def main():
+        with Batcher(linear, 4, FOREVER) as batcher:
+            rows = await asyncio.gather(*(batcher.submit(each) for each in x.split(1)))
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(batcher.submit(x[:1]), 0.01)
+            await asyncio.sleep(0.01)
+        return rows, batcher.statistics().cancelled
+
+    rows, cancelled = asyncio.run(main())
+    assert_close(torch.cat(rows), linear(x))
+    assert cancelled == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: fatwood.export(nn.Tanh(), x), r"no symbolic batch size.*Dim\(\"batch\"\)"),
+        (lambda x: exported(models.Function(torch.sum), x), r"`output` is float32\[\]"),
+        (lambda x: exported(models.Function(lambda x: x @ x.t()), x), "exactly once"),
+        (lambda x: fatwood.export(nn.BatchNorm1d(3), x, ({0: BATCH},)), "in eval mode"),
+    ],
+)
+def test_a_program_that_cannot_be_batched(make, message):
+    with pytest.raises(ValueError, match=message):
+        Batcher(make(torch.ones(2, 3)))
+
+
+@pytest.mark.parametrize("name", ["max_batch_size", "max_delay_ms", "max_queue_size", "workers"])
+def test_a_wrong_setting(linear, name):
+    with pytest.raises(ValueError, match=f"{name} is -1"):
+        Batcher(linear, **{name: -1})
+
+
+def test_a_forgotten_batcher_finishes_its_work(linear, tmp_path):
+    future = Batcher(linear, 8, FOREVER).submit(torch.ones(1, 3))
+    gc.collect()
+    assert future.result(30).shape == (1, 2)
+    linear.save(tmp_path / "model.fw")
+    code = """import fatwood, torch
+batcher = fatwood.serving.Batcher(fatwood.load("model.fw"), 8, 1e6)
+batcher.submit(torch.ones(1, 3)).add_done_callback(lambda done: print(len(done.result())))"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"1\n"
