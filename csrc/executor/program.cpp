@@ -1,6 +1,42 @@
 #include "csrc/executor/program.h"
 
+#include <set>
+
+#include "csrc/kernels/packed.h"
+#include "csrc/program/memories.h"
+
 namespace fatwood::executor {
+namespace {
+
+constexpr int64_t kMostPackedBytes = 512 << 20;
+
+// Those that no node writes to, and that no caller gets to see.
+std::vector<at::Tensor> unchanging(const program::Graph& graph,
+                                   const std::vector<at::Tensor>& weights) {
+  const program::Memories memories(graph);
+  std::set<program::Slot> exposed;
+  for (const program::Node& node : graph.stages[0].nodes) {
+    if (node.op) {
+      const bool is_known = node.op->name.starts_with("aten::") || node.code;
+      for (const program::Slot value :
+           is_known ? node.values_of(node.op->written) : node.values_read()) {
+        exposed.insert(memories.of(value));
+      }
+    }
+  }
+  for (const program::Output& output : graph.stages[0].outputs) {
+    exposed.insert(memories.of(output.value));
+  }
+  std::vector<at::Tensor> found;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (!exposed.contains(memories.of(graph.weights[i].value))) {
+      found.push_back(weights[i]);
+    }
+  }
+  return found;
+}
+
+}  // namespace
 
 Program::Program(program::Stored stored, c10::Device device, bool cuda_graph)
     : stored_(std::move(stored)), executable_(stored_.graph, device) {
@@ -8,6 +44,9 @@ Program::Program(program::Stored stored, c10::Device device, bool cuda_graph)
     at::Tensor& tensor = stored_.tensors.at(weight.name);
     tensor = tensor.to(executable_.device_of(weight));
     weights_.push_back(tensor);
+  }
+  if (stored_.graph->direct) {
+    kernels::mark_unchanging(unchanging(*stored_.graph, weights_), kMostPackedBytes);
   }
   if (cuda_graph) {
     executable_.check_replayable();

@@ -119,7 +119,7 @@ FATWOOD_INLINE void tile(Matrix a, const float* panel, int64_t depth, const floa
 
 // `kHeight` rows of the result, across a packed block. `part` begins where both do.
 template <int kWidth, int kHeight>
-FATWOOD_INLINE void strip(const Product& part, bool adds, Scratch& scratch) {
+FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, Scratch& scratch) {
   constexpr int64_t kPanel = 2 * kWidth;
   Matrix a = part.a;
   if (a.column_stride != 1 && part.n > kPanel) {
@@ -138,9 +138,9 @@ FATWOOD_INLINE void strip(const Product& part, bool adds, Scratch& scratch) {
   const int64_t start_stride = adds ? part.out_stride : 0;
   for (int64_t j = 0; j < part.n; j += kPanel) {
     const bool is_edge = j + kPanel > part.n;
-    tile<kWidth, kHeight>(
-        a, scratch.b + j * part.k, part.k, start && !is_edge ? start + j : nullptr, start_stride,
-        is_edge ? scratch.edge : part.out + j, is_edge ? kPanel : part.out_stride);
+    tile<kWidth, kHeight>(a, panels + j * part.k, part.k, start && !is_edge ? start + j : nullptr,
+                          start_stride, is_edge ? scratch.edge : part.out + j,
+                          is_edge ? kPanel : part.out_stride);
     for (int i = 0; is_edge && i < kHeight; ++i) {
       for (int64_t column = j; column < part.n; ++column) {
         part.out[i * part.out_stride + column] =
@@ -158,7 +158,10 @@ Product part_of(const Product& whole, int64_t row, int64_t rows, int64_t column,
           whole.out_stride,
           std::min(rows, whole.m - row),
           std::min(columns, whole.n - column),
-          whole.k};
+          whole.k,
+          whole.packed,
+          whole.packed_width,
+          whole.packed_column + column};
 }
 
 // The largest step up to `limit` that cuts `size` into nearly equal pieces.
@@ -177,20 +180,36 @@ struct Blocks {
         Product block = part_of(*whole, 0, whole->m, j, columns);
         block.a = block.a.from(0, k);
         block.k = std::min(depth, whole->k - k);
-        pack_block<2 * kWidth>(block.b.from(k, 0), block.k, block.n, scratch->b);
+        const float* panels = scratch->b;
+        if (block.packed) {
+          panels = block.packed + k * block.packed_width + block.packed_column * block.k;
+        } else {
+          pack_block<2 * kWidth>(block.b.from(k, 0), block.k, block.n, scratch->b);
+        }
         while (block.m > 0) {
           // Two strips of four are quicker than one of six and one of two.
           const int64_t rows = block.m >= kRows && block.m != 8 ? kRows
                                : block.m >= 4                   ? 4
                                : block.m >= 2                   ? 2
                                                                 : 1;
-          rows == kRows ? strip<kWidth, kRows>(block, k > 0, *scratch)
-          : rows == 4   ? strip<kWidth, 4>(block, k > 0, *scratch)
-          : rows == 2   ? strip<kWidth, 2>(block, k > 0, *scratch)
-                        : strip<kWidth, 1>(block, k > 0, *scratch);
+          rows == kRows ? strip<kWidth, kRows>(block, panels, k > 0, *scratch)
+          : rows == 4   ? strip<kWidth, 4>(block, panels, k > 0, *scratch)
+          : rows == 2   ? strip<kWidth, 2>(block, panels, k > 0, *scratch)
+                        : strip<kWidth, 1>(block, panels, k > 0, *scratch);
           block = part_of(block, rows, block.m, 0, block.n);
         }
       }
+    }
+  }
+};
+
+struct Packing {
+  template <int kWidth>
+  FATWOOD_INLINE static void run(const Product* p, float* to) {
+    const int64_t depth = even_step(p->k, kDepth, 4);
+    for (int64_t k = 0; k < p->k; k += depth) {
+      pack_block<2 * kWidth>(p->b.from(k, 0), std::min(depth, p->k - k), p->n,
+                             to + k * packed_width(p->n));
     }
   }
 };
@@ -201,6 +220,8 @@ void multiply_here(const Product& product) {
 }
 
 }  // namespace
+
+void pack(const Product& product, float* to) { ops::vectorised<Packing>(&product, to); }
 
 void multiply(const Product& p) {
   if (p.m * p.n * p.k < kThreadedWork || at::in_parallel_region()) {

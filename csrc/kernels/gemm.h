@@ -24,7 +24,16 @@ struct Product {
   float* out;
   int64_t out_stride;
   int64_t m, n, k;
+
+  // If `pack` has copied the whole of `b`: that copy, its width, and the column where `b` begins.
+  const float* packed = nullptr;
+  int64_t packed_width = 0, packed_column = 0;
 };
+
+inline int64_t packed_width(int64_t n) { return (n + 31) / 32 * 32; }
+
+// Copies `b` in the order in which a product reads it, into k times packed_width(n) floats.
+void pack(const Product& product, float* to);
 
 // Neither the threads nor the alignment change the result.
 void multiply(const Product& product);

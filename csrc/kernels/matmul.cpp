@@ -4,8 +4,8 @@
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
 
-#include "csrc/kernels/gemm.h"
 #include "csrc/kernels/kernel.h"
+#include "csrc/kernels/packed.h"
 #include "ops/isa.h"
 
 namespace fatwood::kernels {
@@ -48,15 +48,17 @@ bool matmul(Arguments arguments, Results& results) {
                : at::cpu::mm_out(out, *a, *b);
     return true;
   }
-  const Product first{{floats_of(*a), a->stride(-2), a->stride(-1)},
-                      {floats_of(*b), b->stride(-2), b->stride(-1)},
-                      bias ? floats_of(*bias) : nullptr,
-                      static_cast<float*>(out.mutable_data_ptr()),
-                      n,
-                      m,
-                      n,
-                      k};
+  Product first{{floats_of(*a), a->stride(-2), a->stride(-1)},
+                {floats_of(*b), b->stride(-2), b->stride(-1)},
+                bias ? floats_of(*bias) : nullptr,
+                static_cast<float*>(out.mutable_data_ptr()),
+                n,
+                m,
+                n,
+                k};
   if (count == 1) {
+    first.packed = packed_copy(*b, first);
+    first.packed_width = packed_width(n);
     multiply(first);
     return true;
   }

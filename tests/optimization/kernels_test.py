@@ -213,3 +213,20 @@ def test_the_instruction_set_is_the_one_asked_for():
         os.environ.get("ATEN_CPU_CAPABILITY") or torch.backends.cpu.get_cpu_capability().lower()
     )
     assert fatwood._C.instruction_set() == wanted
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_weights_that_are_packed_once(seed):
+    class Twice(torch.nn.Linear):
+        def forward(self, x):
+            if seed % 4 == 3:
+                self.weight.data.mul_(0.5)
+            return super().forward(x) @ self.weight
+
+    torch.manual_seed(seed)
+    k, n = torch.randint(1, 700, (2,)).tolist()
+    model = Twice(k, n)
+    program = fatwood.export(model, torch.ones(2, k), ({0: torch.export.Dim("rows")},))
+    for rows in (5, 1, 16, 250):
+        x = torch.randn(rows, k)
+        torch.testing.assert_close(program(x), model(x), atol=1e-4, rtol=1e-4)

@@ -67,7 +67,8 @@ class Base:
             )
         info.name = name
         self.model.graph.input.append(info)
-        return self.model.graph.input[-1]
+        added: onnx.ValueInfoProto = self.model.graph.input[-1]
+        return added
 
 
 _current: contextvars.ContextVar[Base | None] = contextvars.ContextVar("base", default=None)
