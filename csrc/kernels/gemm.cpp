@@ -17,6 +17,7 @@ constexpr int64_t kRows = 6;
 constexpr int64_t kDepth = 256;
 constexpr int64_t kColumns = 192;
 constexpr int64_t kWidestPanel = 32;
+constexpr int64_t kFetchingStrips = 4;  // The last of a block. Fetching slows them a little.
 
 // Multiplications below which a second thread costs more than it gains.
 constexpr int64_t kThreadedWork = 400'000;
@@ -86,10 +87,17 @@ FATWOOD_INLINE void pack_block(Matrix b, int64_t depth, int64_t columns, float* 
   }
 }
 
+// Walks over the next block of a packed `b` while the present one is being multiplied, so that
+// memory and arithmetic overlap. It is only fetched from, and may pass the end.
+struct Ahead {
+  uintptr_t address;
+  uintptr_t step;
+};
+
 // out = a panel + start. `start` has a row for each of out's, or with a stride of 0 one for all.
-template <int kWidth, int kHeight>
+template <int kWidth, int kHeight, bool kFetches>
 FATWOOD_INLINE void tile(Matrix a, const float* panel, int64_t depth, const float* start,
-                         int64_t start_stride, float* out, int64_t out_stride) {
+                         int64_t start_stride, float* out, int64_t out_stride, Ahead& ahead) {
   using Vector = typename Lanes<kWidth>::Vector;
   Vector sums[kHeight][2] = {};
   for (int i = 0; i < kHeight; ++i) {
@@ -97,6 +105,9 @@ FATWOOD_INLINE void tile(Matrix a, const float* panel, int64_t depth, const floa
   }
 #pragma GCC unroll 1  // More copies run out of registers for the addresses.
   for (int64_t k = 0; k < depth; ++k, panel += 2 * kWidth, a.data += a.column_stride) {
+    if constexpr (kFetches) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.step), 0, 2);
+    }
     const Vector left = *reinterpret_cast<const Vector*>(panel);
     const Vector right = *reinterpret_cast<const Vector*>(panel + kWidth);
 #pragma GCC unroll 6
@@ -118,8 +129,9 @@ FATWOOD_INLINE void tile(Matrix a, const float* panel, int64_t depth, const floa
 }
 
 // `kHeight` rows of the result, across a packed block. `part` begins where both do.
-template <int kWidth, int kHeight>
-FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, Scratch& scratch) {
+template <int kWidth, int kHeight, bool kFetches>
+FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, Scratch& scratch,
+                          Ahead& ahead) {
   constexpr int64_t kPanel = 2 * kWidth;
   Matrix a = part.a;
   if (a.column_stride != 1 && part.n > kPanel) {
@@ -138,9 +150,9 @@ FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, S
   const int64_t start_stride = adds ? part.out_stride : 0;
   for (int64_t j = 0; j < part.n; j += kPanel) {
     const bool is_edge = j + kPanel > part.n;
-    tile<kWidth, kHeight>(a, panels + j * part.k, part.k, start && !is_edge ? start + j : nullptr,
-                          start_stride, is_edge ? scratch.edge : part.out + j,
-                          is_edge ? kPanel : part.out_stride);
+    tile<kWidth, kHeight, kFetches>(
+        a, panels + j * part.k, part.k, start && !is_edge ? start + j : nullptr, start_stride,
+        is_edge ? scratch.edge : part.out + j, is_edge ? kPanel : part.out_stride, ahead);
     for (int i = 0; is_edge && i < kHeight; ++i) {
       for (int64_t column = j; column < part.n; ++column) {
         part.out[i * part.out_stride + column] =
@@ -148,6 +160,14 @@ FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, S
       }
     }
   }
+}
+
+template <int kWidth, bool kFetches, typename... Arguments>
+FATWOOD_INLINE void any_strip(int64_t rows, Arguments&&... arguments) {
+  rows == kRows ? strip<kWidth, kRows, kFetches>(arguments...)
+  : rows == 4   ? strip<kWidth, 4, kFetches>(arguments...)
+  : rows == 2   ? strip<kWidth, 2, kFetches>(arguments...)
+                : strip<kWidth, 1, kFetches>(arguments...);
 }
 
 Product part_of(const Product& whole, int64_t row, int64_t rows, int64_t column, int64_t columns) {
@@ -170,10 +190,15 @@ int64_t even_step(int64_t size, int64_t limit, int64_t multiple) {
   return ((size + pieces - 1) / pieces + multiple - 1) / multiple * multiple;
 }
 
+const float* packed_block(const Product& p, int64_t k, int64_t column, int64_t depth) {
+  return p.packed + k * p.packed_width + (p.packed_column + column) * std::min(depth, p.k - k);
+}
+
 struct Blocks {
   template <int kWidth>
   FATWOOD_INLINE static void run(const Product* whole, Scratch* scratch) {
-    const int64_t columns = even_step(whole->n, kColumns, kWidestPanel);
+    const int64_t columns =
+        even_step(whole->n, whole->packed ? kColumns / 2 : kColumns, kWidestPanel);
     const int64_t depth = even_step(whole->k, kDepth, 4);
     for (int64_t j = 0; j < whole->n; j += columns) {
       for (int64_t k = 0; k < whole->k; k += depth) {
@@ -181,8 +206,15 @@ struct Blocks {
         block.a = block.a.from(0, k);
         block.k = std::min(depth, whole->k - k);
         const float* panels = scratch->b;
+        Ahead ahead{};
         if (block.packed) {
-          panels = block.packed + k * block.packed_width + block.packed_column * block.k;
+          const bool is_last = k + depth >= whole->k;
+          const int64_t strips = std::min(kFetchingStrips, (block.m + kRows - 1) / kRows);
+          panels = packed_block(*whole, k, j, depth);
+          ahead.address = reinterpret_cast<uintptr_t>(
+              is_last ? packed_block(*whole, 0, std::min(j + columns, whole->n), depth)
+                      : packed_block(*whole, k + depth, j, depth));
+          ahead.step = (2 * kWidth * sizeof(float) + strips - 1) / strips;
         } else {
           pack_block<2 * kWidth>(block.b.from(k, 0), block.k, block.n, scratch->b);
         }
@@ -192,10 +224,9 @@ struct Blocks {
                                : block.m >= 4                   ? 4
                                : block.m >= 2                   ? 2
                                                                 : 1;
-          rows == kRows ? strip<kWidth, kRows>(block, panels, k > 0, *scratch)
-          : rows == 4   ? strip<kWidth, 4>(block, panels, k > 0, *scratch)
-          : rows == 2   ? strip<kWidth, 2>(block, panels, k > 0, *scratch)
-                        : strip<kWidth, 1>(block, panels, k > 0, *scratch);
+          block.packed&& block.m <= kFetchingStrips* kRows
+              ? any_strip<kWidth, true>(rows, block, panels, k > 0, *scratch, ahead)
+              : any_strip<kWidth, false>(rows, block, panels, k > 0, *scratch, ahead);
           block = part_of(block, rows, block.m, 0, block.n);
         }
       }

@@ -54,6 +54,33 @@ def test_an_encoder_at_any_size_from_a_saved_program(opset, tmp_path):
     assert_agrees(proto, torch.randint(99, (1, 6)), torch.randint(99, (5, 6)), program=program)
 
 
+LAYERS = """(float[N,2,4,4] x, float[4] g, float[4,4] m) => (norm, gelu, mixed)
+    <float two = {%s}, float tiny = {0.01}, float root = {%s},
+     float one = {1}, float half = {0.5}> {
+    mean = ReduceMean<axes=[%s]>(x) d = Sub(x, mean) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
+    e = Add(v, tiny) s = Sqrt(e) n = Div(d, s) scaled = Mul(n, g) norm = Add(scaled, g)
+    a = Div(x, root) b = Erf(a) c = Add(b, one) f = Mul(x, c) gelu = Mul(f, half)
+    q = MatMul(x, norm) r = Div(q, root) t = Add(r, m) u = Softmax<axis=%s>(t)
+    mixed = MatMul(u, x) }"""
+
+
+@pytest.mark.parametrize(
+    ("numbers", "found"),
+    [
+        ((2, 1.4142135, 3, -1), [True] * 3),
+        ((4, 1.5, 3, 2), [False] * 3),
+        ((2, 2, 2, 1), [False] * 3),
+    ],
+)
+def test_written_out_layers_become_ops_and_lookalikes_do_not(numbers, found):
+    model = parse(LAYERS % numbers, 13)
+    program = fatwood.onnx.load(model)
+    assert [name in str(program) for name in ("layer_norm(", "gelu(", "attention")] == found
+    assert_agrees(
+        model, (torch.randn(3, 2, 4, 4), torch.randn(4), torch.randn(4, 4)), program=program
+    )
+
+
 def test_a_plain_lstm_takes_any_length():
     options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "time"}}}
     proto = exported(models.Lstm(), torch.randn(1, 5, 16), **options)

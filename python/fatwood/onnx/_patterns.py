@@ -3,6 +3,7 @@
 The nodes before the last have been traced by then, and become dead code.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,15 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor | None:
     return torch.addmm(bias, x.flatten(0, -2), weight).reshape(*x.shape[:-1], weight.size(1))
 
 
+def _gelu(x: Tensor, root: Tensor, one: Tensor, half: Tensor) -> Tensor | None:
+    wanted = ((root, math.sqrt(2)), (one, 1), (half, 0.5))
+    fits = all(
+        c.dim() <= x.dim() and math.isclose(_values.scalar(c) or 0, n, rel_tol=1e-7)
+        for c, n in wanted
+    )
+    return functional.gelu(x) if fits and x.dtype == torch.float32 else None
+
+
 def _log_softmax(x: Tensor, total: Made) -> Tensor | None:
     return None if (axis := total.axis()) is None else log_softmax(x, axis)
 
@@ -86,6 +96,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, softmax: Made, **found: Any) -> 
 _RULES: list[tuple[tuple[Any, ...], Any]] = [
     (("Add", ("Mul", ("Div", _CENTRED, _SPREAD), "scale"), "bias"), _layer_norm),
     (("Add", ("MatMul", "x", "weight"), "bias"), _linear),
+    (("Mul", ("Mul", "x", ("Add", ("Erf", ("Div", "x", "root")), "one")), "half"), _gelu),
     (("Sub", "x", ("Log", ("ReduceSum:total", ("Exp", "x")))), _log_softmax),
     *(
         (("MatMul", ("Softmax:softmax", masked), "v"), _attention)
