@@ -26,7 +26,9 @@ def exported(model, inputs, **options):
 
 def reference(model, *inputs):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source)
+    options = onnxruntime.SessionOptions()  # Its own fusions mistake some lookalikes for layers.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(source, options)
     names = [each.name for each in session.get_inputs()]
     return session.run(None, {n: x.numpy() for n, x in zip(names, inputs, strict=True)})
 

@@ -60,7 +60,8 @@ LAYERS = """(float[N,2,4,4] x, float[4] g, float[4,4] m) => (norm, gelu, mixed)
     mean = ReduceMean<axes=[%s]>(x) d = Sub(x, mean) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
     e = Add(v, tiny) s = Sqrt(e) n = Div(d, s) scaled = Mul(n, g) norm = Add(scaled, g)
     a = Div(x, root) b = Erf(a) c = Add(b, one) f = Mul(x, c) gelu = Mul(f, half)
-    q = MatMul(x, norm) r = Div(q, root) t = Add(r, m) u = Softmax<axis=%s>(t)
+    k = Transpose<perm=[0,1,3,2]>(norm) q = MatMul(x, k)
+    r = Div(q, root) t = Add(r, m) u = Softmax<axis=%s>(t)
     mixed = MatMul(u, x) }"""
 
 

@@ -178,3 +178,18 @@ def test_a_large_model_is_written_with_external_data(tmp_path):
     np.testing.assert_allclose(
         reference(tmp_path / "model.onnx", x)[0], model(x).detach(), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("suffix", ["fw", "onnx"])
+def test_files_of_version_1(suffix, tmp_path):
+    """They train y = x * w on the squared error, from w = [1, 2]."""
+    folder = Path("tests/onnx/version_1")
+    train, evaluation, step = (
+        folder / f"{name}_model.{suffix}" for name in ("training", "eval", "optimizer")
+    )
+    module = api.Module(train, api.CheckpointState.load_checkpoint(folder / "checkpoint"), evaluation)
+    optimizer, x = api.Optimizer(step, module), torch.ones(1, 2)
+    assert module(x, torch.zeros(1, 2)) == 2.5
+    optimizer.step()
+    module.export_model_for_inferencing(tmp_path / "tuned.onnx", ["y"])
+    np.testing.assert_allclose(reference(tmp_path / "tuned.onnx", x)[0], [[0.999, 1.999]], 1e-6)

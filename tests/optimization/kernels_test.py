@@ -181,7 +181,10 @@ def test_lifetimes_share_the_arena():
     model = nn.Sequential(*(models.mlp(256, 256, 256) for _ in range(10)))
     x = torch.randn(64, 256)
     program = fatwood.export(model, x)
-    assert sum(allocations(lambda: program(x))) <= 3 * x.nbytes
+    packed = 256 * 256 * 4  # Each weight gets one such copy.
+    sizes = allocations(lambda: program(x))
+    assert sizes.count(packed) <= 20
+    assert sum(size for size in sizes if size != packed) <= 3 * x.nbytes
 
 
 def test_more_shapes_than_there_are_plans_with_gradients_that_add_up(tmp_path):

@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+import torch.utils.checkpoint
 from torch import nn
 from torch.testing import assert_close
 
@@ -122,6 +123,14 @@ def test_retain_graph():
         return torch.rand(1)
 
     check(noisy(), use, atol=1e-4, rtol=1e-4)
+
+
+def test_activation_checkpointing_over_attention():
+    class Recomputed(models.Encoder):
+        def forward(self, x):
+            return torch.utils.checkpoint.checkpoint(super().forward, x, use_reentrant=False)
+
+    check(Recomputed(), lambda model: model(torch.randint(99, (2, 5))).sum().backward())
 
 
 def test_autocast():

@@ -468,7 +468,7 @@ class Tracer:
             self._graph.stage["name"] == "backward"
             and torch.Tag.nondeterministic_seeded in func.tags
         ):
-            self._refuse_drawing_again(_named(func, args, kwargs))
+            self._refuse_drawing_again(func, _named(func, args, kwargs))
 
         contiguous = _op_table.DENSE.get(base, ())
         operands = [
@@ -509,8 +509,10 @@ class Tracer:
                         node["op"] = "aten::view"
 
     @staticmethod
-    def _refuse_drawing_again(named: dict[str, Any]) -> None:
-        if "dropout_p" not in named:  # Attention's kernels keep their own seeds.
+    def _refuse_drawing_again(func: Any, named: dict[str, Any]) -> None:
+        is_attention = any(each.name == "dropout_p" for each in func._schema.arguments)
+        # Attention's backward kernels are given the seed of their forward pass.
+        if not is_attention or (named.get("dropout_p") and "backward" not in func.name()):
             raise CaptureError(
                 "Its backward pass draws random numbers, as activation checkpointing does over "
                 "dropout. Turn checkpointing off."

@@ -88,6 +88,8 @@ class BackendRep(base.BackendRep):
                     constants={name: values[name] for name in self._fixed},
                 )
             except NeedsValuesError as error:
+                if not all(torch.is_tensor(values[name]) for name in error.inputs):
+                    raise
                 self._fixed.update(error.inputs)
             else:
                 self._programs = [(key, program), *self._programs][:_KEPT_PROGRAMS]
