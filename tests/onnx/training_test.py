@@ -187,7 +187,9 @@ def test_files_of_version_1(suffix, tmp_path):
     train, evaluation, step = (
         folder / f"{name}_model.{suffix}" for name in ("training", "eval", "optimizer")
     )
-    module = api.Module(train, api.CheckpointState.load_checkpoint(folder / "checkpoint"), evaluation)
+    module = api.Module(
+        train, api.CheckpointState.load_checkpoint(folder / "checkpoint"), evaluation
+    )
     optimizer, x = api.Optimizer(step, module), torch.ones(1, 2)
     assert module(x, torch.zeros(1, 2)) == 2.5
     optimizer.step()

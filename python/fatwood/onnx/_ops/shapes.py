@@ -208,7 +208,11 @@ def _filled(x: Tensor, pads: list[Any], number: Any = 0) -> Tensor:
     return larger
 
 
-@op("Pad", Folding.COMPUTES, growth=lambda x, pads=(2**31,), *rest: math.prod(abs(p) + 1 for p in pads))
+@op(
+    "Pad",
+    Folding.COMPUTES,
+    growth=lambda x, pads=(2**31,), *rest: math.prod(abs(p) + 1 for p in pads),
+)
 def _pad(
     x: Tensor,
     pads: Sizes,
