@@ -10,19 +10,15 @@ import numpy as np
 import torch
 
 import fatwood
-from fatwood import _C
+from fatwood import _C, _sniffing
 from fatwood._cli import tensors
 from fatwood.training._arrays import to_numpy
-from fatwood.training._ort_checkpoint import first_bytes
 
 Facts = dict[str, Any]
 
 
 def _load(options: argparse.Namespace) -> _C.Program:
-    """By its contents: a program's JSON begins at its ninth byte."""
-    head = first_bytes(options.model, 9)
-    looks_like_onnx = head.startswith(b"\x08") or options.model.lower().endswith(".onnx")
-    if looks_like_onnx and not head.endswith(b"{"):
+    if _sniffing.is_onnx(options.model, is_named_so=options.model.lower().endswith(".onnx")):
         return fatwood.onnx.load(options.model, options.device)._native
     return fatwood.load(options.model, options.device)._native
 

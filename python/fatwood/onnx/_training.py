@@ -61,7 +61,8 @@ def _choose_weights(model: Model, recipe: Recipe) -> Recipe:
             n for n, x in tensors.items() if x.is_floating_point() and x.dim() and n not in settings
         ]
         trained = [name for name in floats if name not in frozen and (name, "unlearnt") not in uses]
-        frozen = frozen + [name for name in floats if name not in {*trained, *frozen}]
+        chosen = {*trained, *frozen}
+        frozen = frozen + [name for name in floats if name not in chosen]
     inputs = [each.name for each in model.inputs]
     for name in [*(each for each in trained if each not in inputs), *frozen]:
         if name not in tensors:

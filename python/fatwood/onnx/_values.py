@@ -91,8 +91,7 @@ def rearranged(function: Callable[..., Any], values: Sequence[Tensor | Symbolic]
             positions.append(torch.arange(first, len(items)).reshape(value.shape))
         moved = function(*positions)
         results = [
-            known([items[i] for i in numbers(each)], each.shape, values[0].dtype)
-            for each in ([moved] if isinstance(moved, Tensor) else moved)
+            known([items[i] for i in numbers(each)], each.shape, values[0].dtype) for each in moved
         ]
     return tuple(results)
 

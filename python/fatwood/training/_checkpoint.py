@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fatwood import _C, _build
+from fatwood import _C, _build, _sniffing
 from fatwood.training import _ort_checkpoint
 from fatwood.training._arrays import Array, to_numpy, to_tensor
 
@@ -130,7 +130,7 @@ class CheckpointState:
     def load_checkpoint(cls, checkpoint_uri: str | os.PathLike[str]) -> "CheckpointState":
         """Reads one of ours, or one that onnxruntime.training saved."""
         _build.require_training_apis("CheckpointState")
-        if _ort_checkpoint.is_one(checkpoint_uri):
+        if _sniffing.is_ort_checkpoint(checkpoint_uri):
             return cls(_imported(checkpoint_uri))
         return cls(_C.load_checkpoint(os.fsencode(checkpoint_uri)))
 

@@ -3,9 +3,7 @@
 The flatbuffers package checks no bounds, and these six tables need little of it.
 """
 
-import contextlib
 import math
-import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,19 +28,6 @@ _TYPES = {
     16: torch.bfloat16,
 }
 _MOMENTS = {"momentum0": "exp_avg", "momentum1": "exp_avg_sq"}
-
-
-def first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
-    """Empty if it cannot be read. The native reader then says why."""
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(count)
-    return b""
-
-
-def is_one(path: str | os.PathLike[str]) -> bool:
-    return first_bytes(path, 8)[4:] == b"ODTC"
 
 
 class _Buffer:

@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 
-from fatwood import _C, _trees
+from fatwood import _C, _sniffing, _trees
 from fatwood.training import _arrays
 from fatwood.training._arrays import Array, to_numpy, to_tensor
 from fatwood.training._checkpoint import CheckpointState, Parameter
-from fatwood.training._ort_checkpoint import first_bytes
 
 __all__ = ["CheckpointState", "LinearLRScheduler", "Module", "Optimizer", "Parameter"]
 
@@ -22,8 +21,7 @@ __all__ = ["CheckpointState", "LinearLRScheduler", "Module", "Optimizer", "Param
 @contextlib.contextmanager
 def _program(path: str | os.PathLike[str]) -> Iterator[bytes]:
     """The path of a program. An ONNX model, as onnxblock writes, is captured first."""
-    head = first_bytes(path, 9)
-    if not head.startswith(b"\x08") or head.endswith(b"{"):
+    if not _sniffing.is_onnx(path):
         yield os.fsencode(path)
         return
     from fatwood.onnx import _training
