@@ -224,9 +224,11 @@ struct Blocks {
                                : block.m >= 4                   ? 4
                                : block.m >= 2                   ? 2
                                                                 : 1;
-          block.packed&& block.m <= kFetchingStrips* kRows
-              ? any_strip<kWidth, true>(rows, block, panels, k > 0, *scratch, ahead)
-              : any_strip<kWidth, false>(rows, block, panels, k > 0, *scratch, ahead);
+          if (block.packed && block.m <= kFetchingStrips * kRows) {
+            any_strip<kWidth, true>(rows, block, panels, k > 0, *scratch, ahead);
+          } else {
+            any_strip<kWidth, false>(rows, block, panels, k > 0, *scratch, ahead);
+          }
           block = part_of(block, rows, block.m, 0, block.n);
         }
       }
