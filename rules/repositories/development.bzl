@@ -13,7 +13,7 @@ _PROJECTS = {
 # buildifier: disable=unnamed-macro
 def declare_development_repositories():
     """Declares the repositories."""
-    for group in ("clangd", "consumers", "jdk", "linters"):
+    for group in ("clangd", "consumers", "jdk", "linters", "mpi"):
         locked_repository(name = "fatwood_" + group, kind = "programs", lock = _LOCK, arguments = [group], description = group)
     for group in ("benchmarks", "cache_server", "clients", "digits", "inspection", "models", "mypy", "onnxruntime", "ort_training", "readers", "trainer"):
         locked_repository(name = "fatwood_" + group, kind = "site_packages", lock = _LOCK, arguments = [group], description = group)
