@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ops.formulas import FORMULAS, Formula
+from ops.sharding import POINTWISE, SHARDINGS
 from ops.table import OPS, Op
 
-_NOTICE = "Generated from ops/table.py and ops/formulas.py."
+_NOTICE = "Generated from the tables in ops/."
 
 _LOOP = """struct {name}_loop {{
   template <int, typename R>
@@ -66,6 +67,12 @@ def _python() -> Iterator[str]:
         for name, found in _formulas_by_op().items()
     }
     yield f"FORMULAS = {formulas!r}"
+    rules: dict[str, list[tuple[object, ...]]] = {}
+    for each in SHARDINGS:
+        for name in each.ops.split():
+            row = (each.rule, each.linear, each.sized, dict(each.when), each.shape_only)
+            rules.setdefault(name if name == POINTWISE else f"aten::{name}", []).append(row)
+    yield f"SHARDING = {rules!r}"
 
 
 def _remarks(op: Op) -> Iterator[str]:
@@ -108,6 +115,15 @@ def _docs() -> Iterator[str]:
         ops = ", ".join(f"`{name}`" for name in _ops_of(each)) or "Rounding"
         when = "".join(f", {name} = {value}" for name, value in each.when.items())
         yield f"| `{each.name}` | {ops}{when} | {', '.join(each.operands.split())} |"
+    yield "\n## Sharding\n"
+    yield "The rules that give [global tensors](distributed.md#ops) and [plans](parallelism.md)"
+    yield "their signatures. [ops/sharding.py](../ops/sharding.py) explains the notation.\n"
+    yield "| Ops | Rule | Keeps partial sums in |\n| --- | --- | --- |"
+    for row in SHARDINGS:
+        ops = ", ".join(f"`{name}`" for name in row.ops.split())
+        ops = "Any other op that torch tags as pointwise" if row.ops == POINTWISE else ops
+        when = "".join(f", {name} = {value}" for name, value in row.when.items())
+        yield f"| {ops}{when} | `{row.rule}` | {row.linear.replace('|', 'or')} |"
 
 
 _FORMS = {"cpp": _cpp, "python": _python, "docs": _docs}

@@ -1,7 +1,7 @@
 """The op table: all that Fatwood knows about an op beyond its schema.
 
 An op with no row runs through torch's dispatcher as it was traced. A name covers every overload.
-formulas.py has the elementwise ops.
+formulas.py has the elementwise ops, and sharding.py the rules for splitting ops across ranks.
 """
 
 from dataclasses import dataclass

@@ -2,12 +2,18 @@
 
 #include "csrc/bindings/registry.h"
 #include "csrc/comm/communicator.h"
+#include "csrc/comm/devices.h"
 
 namespace fatwood::bindings {
 namespace {
 
 const Registration registration([](py::module_& m) {
-  using Released = py::call_guard<py::gil_scoped_release>;
+  m.def("scatter", &comm::scatter, Released());
+  m.def("gather", &comm::gather, Released());
+  m.def("buckets_of", &comm::buckets_of);
+  m.def("broadcast", &comm::broadcast, Released());
+  m.def("reduce_add", &comm::reduce_add, Released());
+
   py::enum_<comm::Reduction>(m, "Reduction")
       .value("sum", comm::Reduction::kSum)
       .value("product", comm::Reduction::kProduct)

@@ -20,6 +20,13 @@ Stored assemble(std::string graph, const storage::Tensors& tensors) {
   return {program::Graph(std::move(graph)), tensors};
 }
 
+Stored load(const std::string& path, const std::string& kind) {
+  using enum program::Kind;
+  return program::load(path, kind == "training"    ? kTraining
+                             : kind == "optimizer" ? kOptimizer
+                                                   : kInference);
+}
+
 // For the passes: the arguments that it changes, those that its results view, and whether it draws.
 auto facts_of(const std::string& name) {
   const program::Operator op(name);
@@ -98,10 +105,7 @@ const Registration registration([](py::module_& m) {
       },
       Released());
   m.def("assemble_program", &assemble, Released());
-  m.def(
-      "load_program",
-      [](const std::string& path) { return program::load(path, program::Kind::kInference); },
-      Released());
+  m.def("load_program", &load, py::arg("path"), py::arg("kind") = "inference", Released());
 
   py::class_<Program, std::shared_ptr<Program>>(m, "Program")
       .def(py::init([](const Stored& stored, const std::string& device, bool cuda_graph) {

@@ -113,6 +113,13 @@ void bind_checkpoint(py::module_& m) {
   def("set_optimizer", [](Checkpoint& self, int64_t step, double rate, storage::Tensors moments) {
     self.lock()->optimizer = {step, rate, std::move(moments)};
   });
+  def("optimizer", [](Checkpoint& self) {
+    const auto held = self.lock()->optimizer;
+    return held ? std::optional(std::tuple(held->step, held->learning_rate, held->moments))
+                : std::nullopt;
+  });
+  def("train_steps", [](Checkpoint& self) { return self.lock()->train_steps; });
+  def("set_train_steps", [](Checkpoint& self, int64_t steps) { self.lock()->train_steps = steps; });
   def("seed", [](Checkpoint& self) { return self.lock()->seed; });
   def("set_seed", [](Checkpoint& self, int64_t seed) { self.lock()->seed = seed; });
   def("loss_scale", [](Checkpoint& self) { return self.lock()->loss_scale.value; });

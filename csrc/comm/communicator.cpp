@@ -22,6 +22,14 @@ std::unique_ptr<Communicator> Backend::connect(const std::string& /*id*/, int /*
   fail();
 }
 
+void Backend::broadcast(const std::vector<at::Tensor>& /*tensors*/) const { fail(); }
+
+void Backend::reduce(const std::vector<at::Tensor>& /*tensors*/, const at::Tensor& /*sum*/) const {
+  fail();
+}
+
+bool Backend::sums(const at::Tensor& /*tensor*/) const { return false; }
+
 const Backend& backend() {
   static const Backend without_nccl;
   const Backend* found = registered.load();

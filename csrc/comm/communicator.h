@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace at {
 class Tensor;
@@ -33,6 +34,16 @@ class Backend {
   // Blocks until every rank of the group has called it.
   virtual std::unique_ptr<Communicator> connect(const std::string& id, int rank, int world_size,
                                                 int device) const;
+
+  // Among the GPUs of this process, on their current streams. The tensors are contiguous, and each
+  // is on a GPU of its own. The first is copied into the others.
+  virtual void broadcast(const std::vector<at::Tensor>& tensors) const;
+
+  // The same for their sum, which goes to a tensor on one of those GPUs.
+  virtual void reduce(const std::vector<at::Tensor>& tensors, const at::Tensor& sum) const;
+
+  // Whether `reduce` takes tensors of this one's type.
+  virtual bool sums(const at::Tensor& tensor) const;
 };
 
 const Backend& backend();

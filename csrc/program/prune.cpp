@@ -36,7 +36,8 @@ class Needs {
 
   bool wants(const Node& node) const {
     const auto is_read = [&](Slot value) { return memory_[memories_.of(value)]; };
-    return node.op->is_random || (node.results.empty() && node.op->written.empty()) ||
+    const bool is_awaited = node.op->name.starts_with("fatwood_comm::");  // By other ranks.
+    return is_awaited || node.op->is_random || (node.results.empty() && node.op->written.empty()) ||
            std::ranges::any_of(node.results, [&](const Binding& each) { return wants(each); }) ||
            std::ranges::any_of(node.values_of(node.op->written), is_read);
   }

@@ -5,6 +5,8 @@
 #include <nccl.h>
 
 #include <cstring>
+#include <map>
+#include <mutex>
 
 #include "csrc/comm/communicator.h"
 
@@ -16,7 +18,7 @@ void check(ncclResult_t result, const char* call) {
               ". Set NCCL_DEBUG=WARN for the cause.");
 }
 
-ncclDataType_t type_of(const at::Tensor& tensor) {
+std::optional<ncclDataType_t> type_of(const at::Tensor& tensor) {
   switch (tensor.scalar_type()) {
     case at::kDouble:
       return ncclFloat64;
@@ -35,8 +37,7 @@ ncclDataType_t type_of(const at::Tensor& tensor) {
     case at::kByte:
       return ncclUint8;
     default:
-      TORCH_CHECK_TYPE(false, "all_reduce: NCCL cannot reduce ", tensor.scalar_type(),
-                       ". Convert the tensor first.");
+      return std::nullopt;
   }
 }
 
@@ -80,10 +81,12 @@ class NcclCommunicator final : public Communicator {
                       "all_reduce: the tensor is not contiguous. Reduce a contiguous copy.");
     TORCH_CHECK(!(c10::GradMode::is_enabled() && tensor.requires_grad()),
                 "all_reduce: the tensor requires a gradient. Call it under torch.no_grad().");
-    const ncclDataType_t type = type_of(tensor);
+    const std::optional<ncclDataType_t> type = type_of(tensor);
+    TORCH_CHECK_TYPE(type, "all_reduce: NCCL cannot reduce ", tensor.scalar_type(),
+                     ". Convert the tensor first.");
     const c10::cuda::CUDAGuard guard(device_);
     tensor.unsafeGetTensorImpl()->bump_version();
-    check(ncclAllReduce(tensor.data_ptr(), tensor.data_ptr(), tensor.numel(), type,
+    check(ncclAllReduce(tensor.data_ptr(), tensor.data_ptr(), tensor.numel(), *type,
                         operation_of(reduction), handle_,
                         c10::cuda::getCurrentCUDAStream(device_.index())),
           "ncclAllReduce");
@@ -93,6 +96,33 @@ class NcclCommunicator final : public Communicator {
   c10::Device device_;
   ncclComm_t handle_ = nullptr;
 };
+
+// Calls `launch` for each tensor, with its GPU's communicator and stream, as one NCCL group.
+template <typename Launch>
+void on_each_gpu(const std::vector<at::Tensor>& tensors, const char* name, const Launch& launch) {
+  // The communicators are never destroyed: at exit, CUDA may have shut down before them.
+  static std::mutex mutex;
+  static std::map<std::vector<int>, std::vector<ncclComm_t>> known;
+  const std::lock_guard lock(mutex);
+  std::vector<int> devices;
+  for (const at::Tensor& tensor : tensors) {
+    devices.push_back(tensor.get_device());
+  }
+  const c10::cuda::CUDAGuard guard(tensors[0].device());
+  if (!known.contains(devices)) {
+    std::vector<ncclComm_t> made(devices.size());
+    check(ncclCommInitAll(made.data(), std::ssize(made), devices.data()), "ncclCommInitAll");
+    known[devices] = made;
+  }
+  check(ncclGroupStart(), "ncclGroupStart");
+  ncclResult_t result = ncclSuccess;
+  for (size_t i = 0; i < tensors.size() && result == ncclSuccess; ++i) {
+    result = launch(tensors[i], known[devices][i], c10::cuda::getCurrentCUDAStream(devices[i]));
+  }
+  const ncclResult_t ending = ncclGroupEnd();  // Also after a failure, or the group stays open.
+  check(result, name);
+  check(ending, name);
+}
 
 class NcclBackend final : public Backend {
  public:
@@ -118,6 +148,27 @@ class NcclBackend final : public Backend {
     return std::make_unique<NcclCommunicator>(
         id, rank, world_size, c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(device)));
   }
+
+  void broadcast(const std::vector<at::Tensor>& tensors) const override {
+    on_each_gpu(tensors, "ncclBroadcast",
+                [](const at::Tensor& tensor, ncclComm_t handle, cudaStream_t stream) {
+                  return ncclBroadcast(tensor.data_ptr(), tensor.data_ptr(), tensor.nbytes(),
+                                       ncclUint8, 0, handle, stream);
+                });
+  }
+
+  void reduce(const std::vector<at::Tensor>& tensors, const at::Tensor& sum) const override {
+    const int root =
+        std::ranges::find(tensors, sum.device(), &at::Tensor::device) - tensors.begin();
+    on_each_gpu(tensors, "ncclReduce",
+                [&](const at::Tensor& tensor, ncclComm_t handle, cudaStream_t stream) {
+                  void* const to = tensor.device() == sum.device() ? sum.data_ptr() : nullptr;
+                  return ncclReduce(tensor.data_ptr(), to, tensor.numel(), type_of(tensor).value(),
+                                    ncclSum, root, handle, stream);
+                });
+  }
+
+  bool sums(const at::Tensor& tensor) const override { return type_of(tensor).has_value(); }
 };
 
 [[maybe_unused]] const bool registered = (register_backend(new NcclBackend), true);

@@ -8,3 +8,6 @@ AS_VIEW: dict[str, str]
 
 # By op: each formula's name, its operands, its conditions, and whether it compares.
 FORMULAS: dict[str, list[tuple[str, list[str], dict[str, object], bool]]]
+
+# By op, and under "pointwise": the columns of each row in ops/sharding.py, after its ops.
+SHARDING: dict[str, list[tuple[str, str, str, dict[str, object], bool]]]

@@ -15,6 +15,7 @@
 #include <string>
 #include <utility>
 
+#include "csrc/comm/communicator.h"
 #include "cuda/training/adamw_kernel.h"
 
 namespace c10::cuda::_internal {
@@ -46,6 +47,16 @@ cudaStream_t const kOwnStream = reinterpret_cast<cudaStream_t>(8);
 bool fail_next = false;
 
 bool should_fail() { return std::exchange(fail_next, false); }
+
+ncclResult_t note_rooted(const char* name, const void* from, void* to, size_t count,
+                         ncclDataType_t type, int root, ncclComm_t handle, cudaStream_t stream) {
+  if (should_fail()) {
+    return ncclSystemError;
+  }
+  note(name, " ", number(from), " ", number(to), " count=", count, " type=", int{type},
+       " root=", root, " comm=", number(handle), " stream=", number(stream));
+  return ncclSuccess;
+}
 
 double now_ms() {
   using namespace std::chrono;
@@ -91,6 +102,12 @@ TORCH_LIBRARY(recorder, m) {
   m.def("set_capturing", [](bool value) { capturing = value; });
   m.def("take_log", [] { return std::exchange(log(), ""); });
   m.def("fail_next_call", [] { fail_next = true; });
+  // `fatwood.comm` would first allocate, which needs a GPU.
+  m.def("broadcast",
+        [](std::vector<at::Tensor> tensors) { fatwood::comm::backend().broadcast(tensors); });
+  m.def("reduce", [](std::vector<at::Tensor> tensors, const at::Tensor& sum) {
+    fatwood::comm::backend().reduce(tensors, sum);
+  });
 }
 
 extern "C" {
@@ -200,6 +217,34 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   note("all_reduce ", number(from), " ", number(to), " count=", count, " type=", int{type},
        " op=", int{op}, " comm=", number(handle), " stream=", number(stream));
   return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitAll(ncclComm_t* handles, int count, const int* devices) {
+  for (int rank = 0; rank < count; ++rank) {
+    note("init rank=", rank, " device=", devices[rank]);
+    handles[rank] = reinterpret_cast<ncclComm_t>(uintptr_t{100} + devices[rank]);
+  }
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() {
+  note("group");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  note("end");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t handle, cudaStream_t stream) {
+  return note_rooted("broadcast", from, to, count, type, root, handle, stream);
+}
+
+ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t handle, cudaStream_t stream) {
+  return note_rooted(op == ncclSum ? "sum" : "reduce", from, to, count, type, root, handle, stream);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {

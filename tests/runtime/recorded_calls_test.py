@@ -12,7 +12,9 @@ import torch  # noqa: E402
 from torch.optim.adamw import adamw  # noqa: E402
 
 import fatwood  # noqa: E402
+from fatwood import distributed as fd  # noqa: E402
 from fatwood.profiler import mark, profile, span  # noqa: E402
+from tests.distributed import workloads  # noqa: E402
 from tests.profiler.traces import trace_of  # noqa: E402
 
 recorder = torch.ops.recorder
@@ -157,6 +159,19 @@ def test_nvtx_ranges_balance_when_spans_cross_or_outlive_the_profile():
     assert calls() == ["push first", "push second", "pop", "pop"]
 
 
+def test_each_micro_batch_of_a_pipeline_is_an_nvtx_range(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    model, [batch] = workloads.workload("mlp", 1)
+    workloads.generate(tmp_path, model, batch[0])
+    plan = fd.pipeline(tmp_path, batch, fd.placement("cpu", [0]), 2)
+    trainer = fd.Trainer(plan, tmp_path / "checkpoint")
+    with profile("nvtx"):
+        trainer.step(*batch)
+    assert [call for call in calls() if call.startswith("push stage")] == [
+        f"push stage 0 {phase} {micro}" for micro in (0, 1) for phase in ("forward", "backward")
+    ]
+
+
 def test_all_reduce():
     # The numbers are those of ncclDataType_t and ncclRedOp_t.
     cases = [
@@ -196,3 +211,32 @@ def test_all_reduce_refuses_what_nccl_would_get_wrong():
             communicator.all_reduce(*on_gpu([matrix]))
     with pytest.raises(ValueError, match="no cuda:2"):
         fatwood.nccl.Communicator(fatwood.nccl.unique_id(), 0, 1, 2)
+
+
+def test_transfers_among_the_gpus_of_one_process():
+    first, second, total = (torch.ones(3) for _ in range(3))
+    a, b = first.data_ptr(), second.data_ptr()
+    tensors = on_gpu([first], 1) + on_gpu([second], 0)
+    recorder.use_stream(2 * STREAM, 1)
+    ends = [f"comm=101 stream={2 * STREAM}", f"comm=100 stream={STREAM}"]
+
+    recorder.broadcast(tensors)
+    assert calls() == [
+        "init rank=0 device=1",
+        "init rank=1 device=0",
+        "group",
+        f"broadcast {a} {a} count=12 type=1 root=0 {ends[0]}",
+        f"broadcast {b} {b} count=12 type=1 root=0 {ends[1]}",
+        "end",
+    ]
+    recorder.reduce(tensors, *on_gpu([total], 0))
+    assert calls() == [
+        "group",
+        f"sum {a} 0 count=3 type=7 root=1 {ends[0]}",
+        f"sum {b} {total.data_ptr()} count=3 type=7 root=1 {ends[1]}",
+        "end",
+    ]
+    recorder.fail_next_call()
+    with pytest.raises(RuntimeError, match="ncclBroadcast failed: unhandled system error"):
+        recorder.broadcast(tensors)
+    assert calls() == ["group", "end"]

@@ -13,6 +13,8 @@ from fatwood import _C
 
 Json = dict[str, Any]
 
+_ANY_STRIDES = ("aten::", "fatwood::fused", "fatwood_comm::")
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -74,6 +76,10 @@ def written_by(node: Json) -> list[int]:
     return _values_of(node, _op(node["op"]).written) if "op" in node else []
 
 
+def is_view(node: Json) -> bool:
+    return "op" in node and bool(_op(node["op"]).viewed) and not _op(node["op"]).written
+
+
 def is_pure(node: Json) -> bool:
     """Whether its results follow from its arguments alone, and it does nothing else."""
     name = node.get("op", "")
@@ -123,7 +129,8 @@ class Analysis:
         self.strides_matter_until = {
             self.memory(value): time
             for time, node in enumerate(self.nodes)
-            if "op" in node and (not node["op"].startswith("aten::") or node["op"] == "aten::view")
+            if "op" in node
+            and (not node["op"].startswith(_ANY_STRIDES) or node["op"] == "aten::view")
             for value in values_in(operands(node))
         }
 

@@ -1,0 +1,161 @@
+"""The op table's sharding rules, from which each op's SBP signatures follow.
+
+A rule labels the dimensions of an op's tensors. To split a label gives a signature: operands and
+results that have it are split there, other operands are broadcast, and other results are partial
+sums. Every op with a rule also runs with all tensors broadcast.
+
+Most rules are equations, as in "self:mk mat2:kn -> mn". Labels align with the last dimensions, and
+a size of 1 broadcasts. A tensor that is not named is never split.
+
+    a to z  a label                         *  any number of labels
+    _       a dimension that stays whole    ~  any number of those
+    +       before an operand's labels: it is added to the result, so it is a partial sum too
+    /c      after a result's labels: it does not depend on c, so it is broadcast when c is split
+
+A single term, such as "*", is for all the op's tensors. The other rules depend on arguments:
+
+    along      Each dimension but `dim`, if all tensors have one size there.
+    reduce     The same, and `dim` is summed over.
+    slice      The same as along, and `dim` too if the slice is all of it.
+    pieces     The same as along, and within each piece if the pieces are equal.
+    rows       Each dimension before `normalized_shape`.
+    permute    Each dimension, to where it goes.
+    reshape    Each factor of a dimension that both shapes have.
+    whole      None.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Sharding:
+    ops: str  # In place or not. An op takes the first row that fits it.
+    rule: str
+
+    # Operands that give partial sums if they are such and the others are broadcast. Choices are
+    # separated by `|`.
+    linear: str = ""
+
+    # The argument that has the result's sizes, and gets those of the rank's piece.
+    sized: str = ""
+
+    # What the op's other arguments must be.
+    when: Mapping[str, object] = field(default_factory=dict)
+
+    # It reads its operand's shape and not its values.
+    shape_only: bool = False
+
+
+# Stands for any op without a row that torch tags as pointwise.
+POINTWISE = "pointwise"
+
+_LOSSES = "binary_cross_entropy binary_cross_entropy_with_logits huber_loss mse_loss smooth_l1_loss"
+_DENSE = {"groups": 1, "transposed": False}
+_NO_DROPOUT = {"dropout_p": 0.0}  # A backward kernel draws the mask again, for the same pieces.
+_HEADS = "query:bh__ key:bh__ value:bh__ attn_mask:bh__ attn_bias:bh__"
+_ATTENTIONS = (
+    "_scaled_dot_product_cudnn_attention",
+    "_scaled_dot_product_efficient_attention",
+    "_scaled_dot_product_flash_attention",
+    "_scaled_dot_product_flash_attention_for_cpu",
+)
+
+SHARDINGS = (
+    # Elementwise.
+    Sharding("add rsub sub", "*", "self other"),
+    Sharding("alias clone contiguous detach neg zero", "*", "self"),
+    Sharding("copy", "*", "self src"),
+    Sharding("div", "*", "self", when={"rounding_mode": None}),
+    Sharding("mul", "*", "self | other"),
+    Sharding("_to_copy fill masked_fill native_dropout native_dropout_backward where", "*"),
+    Sharding(
+        "elu_backward gelu gelu_backward hardsigmoid hardsigmoid_backward hardswish "
+        "hardswish_backward hardtanh hardtanh_backward leaky_relu leaky_relu_backward "
+        "log_sigmoid_backward mish_backward silu silu_backward softplus_backward",
+        "*",
+    ),
+    Sharding("bernoulli normal normal_functional uniform", "*", when={"size": None}),
+    Sharding(
+        "empty_like full_like ones_like rand_like randn_like zeros_like", "*", shape_only=True
+    ),
+    Sharding("empty full ones rand randn zeros", "*", sized="size"),
+    Sharding(POINTWISE, "*"),
+    # Views, and their gradients.
+    Sharding("_unsafe_view reshape squeeze unsqueeze view", "reshape", "self"),
+    Sharding("permute t transpose", "permute", "self"),
+    Sharding("expand", "*", "self", "size"),
+    Sharding("select unbind", "along", "self"),
+    Sharding("select_backward", "along", "grad_output", "input_sizes"),
+    Sharding("select_scatter", "along", "self src"),
+    Sharding("slice", "slice", "self"),
+    Sharding("slice_backward", "slice", "grad_output", "input_sizes"),
+    Sharding("slice_scatter", "slice", "self src"),
+    Sharding("split", "pieces", "self", "split_size"),
+    Sharding("split_with_sizes", "pieces", "self", "split_sizes"),
+    Sharding("cat", "pieces", "tensors"),
+    Sharding("stack", "along", "tensors"),
+    # Along dimensions.
+    Sharding("sum", "reduce", "self"),
+    Sharding(
+        "_log_softmax _log_softmax_backward_data _safe_softmax _softmax _softmax_backward_data all "
+        "amax amin any argmax argmin cumprod cumsum flip gather linalg_vector_norm logsumexp prod "
+        "roll scatter scatter_add sort std topk var var_mean",
+        "along",
+    ),
+    Sharding("max min", "along", when={"other": None}),
+    Sharding(
+        "_fused_rms_norm _fused_rms_norm_backward native_layer_norm native_layer_norm_backward",
+        "rows",
+    ),
+    Sharding("tril triu", "*__", "self"),
+    # Products.
+    Sharding("addmm", "self:+mn mat1:mk mat2:kn -> mn"),
+    Sharding("baddbmm", "self:+bmn batch1:bmk batch2:bkn -> bmn"),
+    Sharding("bmm", "self:bmk mat2:bkn -> bmn"),
+    Sharding("dot", "self:k tensor:k -> _"),
+    Sharding("mm", "self:mk mat2:kn -> mn"),
+    Sharding("mv", "self:mk vec:k -> m"),
+    Sharding("convolution", "input:nc~ weight:oc~ bias:+o -> no~", when=_DENSE),
+    Sharding("convolution", "input:n~ -> n~"),
+    Sharding(
+        "convolution_backward",
+        "grad_output:no~ input:nc~ weight:oc~ -> nc~ oc~ o/c",
+        when=_DENSE,
+    ),
+    Sharding("convolution_backward", "grad_output:n~ input:n~ -> n~ ~ ~"),
+    Sharding(" ".join(_ATTENTIONS), f"{_HEADS} -> bh__ bh~{' ~/bh' * 7}", when=_NO_DROPOUT),
+    Sharding(
+        " ".join(f"{name}_backward" for name in _ATTENTIONS),
+        f"grad_out:bh__ grad_out_:bh__ out:bh__ logsumexp:bh~ {_HEADS} -> bh__ bh__ bh__ bh__",
+        when=_NO_DROPOUT,
+    ),
+    # Other layers, and losses.
+    Sharding("embedding", "weight:_e indices:* -> *e"),
+    Sharding(
+        "embedding_dense_backward",
+        "grad_output:*e indices:* -> _e",
+        when={"scale_grad_by_freq": False},
+    ),
+    Sharding(
+        "_adaptive_avg_pool2d _adaptive_avg_pool2d_backward avg_pool2d avg_pool2d_backward "
+        "max_pool2d_with_indices max_pool2d_with_indices_backward upsample_bilinear2d "
+        "upsample_nearest2d",
+        "*__",
+    ),
+    Sharding("upsample_bilinear2d_backward upsample_nearest2d_backward", "*__", sized="input_size"),
+    Sharding("nll_loss_forward", "self:n_ target:n -> n n"),
+    Sharding("nll_loss_backward", "grad_output:n self:n_ target:n -> n_"),
+    Sharding("nll_loss2d_forward", "self:n_hw target:nhw -> nhw nhw"),
+    Sharding("nll_loss2d_backward", "grad_output:nhw self:n_hw target:nhw -> n_hw"),
+    Sharding(
+        f"{_LOSSES} binary_cross_entropy_backward huber_loss_backward mse_loss_backward "
+        "smooth_l1_loss_backward",
+        "*",
+    ),
+    Sharding(
+        "_local_scalar_dense allclose arange constant_pad_nd equal index index_add index_put "
+        "index_select is_nonzero repeat scalar_tensor",
+        "whole",
+    ),
+)
