@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from fatwood import nccl, optim, profiler, serving, training
+from fatwood import comm, distributed, nccl, optim, profiler, serving, training
 from fatwood._build import BuildInfo, FormatError, NotBuiltError, build_info
 from fatwood._capture.errors import CaptureError
 from fatwood._passes import Passes
@@ -17,6 +17,8 @@ __all__ = [
     "Passes",
     "Program",
     "build_info",
+    "comm",
+    "distributed",
     "export",
     "load",
     "nccl",

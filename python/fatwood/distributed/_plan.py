@@ -1,0 +1,120 @@
+"""Plans: how the ranks of a placement share a training step."""
+
+import abc
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+
+from fatwood import _C
+from fatwood._passes import Passes, optimize
+from fatwood._passes.analysis import Analysis, Draft, Json
+from fatwood.distributed import _transfer
+from fatwood.distributed._layout import BROADCAST, Layout, Placement
+from fatwood.distributed._tensor import GlobalTensor
+
+if TYPE_CHECKING:
+    from fatwood.distributed._planning.factors import Tiling
+
+
+def in_seconds(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def in_bytes(size: float) -> str:
+    power = sum(size >= 1000**each for each in (1, 2, 3, 4))
+    return f"{size / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def assembled(draft: Draft) -> _C.StoredProgram:
+    return _C.assemble_program(draft.text(), {k: x.contiguous() for k, x in draft.tensors.items()})
+
+
+class Plan(abc.ABC):
+    """What `plan` and `pipeline` return, and a Trainer runs. Print it to see what was chosen.
+
+    Attributes:
+        placement: Its ranks.
+        cost: The seconds that a step is estimated to take.
+        memory: The bytes that the fullest rank keeps: weights, gradients, the optimizer's state,
+            and what the backward pass needs of the forward pass.
+        gap: The fraction of `cost` by which another plan might be better.
+    """
+
+    def __init__(
+        self,
+        *,
+        placement: Placement,
+        cost: float,
+        memory: int,
+        gap: float,
+        step: Draft,
+        optimizer: Draft,
+        inputs: list[Json],
+        homes: Mapping[str, "Tiling"],
+    ) -> None:
+        """Private."""
+        self.placement, self.cost, self.memory, self.gap = placement, cost, memory, gap
+        self._optimizer, self._inputs, self._homes = optimizer, inputs, homes
+        self._weights = {
+            each["name"]: each for each in step.json["weights"] if each["name"] in homes
+        }
+        forward, backward = step.json["stages"]
+        self._gradients = [each["name"] for each in backward["outputs"]]
+        loss = Analysis(step.json).bindings[forward["outputs"][0]["value"]]
+        self._loss_type, self._loss_shape = getattr(torch, loss["type"]), loss["shape"]
+        self._is_direct = bool(step.json["settings"].get("direct"))
+
+    def show_program(self, rank: int) -> str:
+        """The training program of that rank, as text."""
+        if rank not in self.placement._flat:
+            raise ValueError(f"Rank {rank} is not in {self.placement}.")
+        return self._program(rank).show()
+
+    def __str__(self) -> str:
+        ranks = " x ".join(map(str, self.placement.shape))
+        head = (
+            f"On {ranks} {self.placement.type} ranks: {in_seconds(self.cost)} a step, "
+            f"{in_bytes(self.memory)} a rank, optimality gap {self.gap:.2%}."
+        )
+        return "\n".join([head, *self._details()])
+
+    def _program(self, rank: int) -> _C.StoredProgram:
+        passes = Passes(direct_kernels=self._is_direct)
+        return assembled(optimize(self._lower(rank), passes))
+
+    def _fingerprint(self) -> str:
+        facts = [self._signature(), self._inputs, self._weights, self._optimizer.json]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+    def _piece_of_input(self, name: str, given: torch.Tensor) -> torch.Tensor:
+        """What `_run` takes on this rank: by default the whole."""
+        if not isinstance(given, GlobalTensor):
+            return given
+        whole = Layout(
+            given._layout.shape, self.placement, (BROADCAST,) * len(self.placement.shape)
+        )
+        return _transfer.convert(given._local, given._layout, whole)
+
+    @abc.abstractmethod
+    def _lower(self, rank: int) -> Draft: ...
+
+    @abc.abstractmethod
+    def _signature(self) -> object:
+        """JSON that differs if the plans do."""
+
+    @abc.abstractmethod
+    def _details(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _run(
+        self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """The loss, and this rank's piece of each of `_gradients`."""

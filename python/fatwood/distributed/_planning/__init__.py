@@ -1,0 +1,1 @@
+"""Makes plans: from a training program to one for each rank."""

@@ -1,0 +1,241 @@
+"""Sets out what a plan has to choose for a step, and what each option costs.
+
+Each node chooses a signature, and each weight and input a layout. A value that several nodes read
+also chooses a layout to be boxed to once, and so does one that is kept for the backward pass.
+"""
+
+import collections
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fatwood._passes.analysis import Analysis, Draft, Json, arguments, is_view, values_in
+from fatwood.distributed import _costs, _patterns, _signatures
+from fatwood.distributed._costs import Costs, Times
+from fatwood.distributed._layout import BROADCAST, PARTIAL, Codes, Layout, Placement, largest_piece
+from fatwood.distributed._planning import factors, nodes, work
+from fatwood.distributed._planning.factors import Tiling, finer
+from fatwood.distributed._planning.problem import Problem
+from fatwood.distributed._planning.step import UPDATE
+
+
+class Port(NamedTuple):
+    """A value as one choice has it."""
+
+    choice: int
+    tensor: int  # Its place among that choice's tensors.
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: Sequence[int]  # Operands first.
+    options: Sequence[Sequence[Codes]]  # Each has codes for each value.
+    reads: Sequence[Port] = ()
+    node: Json | None = None  # With none, its one value is given, or is boxed from `reads`.
+
+
+class Delivery(NamedTuple):
+    """A gradient or a buffer's new value, which ends in the layout of its weight."""
+
+    port: Port
+    weight: Json
+    is_gradient: bool
+
+
+def read_by(node: Json) -> list[int]:
+    """In the order of the op's schema."""
+    return values_in(list(arguments(node).values()))
+
+
+class Choices:
+    def __init__(self, step: Draft, placement: Placement, costs: Costs, moments: int) -> None:
+        """The optimizer keeps `moments` tensors for each parameter."""
+        self.step, self.placement, self._costs = step, placement, costs
+        self.problem = Problem()
+        self.all: list[Choice] = []
+        self.stages: list[list[int | Delivery]] = []  # What each does, in order.
+        self.given: dict[int, int] = {}  # The choice of each weight and input.
+        self.unsplit: set[str] = set()  # Ops with no rule.
+        facts = Analysis(step.json)
+        self.bindings = facts.bindings
+        self._boxing_times = functools.cache(self._all_boxing_times)
+        self._layouts = functools.cache(self._layouts_of)
+
+        forward, backward = step.json["stages"]
+        self._weights = {each["value"]: each for each in step.json["weights"]}
+        by_name = {each["name"]: each for each in step.json["weights"]}
+        self.calls = {id(n): nodes.call_of(n, self.bindings) for n in facts.nodes}
+        self.rows = {key: _patterns.row_for(call) for key, call in self.calls.items()}
+        self._patterns = {k: _patterns.pattern_of(c, self.rows[k]) for k, c in self.calls.items()}
+        self._factor(
+            [(each["value"], by_name[each["name"]]["value"]) for each in backward["outputs"]]
+        )
+
+        trained = {each["name"] for each in backward["outputs"]}
+        for binding in [*step.json["weights"], *forward["inputs"]]:
+            copies = 2 + moments if "role" in binding and binding["name"] in trained else 1
+            layouts = self._layouts(finer(self.factored[binding["value"]]), False)
+            if binding.get("role") == "constant":
+                layouts = layouts[:1]
+            self.given[binding["value"]] = self._hold(binding["value"], layouts, copies).choice
+        given = {value: Port(choice, 0) for value, choice in self.given.items()}
+
+        readers = [
+            collections.Counter(
+                [v for node in stage["nodes"] for v in read_by(node)] + values_in(stage["outputs"])
+            )
+            for stage in (forward, backward)
+        ]
+        self._ports = dict(given)
+        self._saved: dict[int, Port] = {}
+        self._add_stage(forward, readers[0], readers[1].keys() - given.keys())
+        loss = forward["outputs"][0]["value"]
+        whole = [(BROADCAST,) * len(placement.shape)]
+        self.loss = self._hold(loss, whole, 0, self._ports[loss])
+        self._ports = given | self._saved
+        self._add_stage(backward, readers[1], set())
+        for each in backward["outputs"]:
+            self._deliver(self._ports[each["value"]], by_name[each["name"]], True)
+
+    def _factor(self, gradients: list[tuple[int, int]]) -> None:
+        uses: list[factors.Use] = [
+            (self._patterns[id(node)], read_by(node) + values_in(node["results"]))
+            for stage in self.step.json["stages"]
+            for node in stage["nodes"]
+        ]
+        shapes = {value: tuple(each["shape"]) for value, each in self.bindings.items()}
+        for pair in gradients:
+            shape = shapes[pair[0]]
+            labels = tuple((d, n, ((0, d, 1), (1, d, 1))) for d, n in enumerate(shape) if n > 1)
+            uses.append((_patterns.Pattern((shape, shape), 1, labels), pair))
+        self.factored = factors.factor(shapes, uses)
+
+    def _add_stage(self, stage: Json, readers: Mapping[int, int], saved: set[int]) -> None:
+        self.stages.append([])
+        shared = {value for value, count in readers.items() if count + (value in saved) > 1}
+
+        def share(value: int) -> None:
+            if value in shared:
+                shared.remove(value)
+                self._ports[value] = self._hold(
+                    value, self._layouts_for(value), 0, self._ports[value]
+                )
+
+        for node in stage["nodes"]:
+            if node["op"] == UPDATE:
+                weight, source = read_by(node)
+                self._deliver(self._ports[source], self._weights[weight], False)
+                continue
+            for value in read_by(node):
+                share(value)
+            self._add_node(node)
+            for value in saved.intersection(values_in(node["results"])):
+                share(value)
+                self._saved[value] = self._hold(
+                    value, self._layouts_for(value), 1, self._ports[value]
+                )
+
+    def _layouts_of(self, shape: tuple[int, ...], with_sums: bool) -> list[Codes]:
+        """Those that leave no rank with nothing. The first is all broadcast."""
+        single = [BROADCAST, *range(len(shape)), *[PARTIAL] * with_sums]
+        mesh = self.placement.shape
+        return [
+            codes
+            for codes in itertools.product(*(single if count > 1 else single[:1] for count in mesh))
+            if all(
+                shape[code] >= math.prod(n for n, c in zip(mesh, codes, strict=True) if c == code)
+                for code in codes
+                if code >= 0
+            )
+        ]
+
+    def _layouts_for(self, value: int) -> list[Codes]:
+        return self._layouts(finer(self.factored[value]), self.bindings[value]["type"] != "bool")
+
+    def _all_boxing_times(
+        self, shape: tuple[int, ...], width: int
+    ) -> tuple[dict[Codes, int], Times]:
+        every = self._layouts(shape, True)
+        size, mesh = math.prod(shape) * width, self.placement.shape
+        places = {codes: i for i, codes in enumerate(every)}
+        return places, _costs.boxing_times(size, mesh, self._costs, every, every)
+
+    def _bytes(self, value: int, codes: Codes) -> int:
+        elements = largest_piece(finer(self.factored[value]), self.placement.shape, codes)
+        return elements * nodes.width_of(self.bindings[value])
+
+    def _link(self, source: Port, target: Port) -> None:
+        value = self.all[source.choice].values[source.tensor]
+        shape, width = finer(self.factored[value]), nodes.width_of(self.bindings[value])
+        places, times = self._boxing_times(shape, width)
+        rows, columns = (
+            [places[option[port.tensor]] for option in self.all[port.choice].options]
+            for port in (source, target)
+        )
+        self.problem.link(source.choice, target.choice, times[np.ix_(rows, columns)])
+
+    def _add(self, choice: Choice, times: Sequence[float], memories: Sequence[float]) -> int:
+        index = self.problem.add(times, memories)
+        self.all.append(choice)
+        for tensor, port in enumerate(choice.reads):
+            self._link(port, Port(index, tensor))
+        if self.stages:
+            self.stages[-1].append(index)
+        return index
+
+    def _hold(
+        self, value: int, layouts: list[Codes], copies: int, source: Port | None = None
+    ) -> Port:
+        sizes = [self._bytes(value, codes) for codes in layouts]
+        # The optimizer reads all the copies of a parameter, and writes all but its gradient.
+        times = [(copies > 1) * (2 * copies - 1) * n / self._costs.memory_bandwidth for n in sizes]
+        choice = Choice([value], [[codes] for codes in layouts], [source] if source else [])
+        return Port(self._add(choice, times, [copies * n for n in sizes]), 0)
+
+    def _deliver(self, port: Port, weight: Json, is_gradient: bool) -> None:
+        if (
+            self.factored[weight["value"]]
+            != self.factored[self.all[port.choice].values[port.tensor]]
+        ):
+            raise ValueError(
+                f"The step reshapes `{weight['name']}` in ways that have no common split."
+            )
+        self._link(port, Port(self.given[weight["value"]], 0))
+        self.stages[-1].append(Delivery(port, weight, is_gradient))
+
+    def _add_node(self, node: Json) -> None:
+        call, pattern, costs = self.calls[id(node)], self._patterns[id(node)], self._costs
+        values = read_by(node) + values_in(node["results"])
+        splits = factors.splits_of(pattern, [self.factored[value] for value in values])
+        found = list(_signatures.signatures(pattern, splits, self.placement.shape, False))
+        if self.rows[id(node)] is None:
+            self.unsplit.add(node["op"])
+        flops, touched = work.flops_of(call), [] if is_view(node) else values
+        times = []
+        for codes, share in found:
+            sizes = [self._bytes(value, each) for value, each in zip(touched, codes, strict=False)]
+            times.append(flops * share / costs.flops + sum(sizes) / costs.memory_bandwidth)
+            if call.is_random():  # Ranks that hold the same piece take the first one's draw.
+                times[-1] += sum(
+                    link.latency + sizes[-1] / link.bandwidth
+                    for link, code, count in zip(
+                        costs.links, codes[-1], self.placement.shape, strict=True
+                    )
+                    if code == BROADCAST and count > 1
+                )
+        reads = [self._ports[value] for value in values[: pattern.operands]]
+        choice = Choice(values, [each.codes for each in found], reads, node)
+        index = self._add(choice, times, [0] * len(times))
+        for tensor in range(pattern.operands, len(values)):
+            self._ports[values[tensor]] = Port(index, tensor)
+
+    def tiling(self, port: Port, option: int) -> Tiling:
+        choice = self.all[port.choice]
+        factored = self.factored[choice.values[port.tensor]]
+        codes = choice.options[option][port.tensor]
+        return Tiling(factored, Layout(finer(factored), self.placement, codes))

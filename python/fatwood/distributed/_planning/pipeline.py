@@ -1,0 +1,237 @@
+"""Plans in which micro-batches pass through stages, one forward and one backward in turn."""
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fatwood import _C
+from fatwood._passes.analysis import Draft, Json
+from fatwood.distributed import _job
+from fatwood.distributed._costs import Costs
+from fatwood.distributed._layout import BROADCAST, Layout, Placement
+from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
+from fatwood.distributed._planning import nodes, optimizer, stages, step
+from fatwood.distributed._planning.factors import Tiling
+from fatwood.profiler import span
+
+_BUCKET_BYTES = 25 << 20
+
+
+def schedule(stage: int, count: int, micro_batches: int) -> Iterator[tuple[str, int]]:
+    """A stage has at most as many micro-batches under way as there are stages from it on."""
+    ahead = min(count - stage - 1, micro_batches)
+    yield from (("forward", i) for i in range(ahead))
+    for i in range(micro_batches):
+        if i + ahead < micro_batches:
+            yield "forward", i + ahead
+        yield "backward", i
+
+
+class _Channel:
+    """One direction between two ranks. NCCL would block a send behind a receive in one group."""
+
+    def __init__(self, source: int, target: int, name: str) -> None:
+        self._group: Any = _job.group(sorted((source, target)), f" {name}")
+        self._source, self._target = source, target
+        self._sending: collections.deque[list[Any]] = collections.deque()
+
+    def _wait(self, start: Any) -> Any:
+        try:
+            return start()
+        except RuntimeError as error:
+            raise torch.distributed.DistBackendError(
+                f"The transfer from rank {self._source} to rank {self._target} failed. A rank may "
+                f"have ended, or may not have made the same call in time. The cause: {error}"
+            ) from None
+
+    def send(self, tensors: Sequence[torch.Tensor]) -> None:
+        peer = int(self._target > self._source)
+        dense = [each.contiguous().view(-1).view(torch.uint8) for each in tensors if each.numel()]
+        self._sending.append(self._wait(lambda: [self._group.send([x], peer, 0) for x in dense]))
+
+    def settle(self, left: int = 0) -> None:
+        """Waits until no more than `left` sends are under way."""
+        while len(self._sending) > left:
+            self._wait(lambda: [each.wait() for each in self._sending.popleft()])
+
+    def receive(self, ports: Sequence[Json], device: torch.device) -> list[torch.Tensor]:
+        peer = int(self._source > self._target)
+        tensors = [
+            torch.empty(x["shape"], dtype=getattr(torch, x["type"]), device=device) for x in ports
+        ]
+        dense = [each.view(-1).view(torch.uint8) for each in tensors if each.numel()]
+        with span("wait"):
+            self._wait(lambda: [x.wait() for x in [self._group.recv([y], peer, 0) for y in dense]])
+        return tensors
+
+
+class PipelinePlan(Plan):
+    def __init__(
+        self,
+        artifacts: step.Artifacts,
+        examples: Sequence[Any],
+        placement: Placement,
+        costs: Costs,
+        micro_batches: int,
+    ) -> None:
+        self._grid: list[list[int]] = np.reshape(placement._flat, (placement.shape[0], -1)).tolist()
+        self._micro_batches, count = micro_batches, len(self._grid)
+        self._parts = micro_batches * len(self._grid[0])
+        shapes = artifacts.shapes_of(examples)
+        self._is_cut = self._inputs_to_cut(artifacts.inputs, shapes)
+        small = [
+            (x[0] // self._parts, *x[1:]) if cut else x
+            for x, cut in zip(shapes, self._is_cut, strict=True)
+        ]
+        prepared = step.prepare(artifacts.training, small, placement.type, False)
+        self._stages = stages.cut(prepared, count, costs)
+
+        homes = {}
+        for each in (x for x in prepared.json["weights"] if x["role"] != "constant"):
+            rows = [row for row, x in zip(self._grid, self._stages, strict=True) if _holds(x, each)]
+            ranks = Placement(
+                placement.type, [rank for row in rows or self._grid[:1] for rank in row]
+            )
+            homes[each["name"]] = Tiling.plain(Layout(tuple(each["shape"]), ranks, (BROADCAST,)))
+        self._trained = [each["name"] for each in prepared.json["stages"][1]["outputs"]]
+        copies = dict.fromkeys(
+            self._trained, 2 + optimizer.moments_per_parameter(artifacts.optimizer)
+        )
+        self._memories = [
+            sum(nodes.bytes_of(x) * copies.get(x["name"], 1) for x in each.program.json["weights"])
+            + each.kept_bytes * min(count - index, micro_batches)
+            for index, each in enumerate(self._stages)
+        ]
+        times = [each.seconds for each in self._stages]
+        super().__init__(
+            placement=placement,
+            cost=sum(times) + (micro_batches - 1) * max(times),
+            memory=max(self._memories),
+            gap=1 - sum(times) / count / max(times),
+            step=prepared,
+            optimizer=artifacts.optimizer,
+            inputs=[x | {"shape": list(n)} for x, n in zip(artifacts.inputs, shapes, strict=True)],
+            homes=homes,
+        )
+
+    def _inputs_to_cut(self, inputs: list[Json], shapes: list[tuple[int, ...]]) -> list[bool]:
+        """Those whose first dimension varies, and is the batch."""
+        firsts = [
+            shape[0] if shape and given["shape"] and not isinstance(given["shape"][0], int) else 0
+            for given, shape in zip(inputs, shapes, strict=True)
+        ]
+        batch = next(filter(None, firsts), 0)
+        if self._parts > 1 and (not batch or batch % self._parts):
+            raise ValueError(
+                f"A batch of {batch} does not divide into {self._parts} parts, one for each "
+                "micro-batch of each replica. Change either."
+                if batch
+                else "No input's first dimension varies, so there are no micro-batches. Generate "
+                "the artifacts without dynamic_shapes."
+            )
+        return [bool(batch) and first == batch for first in firsts]
+
+    def _position(self, rank: int) -> tuple[int, int]:
+        """Its stage and its replica."""
+        return divmod(self.placement._flat.index(rank), len(self._grid[0]))
+
+    def _lower(self, rank: int) -> Draft:
+        return self._stages[self._position(rank)[0]].program
+
+    def _signature(self) -> object:
+        return [self._micro_batches, [each.program.text() for each in self._stages]]
+
+    def _channels(self, index: int, replica: int) -> dict[tuple[str, int], _Channel]:
+        """By their direction, and the stage at the other end."""
+        channels = {}
+        for other in (each for each in (index - 1, index + 1) if 0 <= each < len(self._grid)):
+            first, second = (self._grid[i][replica] for i in sorted((index, other)))
+            channels["forward", other] = _Channel(first, second, "forward")
+            channels["backward", other] = _Channel(second, first, "backward")
+        return channels
+
+    def _run(
+        self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        (index, replica), count = self._position(_job.rank()), len(self._grid)
+        stage, device = self._stages[index], _job.device_for(self.placement.type)
+        forward, backward = stage.program.json["stages"]
+        arriving = {"forward": forward["inputs"][len(inputs) :], "backward": backward["inputs"]}
+        channels, runs = self._channels(index, replica), {}
+        loss = torch.zeros((), dtype=torch.float64, device=device)
+        sums: dict[str, torch.Tensor] = {}
+        for phase, micro in schedule(index, count, self._micro_batches):
+            ahead = 1 if phase == "forward" else -1
+            source, target = (
+                channels.get((phase, index - ahead)),
+                channels.get((phase, index + ahead)),
+            )
+            given = source.receive(arriving[phase], device) if source else []
+            with span(f"stage {index} {phase} {micro}"):
+                if phase == "forward":
+                    part = replica * self._micro_batches + micro
+                    pairs = zip(inputs, self._is_cut, strict=True)
+                    own = [
+                        x.unflatten(0, (self._parts, -1))[part] if cut else x for x, cut in pairs
+                    ]
+                    runs[micro] = program.start(seed + micro)
+                    leaving = runs[micro].next_stage(own + given)
+                else:
+                    leaving = runs.pop(micro).next_stage(given)
+                    for name, gradient in zip(stage.trained, leaving, strict=False):
+                        sums[name] = sums[name].add_(gradient) if micro else gradient.clone()
+                    leaving = leaving[len(stage.trained) :]
+            if target:
+                target.send(leaving)
+                target.settle(count)
+            elif phase == "forward":
+                loss += leaving[0].reshape(())
+        for channel in channels.values():
+            channel.settle()
+        with span("gradients"):
+            gradients = self._averaged(sums, device)
+        total = torch.ops.fatwood_comm.all_reduce(loss, sorted(self.placement._flat), False)
+        return (total / self._parts).to(self._loss_type).reshape(self._loss_shape), gradients
+
+    def _averaged(
+        self, sums: Mapping[str, torch.Tensor], device: torch.device
+    ) -> list[torch.Tensor]:
+        """Over micro-batches and replicas. A weight that stages share gets its gradient in each."""
+        rank, found = _job.rank(), {}
+        by_ranks = collections.defaultdict(list)
+        for name in self._trained:
+            home = self._homes[name]
+            found[name] = sums.get(name)
+            if found[name] is None:
+                dtype = getattr(torch, self._weights[name]["type"])
+                found[name] = torch.zeros(home.local_shape(rank), dtype=dtype, device=device)
+            by_ranks[tuple(sorted(home.layout.placement._flat))].append(name)
+        gradients = {name: x.div_(self._parts) for name, x in found.items() if x is not None}
+        for ranks, names in sorted(by_ranks.items()):
+            if rank in ranks and len(ranks) > 1:
+                tensors = [gradients[name] for name in names]
+                for bucket in _C.buckets_of(tensors, _BUCKET_BYTES):
+                    flat = torch.cat([tensors[i].flatten() for i in bucket])
+                    flat = torch.ops.fatwood_comm.all_reduce(flat, ranks, False)
+                    for i, part in zip(
+                        bucket, flat.split([tensors[i].numel() for i in bucket]), strict=True
+                    ):
+                        gradients[names[i]] = part.view(tensors[i].shape)
+        return [gradients[name] for name in self._trained]
+
+    def _details(self) -> list[str]:
+        rows = [("stage", "ranks", "micro-batch", "memory", "weights")]
+        for index, stage in enumerate(self._stages):
+            weights = stage.program.json["weights"]
+            names = [each["name"] for each in weights if each["role"] in ("parameter", "frozen")]
+            held = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
+            figures = in_seconds(stage.seconds), in_bytes(self._memories[index])
+            rows.append((str(index), str(self._grid[index]), *figures, held))
+        return [f"Each replica takes {self._micro_batches} micro-batches.", "", *table(rows)]
+
+
+def _holds(stage: stages.Stage, weight: Json) -> bool:
+    return weight in stage.program.json["weights"] or weight["name"] in stage.trained

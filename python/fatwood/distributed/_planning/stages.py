@@ -1,0 +1,187 @@
+"""Cuts a step into a pipeline's stages, and writes a program for each.
+
+A stage is a run of the forward pass with a run of the backward pass. Autograd undoes the forward
+pass in reverse, so for each cut of that there is a cut of the backward pass across which little
+has to travel. Any pair of cuts is correct: a value is handed along to wherever it is read.
+"""
+
+import collections
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fatwood._passes.analysis import Analysis, Draft, Json, is_view, operands, values_in, written_by
+from fatwood.distributed._costs import Costs, Times
+from fatwood.distributed._planning import nodes, work
+
+_FORBIDDEN = 2.0**50  # Bytes, for a cut that would leave a changing buffer on both sides.
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Its program's forward pass takes the step's inputs and then what arrives.
+
+    It returns what leaves, or the loss in the last stage. The backward pass takes what arrives from
+    the next stage, and returns the gradients in `trained` and then what leaves.
+    """
+
+    program: Draft
+    trained: list[str]
+    seconds: float  # For one micro-batch.
+    kept_bytes: int  # Between its two passes.
+
+
+def _seconds(node: Json, facts: Analysis, costs: Costs) -> float:
+    touched = [] if is_view(node) else values_in([operands(node), node["results"]])
+    size = sum(nodes.bytes_of(facts.bindings[value]) for value in touched)
+    flops = work.flops_of(nodes.call_of(node, facts.bindings))
+    return flops / costs.flops + size / costs.memory_bandwidth
+
+
+class _Uses:
+    """Where each value is made or read, as places in the forward pass and in the backward pass."""
+
+    def __init__(self, graph: Json) -> None:
+        self.facts = Analysis(graph)
+        self.places: dict[int, tuple[list[int], list[int]]]
+        self.places = collections.defaultdict(lambda: ([], []))
+        self.lengths = [len(stage["nodes"]) for stage in graph["stages"]]
+        for phase, stage in enumerate(graph["stages"]):
+            for place, node in enumerate(stage["nodes"]):
+                for value in values_in([operands(node), node["results"]]):
+                    self.places[value][phase].append(place)
+        forward, backward = graph["stages"]
+        self.places[forward["outputs"][0]["value"]][0].append(self.lengths[0] - 1)
+        self.weights = {each["value"]: each for each in graph["weights"]}
+        by_name = {each["name"]: value for value, each in self.weights.items()}
+        for each in backward["outputs"]:  # A gradient is best made where its parameter is.
+            self.places[by_name[each["name"]]][1].extend(self.places[each["value"]][1][:1])
+        constants = [each for each in graph["weights"] if each["role"] == "constant"]
+        self.everywhere = set(values_in([forward["inputs"], constants]))
+
+    def crossing_bytes(self) -> Times:
+        """By the first node of the forward pass after a cut, and of the backward pass before it."""
+        count, back = self.lengths
+        written = {value for node in self.facts.nodes for value in written_by(node)}
+        total, steps = 0.0, np.zeros((count + 2, back + 2))
+
+        def spare(size: float, rows: tuple[int, int], columns: tuple[int, int]) -> None:
+            np.add.at(steps, np.ix_(rows, columns), [[size, -size], [-size, size]])
+
+        forbidden = np.zeros(count + 1)
+        for value, (forward, backward) in self.places.items():
+            if value in self.everywhere or not (forward or backward):
+                continue
+            size = nodes.bytes_of(self.facts.bindings[value]) + 1
+            total += size
+            spare(
+                size,
+                (max(forward, default=-1) + 1, count + 1),
+                (0, min(backward, default=back) + 1),
+            )
+            spare(
+                size,
+                (0, min(forward, default=count) + 1),
+                (max(backward, default=-1) + 1, back + 1),
+            )
+            if value in written and forward:
+                forbidden[min(forward) + 1 : max(forward) + 1] = _FORBIDDEN
+        crossing: Times = total - steps.cumsum(0).cumsum(1)[:-1, :-1] + forbidden[:, None]
+        return crossing
+
+
+def _cuts(uses: _Uses, seconds: list[Times], count: int, costs: Costs) -> list[tuple[int, int]]:
+    """Those that make the slowest stage fastest, with the two ends."""
+    crossing = uses.crossing_bytes()
+    forward, back = np.arange(len(crossing)), crossing.argmin(1)
+    back[0], back[-1] = uses.lengths[1], 0
+    link = costs.links[0]
+    transfer = link.latency + crossing[forward, back] / link.bandwidth
+    transfer[[0, -1]] = 0
+    before = seconds[0][forward] - seconds[1][back]
+    times = before[None] - before[:, None] + transfer[None] + transfer[:, None]
+    is_stage = (forward[:, None] < forward[None]) & (back[:, None] >= back[None])
+    times = np.where(is_stage & (seconds[0][None] > seconds[0][:, None]), times, np.inf)
+
+    slowest, came_from = times[0], []
+    for _ in range(count - 1):
+        longer = np.maximum(slowest[:, None], times)
+        came_from.append(longer.argmin(0))
+        slowest = longer.min(0)
+    if slowest[-1] >= _FORBIDDEN / link.bandwidth / 2:
+        raise ValueError(f"The step is too short to cut into {count} stages. Use fewer.")
+    chosen = [int(forward[-1])]
+    for each in reversed(came_from):
+        chosen.append(int(each[chosen[-1]]))
+    return [(place, int(back[place])) for place in [0, *reversed(chosen)]]
+
+
+def _programs(
+    step: Draft, uses: _Uses, parts: Sequence[list[Json]]
+) -> list[tuple[Draft, list[str]]]:
+    """`parts` are the stages' nodes in the order that they run: forward, and then back again."""
+    graph, bindings, count = step.json, uses.facts.bindings, len(parts) // 2
+    forward, backward = graph["stages"]
+    stage_of = [*range(count), *reversed(range(count))]
+    made = {
+        v: p for p, part in enumerate(parts) for node in part for v in values_in(node["results"])
+    }
+    read = [{v for node in part for v in values_in(operands(node))} for part in parts]
+    read[count - 1].add(forward["outputs"][0]["value"])
+    # A gradient leaves the step where it is made, or in the first stage if it is a weight itself.
+    gradients: list[list[Json]] = [[] for _ in range(count)]
+    for each in backward["outputs"]:
+        stage = stage_of[made.get(each["value"], 0)]
+        gradients[stage].append(each)
+        read[-1 - stage].add(each["value"])
+
+    arriving: list[set[int]] = [set() for _ in parts]
+    for p, values in enumerate(read):
+        for value in values & made.keys():
+            # It stays with each stage that it comes to, for the way back.
+            stop = next(q for q in range(made[value], p + 1) if stage_of[q] == stage_of[p])
+            start = max(q for q in range(stop + 1) if stage_of[q] == stage_of[made[value]])
+            for q in range(max(start, made[value]) + 1, stop + 1):
+                arriving[q].add(value)
+
+    def ports(values: set[int]) -> list[Json]:
+        return [{"name": f"value/{value}", **bindings[value]} for value in sorted(values)]
+
+    def references(values: set[int]) -> list[Json]:
+        return [{"name": each["name"], "value": each["value"]} for each in ports(values)]
+
+    programs = []
+    for s, (ahead, back) in enumerate((s, 2 * count - 1 - s) for s in range(count)):
+        onward = references(arriving[ahead + 1]) if s < count - 1 else forward["outputs"]
+        returned = gradients[s] + (references(arriving[back + 1]) if s else [])
+        taken = forward["inputs"] + ports(arriving[ahead])
+        stages = [
+            forward | {"inputs": taken, "nodes": parts[ahead], "outputs": onward},
+            backward | {"inputs": ports(arriving[back]), "nodes": parts[back], "outputs": returned},
+        ]
+        weights = [x for v, x in uses.weights.items() if v in read[ahead] or v in read[back]]
+        own = graph | {"weights": weights, "stages": stages}
+        programs.append((Draft(own, step.tensors), [each["name"] for each in gradients[s]]))
+    return programs
+
+
+def cut(step: Draft, count: int, costs: Costs) -> list[Stage]:
+    uses = _Uses(step.json)
+    passes = [stage["nodes"] for stage in step.json["stages"]]
+    seconds = [np.cumsum([0, *(_seconds(n, uses.facts, costs) for n in each)]) for each in passes]
+    runs = list(itertools.pairwise(_cuts(uses, seconds, count, costs)))
+    parts = [passes[0][a:b] for (a, _), (b, _) in runs]
+    parts += [passes[1][b:a] for (_, a), (_, b) in reversed(runs)]
+    stages = []
+    for (program, trained), ((a, c), (b, d)) in zip(
+        _programs(step, uses, parts), runs, strict=True
+    ):
+        forward, backward = program.json["stages"]
+        own = set(values_in([forward["inputs"], [node["results"] for node in forward["nodes"]]]))
+        kept = own.intersection(values_in([operands(node) for node in backward["nodes"]]))
+        time = seconds[0][b] - seconds[0][a] + seconds[1][c] - seconds[1][d]
+        size = sum(nodes.bytes_of(uses.facts.bindings[value]) for value in kept)
+        stages.append(Stage(program, trained, float(time), size))
+    return stages

@@ -1,0 +1,18 @@
+"""Estimates the time that a node computes for."""
+
+import torch
+from torch.utils.flop_counter import flop_registry
+
+from fatwood.distributed._patterns import Call
+
+
+def flops_of(call: Call) -> float:
+    """Of products, convolutions and attention. Other ops are bound by memory."""
+    library, _, name = call.op._schema.name.replace("_for_cpu", "").partition("::")
+    formula = flop_registry.get(getattr(torch.ops.aten, name, None)) if library == "aten" else None
+    if formula is None:
+        return 0.0
+    results = tuple(call.results)
+    return float(
+        formula(*call.arguments.values(), out_val=results[0] if len(results) == 1 else results)
+    )

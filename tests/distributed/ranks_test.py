@@ -1,0 +1,82 @@
+"""Real ranks on gloo, under torchrun and mpirun."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fatwood
+from tests.distributed import launch, workloads
+
+HERE = Path(__file__).parent
+
+
+def test_collectives_and_global_tensors(tmp_path):
+    launch.on_each_rank(tmp_path, HERE / "tensors_on_ranks.py")
+
+
+def test_plans_and_pipelines(tmp_path):
+    for name in workloads.WORKLOADS:
+        model, batches = workloads.workload(name, 1)
+        workloads.generate(tmp_path / name, model, batches[0][0])
+    workloads.generate(tmp_path / "dropout", workloads.Tied(0.5), batches[0][0])
+    launch.on_each_rank(tmp_path, HERE / "training_on_ranks.py")
+
+    fatwood.profiler.merge(sorted(tmp_path.glob("trace.?.json")), tmp_path / "merged.json")
+    events = json.loads((tmp_path / "merged.json").read_text())["traceEvents"]
+    starts = {each["name"]: each["ts"] for each in events if each["name"].startswith("stage")}
+    for micro in range(4):
+        way = [f"stage {s} forward {micro}" for s in "0123"]
+        way += [f"stage {s} backward {micro}" for s in "3210"]
+        assert sorted(way, key=starts.get) == way
+
+
+UNDER_MPIRUN = """
+import sys, torch
+from fatwood import distributed as fd
+from tests.distributed import workloads
+
+model, batches = workloads.workload("mlp")
+plan = fd.pipeline(sys.argv[1], batches[0], fd.placement("cpu", [[0, 1], [2, 3]]), 2)
+trainer = fd.Trainer(plan, sys.argv[1] + "/checkpoint")
+losses = [trainer.step(*batch) for batch in batches]
+torch.testing.assert_close(losses, workloads.eager_run(model, batches)[0])
+"""
+
+
+def test_mpirun(tmp_path):
+    model, batches = workloads.workload("mlp", 1)
+    workloads.generate(tmp_path, model, batches[0][0])
+    mpirun = [Path(os.environ["MPI"], "bin/mpirun").absolute(), "-launcher", "fork", "-n", "4"]
+    mpirun += ["-localhost", "127.0.0.1", "-hosts", "127.0.0.1"]
+    launch.run([*mpirun, sys.executable, "-c", UNDER_MPIRUN, tmp_path], launch.environment())
+
+
+FAILING = """
+import os, sys, time, torch
+from fatwood import distributed as fd
+
+fd.init(timeout=8)
+pieces = fd.to_global(torch.ones(3, 3), fd.placement("cpu", range(3)), fd.sbp.split(0))
+if fd.rank() == 1:
+    os._exit(9) if sys.argv[1] == "dies" else time.sleep(600)
+pieces.to_global(sbp=fd.sbp.split(1))
+"""
+
+
+@pytest.mark.parametrize("fault", ["dies", "stalls"])
+def test_a_failed_rank_ends_the_others(fault):
+    """No launcher is there to end them."""
+    variables = launch.environment(WORLD_SIZE="3", MASTER_ADDR="127.0.0.1")
+    command, options = [sys.executable, "-c", FAILING, fault], {"stderr": subprocess.PIPE}
+    ranks = [subprocess.Popen(command, env=variables | {"RANK": n}, **options) for n in "012"]
+    try:
+        for rank in ranks[::2]:
+            assert b"A rank may have ended" in rank.communicate(timeout=120)[1]
+            assert rank.returncode == 1
+    finally:
+        for rank in ranks:
+            rank.kill()

@@ -1,0 +1,82 @@
+"""Small models with their batches, and their artifacts."""
+
+import copy
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fatwood.distributed import Costs, Link
+from fatwood.training import artifacts
+from tests import models
+
+# With links this fast, even a small model is worth splitting.
+FAST_LINKS = Costs(flops=1e9, memory_bandwidth=1e10, links=[Link(bandwidth=1e10, latency=1e-7)])
+
+
+class Tied(nn.Module):
+    """A language model in GPT's style, whose first layer and last share a weight."""
+
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.embedding, self.dropout = nn.Embedding(10, 16), nn.Dropout(dropout)
+        self.qkv, self.mlp = nn.Linear(16, 48), models.mlp(16, 32, 32, 16)
+        self.unused = nn.Linear(2, 2)
+        self.register_buffer("calls", torch.zeros(2), persistent=False)
+
+    def forward(self, tokens):
+        x = self.dropout(self.embedding(tokens))
+        heads = [each.unflatten(2, (4, 4)).transpose(1, 2) for each in self.qkv(x).split(16, 2)]
+        x = x + functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+        x[:, 0] *= 2
+        self.calls[1:] += 1
+        return functional.linear(x + self.mlp(x), self.embedding.weight)[:, -1] / self.calls[1]
+
+
+def small_resnet():
+    stem = models._convolution(3, 8, 3), nn.ReLU(inplace=True), nn.MaxPool2d(2)
+    blocks = models._Residual(8, 8), models._Residual(8, 16)
+    return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10))
+
+
+WORKLOADS = {
+    "mlp": (lambda: models.mlp(15, 33, 32, 32, 10), lambda: torch.randn(16, 15).double()),
+    "resnet": (small_resnet, lambda: torch.randn(16, 3, 8, 8).double()),
+    "transformer": (models.Encoder, lambda: torch.randint(1000, (16, 6))),
+    "tied": (Tied, lambda: torch.randint(10, (16, 4))),
+}
+SETTINGS = {"lr": 3e-3, "eps": 1e-6, "weight_decay": 0.01}
+
+
+def workload(name, steps=20):
+    torch.manual_seed(0)
+    make, draw = WORKLOADS[name]
+    return make().double(), [(draw(), torch.randint(10, (16,))) for _ in range(steps)]
+
+
+def generate(folder, model, example, **options):
+    options = {
+        "loss": artifacts.LossType.CrossEntropyLoss,
+        "optimizer": artifacts.AdamW(**SETTINGS, max_grad_norm=1.0),
+        **options,
+    }
+    artifacts.generate_artifacts(
+        model, example_inputs=example, artifact_directory=folder, **options
+    )
+    return folder
+
+
+def eager_run(model, batches, micro_batches=1):
+    """The losses and the last weights, with the gradients of micro-batches added up."""
+    model, losses = copy.deepcopy(model), []
+    optimizer = torch.optim.AdamW(model.parameters(), **SETTINGS)
+    for x, labels in batches:
+        optimizer.zero_grad()
+        losses.append(0)
+        for part, wanted in zip(x.chunk(micro_batches), labels.chunk(micro_batches), strict=True):
+            loss = functional.cross_entropy(model(part), wanted) / micro_batches
+            loss.backward()
+            losses[-1] += loss.detach()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    return losses, model
