@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from tests import models
 
 
-class _Gpt2(nn.Module):
-    """distilgpt2's shape, which is all that the time depends on, with random weights."""
+class Gpt2(nn.Module):
+    """Hugging Face's, with random weights. distilgpt2 has 6 layers, and GPT-2 has 12."""
 
-    def __init__(self) -> None:
+    def __init__(self, layers: int = 6, **config: float) -> None:
         super().__init__()
         transformers = importlib.import_module("transformers")
-        self.model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
+        self.model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=layers, **config))
 
     def forward(self, tokens: Tensor) -> Tensor:
         logits: Tensor = self.model(tokens, use_cache=False).logits
@@ -80,6 +80,6 @@ WORKLOADS = {
         "ResNet-18, 8 x 64 x 64", models.resnet18, lambda: torch.randn(8, 3, 64, 64), 8
     ),
     "distilgpt2": Workload(
-        "distilgpt2, 2 x 64 tokens", _Gpt2, lambda: torch.randint(50257, (2, 64)), 128
+        "distilgpt2, 2 x 64 tokens", Gpt2, lambda: torch.randint(50257, (2, 64)), 128
     ),
 }
