@@ -49,7 +49,8 @@ def test_training_follows_torch(name, is_pipeline, device, tmp_path):
         pytest.importorskip("highspy")
     make = functools.partial(fd.pipeline, micro_batches=1) if is_pipeline else fd.plan
     model, batches = workloads.workload(name, 3)
-    workloads.generate(tmp_path, model, batches[0][0], optimizer=artifacts.SGD(0.1, momentum=0.9))
+    ours = artifacts.SGD(lr=0.1, momentum=0.9)
+    workloads.generate(tmp_path, model, batches[0][0], optimizer=ours)
     plan = make(tmp_path, batches[0], fd.placement(device, [0]))
     trainer = fd.Trainer(plan, tmp_path / "checkpoint")
     theirs = torch.optim.SGD(model.parameters(), 0.1, 0.9)

@@ -128,7 +128,7 @@ class Checking(TorchDispatchMode):
         with self:
             found = _decompositions.decomposed(func, named)
             if found is NotImplemented:
-                found = func.decompose(*args, **(kwargs or {}))
+                found = _decompositions.composed(func, args, kwargs or {})
         if found is not NotImplemented:
             return found
         before = tree_map_only(torch.Tensor, lambda x: x.detach().clone(), named)

@@ -168,6 +168,7 @@ FUNCTIONS = [
     lambda x: torch.cat([x, x * x]).max(0)[0] + x.var(),
     lambda x: functional.layer_norm(x @ x.t(), (5,)).mul_(2),
     lambda x: x.unsqueeze(1).squeeze().double().chunk(2)[1].abs().amax(0),
+    lambda x: functional.interpolate(x[:, :, None, None], scale_factor=2),
 ]
 
 

@@ -129,3 +129,13 @@ def decomposed(op: Any, arguments: dict[str, Any]) -> Any:
     """The op's results, or NotImplemented."""
     function = DECOMPOSITIONS.get(op._schema.name)
     return NotImplemented if function is None or "out" in arguments else function(op, arguments)
+
+
+def composed(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The same for an op that torch writes in others, which inference mode leaves whole.
+
+    `op.decompose` would prefer the compiler's versions, which turn upsampling into indexing.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return op._op_dk(key, *args, **kwargs) if has_kernel else NotImplemented

@@ -86,8 +86,8 @@ def run(kind: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
     arguments = _decompositions.named_arguments(op, args, kwargs)
     found = _decompositions.decomposed(op, arguments)
-    if found is NotImplemented and op.has_kernel_for_dispatch_key("CompositeImplicitAutograd"):
-        found = op.decompose(*args, **kwargs)  # Inference mode leaves such ops whole.
+    if found is NotImplemented:
+        found = _decompositions.composed(op, args, kwargs)
     if found is not NotImplemented:
         return tree_map_only(torch.Tensor, lift, found)
     if torch.Tag.inplace_view in op.tags and op is not torch.ops.aten.detach_.default:
