@@ -16,7 +16,7 @@ from fatwood.training import artifacts
 TOKENS = 128
 CASES = [  # The placement's shape, sequences in a batch, and the bytes that a rank may keep.
     ((4,), 8, math.inf),
-    ((4,), 8, 1.2e9),
+    ((4,), 8, 0.9e9),
     ((2, 2), 8, math.inf),
     ((256,), 256, math.inf),
     ((16, 16), 256, math.inf),

@@ -2,6 +2,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+#include <c10/util/FunctionRef.h>
 #include <nccl.h>
 
 #include <cstring>
@@ -97,9 +98,10 @@ class NcclCommunicator final : public Communicator {
   ncclComm_t handle_ = nullptr;
 };
 
+using Launch = c10::function_ref<ncclResult_t(const at::Tensor&, ncclComm_t, cudaStream_t)>;
+
 // Calls `launch` for each tensor, with its GPU's communicator and stream, as one NCCL group.
-template <typename Launch>
-void on_each_gpu(const std::vector<at::Tensor>& tensors, const char* name, const Launch& launch) {
+void on_each_gpu(const std::vector<at::Tensor>& tensors, const char* name, Launch launch) {
   // The communicators are never destroyed: at exit, CUDA may have shut down before them.
   static std::mutex mutex;
   static std::map<std::vector<int>, std::vector<ncclComm_t>> known;

@@ -214,6 +214,8 @@ def _add_update(graph: Json, weight: Json, source: Json) -> None:
 def prepare(training: Draft, shapes: Sequence[Shape], kind: str, decomposes: bool) -> Draft:
     """For inputs of those shapes, on that kind of device."""
     source, device = training.json, torch.device(kind)
+    if kind == "cuda":  # The tensors are fake, so there need be no GPU.
+        device = torch.device(kind, torch.cuda.current_device() if torch.cuda.is_available() else 0)
     symbols, written = _symbols(source, shapes), _written(source, decomposes)
     replay = _Replay(source, symbols, decomposes)
     graph = replay.graph
