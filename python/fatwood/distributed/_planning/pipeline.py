@@ -118,12 +118,12 @@ class PipelinePlan(Plan):
         )
 
     def _inputs_to_cut(self, inputs: list[Json], shapes: list[tuple[int, ...]]) -> list[bool]:
-        """Those whose first dimension varies, and is the batch."""
+        """Those whose first dimension is the batch, or follows from it, as flattened labels do."""
         firsts = [
-            shape[0] if shape and given["shape"] and not isinstance(given["shape"][0], int) else 0
+            (given["shape"][0], shape[0]) if shape and given["shape"] else (0, 0)
             for given, shape in zip(inputs, shapes, strict=True)
         ]
-        batch = next(filter(None, firsts), 0)
+        batch = next((size for form, size in firsts if isinstance(form, str)), 0)
         if self._parts > 1 and (not batch or batch % self._parts):
             raise ValueError(
                 f"A batch of {batch} does not divide into {self._parts} parts, one for each "
@@ -132,7 +132,11 @@ class PipelinePlan(Plan):
                 else "No input's first dimension varies, so there are no micro-batches. Generate "
                 "the artifacts without dynamic_shapes."
             )
-        return [bool(batch) and first == batch for first in firsts]
+        name = next((form for form, _ in firsts if isinstance(form, str)), None)
+        return [
+            size == batch if isinstance(form, str) else name in nodes.flattened(form)
+            for form, size in firsts
+        ]
 
     def _position(self, rank: int) -> tuple[int, int]:
         """Its stage and its replica."""
