@@ -98,6 +98,14 @@ void with_dense_rows(const c10::OperatorHandle& op, Stack& stack) {
   op.callBoxed(stack);
 }
 
+// It starts from a copy of all the memory that its first argument lies in, such as a workspace.
+void with_own_memory(const c10::OperatorHandle& op, Stack& stack) {
+  if (const Tensor first = stack[0].toTensor(); first.storage().nbytes() > first.nbytes()) {
+    stack[0] = first.clone();
+  }
+  op.callBoxed(stack);
+}
+
 }  // namespace
 
 Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool has_backward) {
@@ -113,6 +121,10 @@ Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool ha
   }
   if (op.name == "aten::_scaled_dot_product_flash_attention_for_cpu_backward") {
     return on_cpu ? with_dense_rows<1, 3> : attention_backward;
+  }
+  if (op.name == "aten::copy" || op.name == "aten::diagonal_scatter" ||
+      op.name == "aten::select_scatter" || op.name == "aten::slice_scatter") {
+    return with_own_memory;
   }
   return nullptr;
 }

@@ -8,7 +8,7 @@ namespace fatwood::executor {
 using Adapter = void (*)(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 // Null for most ops. Tracing on the CPU yields a few kernels that exist only there, or that need
-// more than their arguments. An adapter runs such an op on the device at hand.
+// more than their arguments, or care where those lie. An adapter runs such an op on any device.
 Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool has_backward);
 
 }  // namespace fatwood::executor

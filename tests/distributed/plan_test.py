@@ -117,6 +117,13 @@ def test_data_parallelism_moves_only_gradients_and_the_loss(encoder):
     assert text.split("backward(")[0].count("all_reduce") <= 2
 
 
+def test_gradients_share_an_all_reduce(encoder):
+    large = [each.new_empty(4096, *each.shape[1:], device="meta") for each in encoder[1]]
+    plan = fd.plan(encoder[0], large, LINE, pins={"*weight": broadcast, "*bias": broadcast})
+    count = sum(each.numel() for each in models.Encoder().parameters())
+    assert f"float64[{count}] = fatwood_comm::all_reduce(" in plan.show_program(2)
+
+
 def test_a_plan_prints_its_figures_and_layouts(encoder):
     text = str(
         fd.plan(

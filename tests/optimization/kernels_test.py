@@ -187,6 +187,14 @@ def test_lifetimes_share_the_arena():
     assert sum(size for size in sizes if size != packed) <= 3 * x.nbytes
 
 
+def test_a_scatter_does_not_copy_the_arena():
+    model = models.Function(lambda x: (x @ x).sum(0).softmax(0).slice_scatter(x[0, :2], end=2))
+    x = torch.randn(64, 64)
+    result = fatwood.export(model, x)(x)
+    torch.testing.assert_close(result, model(x))
+    assert result.untyped_storage().nbytes() == result.nbytes
+
+
 def test_more_shapes_than_there_are_plans_with_gradients_that_add_up(tmp_path):
     model = models.mlp(4, 8, 3)
     run = start(tmp_path, model, torch.ones(2, 4))

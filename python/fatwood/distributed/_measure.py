@@ -13,14 +13,15 @@ from fatwood.distributed._layout import Placement
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    """A mean, since a step pays for the slow calls too, and a busy link has many."""
     times = []
-    for _ in range(8):
+    for _ in range(25):
         start = time.perf_counter()
         work()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return statistics.fmean(times[1:])
 
 
 def _link(ranks: list[int], large: torch.Tensor) -> list[float]:

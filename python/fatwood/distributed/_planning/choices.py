@@ -18,7 +18,7 @@ from fatwood._passes.analysis import Analysis, Draft, Json, arguments, is_view, 
 from fatwood.distributed import _costs, _patterns, _signatures
 from fatwood.distributed._costs import Costs, Times
 from fatwood.distributed._layout import BROADCAST, PARTIAL, Codes, Layout, Placement, largest_piece
-from fatwood.distributed._planning import factors, nodes, work
+from fatwood.distributed._planning import buckets, factors, nodes, work
 from fatwood.distributed._planning.factors import Tiling, finer
 from fatwood.distributed._planning.problem import Problem
 from fatwood.distributed._planning.step import UPDATE
@@ -158,21 +158,23 @@ class Choices:
         return self._layouts(finer(self.factored[value]), self.bindings[value]["type"] != "bool")
 
     def _all_boxing_times(
-        self, shape: tuple[int, ...], width: int
+        self, shape: tuple[int, ...], width: int, is_gradient: bool
     ) -> tuple[dict[Codes, int], Times]:
         every = self._layouts(shape, True)
         size, mesh = math.prod(shape) * width, self.placement.shape
         places = {codes: i for i, codes in enumerate(every)}
+        if is_gradient:
+            return places, buckets.boxing_times(size, mesh, self._costs, every)
         return places, _costs.boxing_times(size, mesh, self._costs, every, every)
 
     def _bytes(self, value: int, codes: Codes) -> int:
         elements = largest_piece(finer(self.factored[value]), self.placement.shape, codes)
         return elements * nodes.width_of(self.bindings[value])
 
-    def _link(self, source: Port, target: Port) -> None:
+    def _link(self, source: Port, target: Port, is_gradient: bool = False) -> None:
         value = self.all[source.choice].values[source.tensor]
         shape, width = finer(self.factored[value]), nodes.width_of(self.bindings[value])
-        places, times = self._boxing_times(shape, width)
+        places, times = self._boxing_times(shape, width, is_gradient)
         rows, columns = (
             [places[option[port.tensor]] for option in self.all[port.choice].options]
             for port in (source, target)
@@ -205,7 +207,7 @@ class Choices:
             raise ValueError(
                 f"The step reshapes `{weight['name']}` in ways that have no common split."
             )
-        self._link(port, Port(self.given[weight["value"]], 0))
+        self._link(port, Port(self.given[weight["value"]], 0), is_gradient)
         self.stages[-1].append(Delivery(port, weight, is_gradient))
 
     def _add_node(self, node: Json) -> None:

@@ -1,12 +1,14 @@
 """Writes one rank's program for a sharded step: the nodes on its pieces, with boxing between."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fatwood._capture.graph import reference
 from fatwood._passes.analysis import Draft, Json, arguments
 from fatwood.distributed import _boxing, _patterns
+from fatwood.distributed._planning import buckets, nodes
 from fatwood.distributed._planning.choices import Choices, Delivery, Port
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.distributed._planning.problem import Picks
@@ -98,25 +100,57 @@ class _Lowering:
                 )
             self._held[port] = result
 
+    def _summed(self, terms: list[Json], ranks: buckets.Ranks) -> list[Json]:
+        sizes = [math.prod(each["shape"]) for each in terms]
+        joined, *others = flat = [self._reshaped(x, [n]) for x, n in zip(terms, sizes, strict=True)]
+        if others:
+            joined = self._define(joined, [sum(sizes)])
+            args = [list(map(reference, flat))]
+            self._nodes.append({"op": "aten::cat", "args": args, "results": [joined]})
+        total = self._apply("fatwood_comm::all_reduce", joined, [ranks, False], joined["shape"])
+        runs = itertools.pairwise([0, *itertools.accumulate(sizes)])
+        return [
+            self._reshaped(self._apply("aten::slice.Tensor", total, [0, a, b], [b - a]), x["shape"])
+            for x, (a, b) in zip(terms, runs, strict=True)
+        ]
+
+    def _home(self, delivery: Delivery) -> Port:
+        return Port(self._choices.given[delivery.weight["value"]], 0)
+
+    def _gradients(self, deliveries: list[Delivery]) -> list[Json]:
+        values, terms = {}, {}
+        for each in deliveries:
+            name, home = each.weight["name"], self._home(each)
+            source, target = self._tiling(each.port).layout, self._tiling(home).layout
+            if ranks := buckets.adders(source, target, self._rank):
+                values[name] = self._held[each.port]
+                terms[name] = ranks, nodes.without_data(values[name])
+            else:
+                values[name] = self._read(each.port, home)
+        for ranks, names in buckets.fill(terms):
+            sums = self._summed([values[name] for name in names], ranks)
+            values.update(zip(names, sums, strict=True))
+        return [{"name": name, **reference(value)} for name, value in values.items()]
+
     def graph(self) -> Json:
         whole = self._choices.step.json
         weights = list(map(self._give, whole["weights"]))
         stages = []
         for stage, items in zip(whole["stages"], self._choices.stages, strict=True):
-            inputs, outputs, self._nodes = list(map(self._give, stage["inputs"])), [], []
+            inputs, gradients, self._nodes = list(map(self._give, stage["inputs"])), [], []
             for item in items:
                 if not isinstance(item, Delivery):
                     self._run(item)
-                    continue
-                home = Port(self._choices.given[item.weight["value"]], 0)
-                value = reference(self._read(item.port, home))
-                if item.is_gradient:
-                    outputs.append({"name": item.weight["name"], **value})
+                elif item.is_gradient:
+                    gradients.append(item)
                 else:
-                    args = [reference(self._held[home]), value]
+                    pair = self._held[self._home(item)], self._read(item.port, self._home(item))
+                    args = list(map(reference, pair))
                     self._nodes.append({"op": UPDATE, "args": args, "results": [None]})
             if stage["name"] == "forward":
                 outputs = [{"name": "loss", **reference(self._held[self._choices.loss])}]
+            else:
+                outputs = self._gradients(gradients)
             stages.append(stage | {"inputs": inputs, "nodes": self._nodes, "outputs": outputs})
         return whole | {"weights": weights, "stages": stages}
 

@@ -97,12 +97,15 @@ def bytes_of(binding: Json) -> int:
     return size
 
 
+def without_data(binding: Json) -> torch.Tensor:
+    return torch.empty(binding["shape"], dtype=getattr(torch, binding["type"]), device="meta")
+
+
 def call_of(node: Json, bindings: Mapping[int, Json]) -> Call:
     """For a graph with fixed sizes."""
 
     def tensor(value: int) -> torch.Tensor:
-        binding = bindings[value]
-        return torch.empty(binding["shape"], dtype=getattr(torch, binding["type"]), device="meta")
+        return without_data(bindings[value])
 
     named = {name: decode(each, tensor, {}, "meta") for name, each in arguments(node).items()}
     results = [each and tensor(each["value"]) for each in flattened(node["results"])]

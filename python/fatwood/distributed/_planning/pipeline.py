@@ -13,11 +13,10 @@ from fatwood.distributed import _job
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import BROADCAST, Layout, Placement
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
-from fatwood.distributed._planning import nodes, optimizer, stages, step
+from fatwood.distributed._planning import buckets, nodes, optimizer, stages, step
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.profiler import span
 
-_BUCKET_BYTES = 25 << 20
 
 
 def schedule(stage: int, count: int, micro_batches: int) -> Iterator[tuple[str, int]]:
@@ -204,27 +203,21 @@ class PipelinePlan(Plan):
         self, sums: Mapping[str, torch.Tensor], device: torch.device
     ) -> list[torch.Tensor]:
         """Over micro-batches and replicas. A weight that stages share gets its gradient in each."""
-        rank, found = _job.rank(), {}
-        by_ranks = collections.defaultdict(list)
+        rank, gradients, terms = _job.rank(), {}, {}
         for name in self._trained:
-            home = self._homes[name]
-            found[name] = sums.get(name)
-            if found[name] is None:
-                dtype = getattr(torch, self._weights[name]["type"])
-                found[name] = torch.zeros(home.local_shape(rank), dtype=dtype, device=device)
-            by_ranks[tuple(sorted(home.layout.placement._flat))].append(name)
-        gradients = {name: x.div_(self._parts) for name, x in found.items() if x is not None}
-        for ranks, names in sorted(by_ranks.items()):
-            if rank in ranks and len(ranks) > 1:
-                tensors = [gradients[name] for name in names]
-                for bucket in _C.buckets_of(tensors, _BUCKET_BYTES):
-                    flat = torch.cat([tensors[i].flatten() for i in bucket])
-                    flat = torch.ops.fatwood_comm.all_reduce(flat, ranks, False)
-                    for i, part in zip(
-                        bucket, flat.split([tensors[i].numel() for i in bucket]), strict=True
-                    ):
-                        gradients[names[i]] = part.view(tensors[i].shape)
-        return [gradients[name] for name in self._trained]
+            home, dtype = self._homes[name], getattr(torch, self._weights[name]["type"])
+            if name in sums:
+                gradients[name] = sums[name].div_(self._parts)
+            else:
+                gradients[name] = torch.zeros(home.local_shape(rank), dtype=dtype, device=device)
+            if rank in (ranks := home.layout.placement._flat) and len(ranks) > 1:
+                terms[name] = tuple(sorted(ranks)), gradients[name]
+        for ranks, names in buckets.fill(terms):
+            flat = torch.cat([gradients[name].flatten() for name in names])
+            total = torch.ops.fatwood_comm.all_reduce(flat, ranks, False)
+            parts = total.split([gradients[name].numel() for name in names])
+            gradients |= {n: x.view_as(gradients[n]) for n, x in zip(names, parts, strict=True)}
+        return list(gradients.values())
 
     def _details(self) -> list[str]:
         rows = [("stage", "ranks", "micro-batch", "memory", "weights")]
