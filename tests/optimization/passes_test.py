@@ -9,6 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 import fatwood
+from fatwood._passes import constants
+from fatwood._passes.analysis import Draft
 from tests.models import Function
 
 NAMES = ["fold_constants", "merge_duplicates", "remove_dead_code", "fuse"]
@@ -150,3 +152,22 @@ def test_a_long_chain_is_cut_at_the_limits():
 def test_an_unknown_pass():
     with pytest.raises(ValueError, match="It can have"):
         fatwood.Passes(print_after="fusion")
+
+
+def test_folding_again_takes_no_name_that_is_in_use():
+    """A plan runs the passes a second time, on values that it has numbered anew."""
+    vector = {"type": "float32", "shape": [2]}
+    nodes = [
+        {"op": "aten::neg", "args": [{"value": 0}], "results": [{"value": 1, **vector}]},
+        {"op": "aten::bernoulli", "args": [{"value": 1}], "results": [{"value": 2, **vector}]},
+    ]
+    stage = {
+        "name": "forward",
+        "inputs": [],
+        "nodes": nodes,
+        "outputs": [{"name": "y", "value": 2}],
+    }
+    weight = {"name": "constant/1.folded", "role": "constant", "value": 0, **vector}
+    graph = {"kind": "inference", "weights": [weight], "stages": [stage], "settings": {}}
+    tensors = constants.fold(Draft(graph, {weight["name"]: -torch.ones(2)})).tensors
+    assert [each.tolist() for each in tensors.values()] == [[-1, -1], [1, 1]]

@@ -45,8 +45,11 @@ def fold(draft: Draft) -> Draft:
         for stage in draft.json["stages"]
     ]
     read = {v for stage in stages for node in stage["nodes"] for v in values_in(operands(node))}
+    suffix = ".folded"  # A graph that was folded before may have numbered its values anew.
+    while any(each["name"].endswith(suffix) for each in draft.json["weights"]):
+        suffix += ".again"
     weights = [
-        {"name": f"constant/{each['value']}.folded", "role": "constant", **each}
+        {"name": f"constant/{each['value']}{suffix}", "role": "constant", **each}
         for each in tagged([node["results"] for node in folded], "value")
         if each["value"] in read
     ]
