@@ -80,6 +80,13 @@ def test_a_collective_and_its_gradient_eagerly_and_in_programs(name):
     assert_close(torch.autograd.grad(result.sin().sum(), xs[RANK])[0], gradients[RANK])
 
 
+def test_a_stored_program_of_version_1():
+    names = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"]
+    xs = torch.randn(4, 3, 8).unbind()
+    program = fatwood.load(Path(__file__).with_name("version_1") / "collectives.fw")
+    assert_close(program(xs[RANK]), [COLLECTIVES[name][1](xs, RANK) for name in names])
+
+
 def test_a_program_keeps_a_collective_whose_result_it_ignores():
     model = models.Function(lambda x: [x + 1, fd.all_reduce(x)][RANK == 0])
     assert fatwood.export(model, torch.ones(2))(torch.ones(2)).tolist() == [2 + 2 * (RANK == 0)] * 2
@@ -212,6 +219,22 @@ def test_a_module_trains_on_global_tensors():
     )
 
 
+def test_a_module_changes_its_type():
+    plain = nn.Linear(3, 5)
+    sharded = copy.deepcopy(plain)
+    state = {name: spread(each, split(0)) for name, each in plain.state_dict().items()}
+    sharded.load_state_dict(state, assign=True)
+    assert_close(whole_of(sharded.double().weight), plain.double().weight)
+    with pytest.raises(TypeError, match="must be global"):
+        sharded.bias.data = torch.ones(5)
+
+
+def test_every_rank_can_read_the_whole():
+    whole = torch.arange(10).view(5, 2)
+    tensor = spread(whole, split(0), fd.placement("cpu", [2, 1]))
+    assert tensor.tolist() == tensor.numpy().tolist() == whole.tolist()
+
+
 def test_replicas_draw_the_same_numbers():
     torch.manual_seed(RANK)
     ones = spread(torch.ones(2, 200), (split(0), broadcast), SQUARE)
@@ -236,6 +259,8 @@ def test_an_op_that_no_signature_fits_shows_layouts_and_signatures():
         rows[0].zero_()
     with pytest.raises(ValueError, match="both global and local"):
         rows + torch.ones(4)
+    with pytest.raises(ValueError, match="depends on values"):
+        rows[rows > 0]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from fatwood.distributed import _costs, _decompositions, _job, _patterns, _signa
 from fatwood.distributed._layout import ABSENT, BROADCAST, Codes, Layout, Placement, brief, volume
 from fatwood.distributed._patterns import Call, Pattern
 
+_IN_PLACE = "Use the form without `_`, or change the layout first with `to_global`."
+
 
 class SignatureError(ValueError):
     """An op has no signature that fits the layouts of its global tensors."""
@@ -67,6 +69,13 @@ def _without_data(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return op(*args, **(kwargs | {"device": "meta"} if "device" in kwargs else kwargs))
 
 
+def _shape_depends_on_values(op: Any, arguments: dict[str, Any]) -> bool:
+    if op is torch.ops.aten.index.Tensor:
+        masks = torch.bool, torch.uint8
+        return any(each is not None and each.dtype in masks for each in arguments["indices"])
+    return torch.Tag.dynamic_output_shape in op.tags
+
+
 def run(kind: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """`kind` is the class GlobalTensor."""
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
@@ -94,7 +103,7 @@ def run(kind: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise ValueError(
             f"{op.name()} reshapes a global tensor in place. Use the form without `_`."
         )
-    if torch.Tag.dynamic_output_shape in op.tags and op is not torch.ops.aten.index.Tensor:
+    if _shape_depends_on_values(op, arguments):
         raise ValueError(f"The shape of {op.name()} depends on values. Use it on `to_local()`.")
 
     makes_tensors = any("Tensor" in str(each.type) for each in op._schema.returns)
@@ -126,7 +135,7 @@ class _Operation:
         if any(each.placement != placement for each in layouts):
             advice = "They are on different placements. Bring them to one with `to_global`."
         elif any(self._operands[i]._is_copy for i in self._written):
-            advice = "It changes a view that boxing has made a copy. Use the form without `_`."
+            advice = f"It changes a view that boxing has made a copy. {_IN_PLACE}"
         else:
             sizes = tuple(each.numel() * each.element_size() for each in self._operands)
             if chosen := _cheapest(
@@ -134,7 +143,7 @@ class _Operation:
             ):
                 return chosen
             advice = (
-                "It changes an input in place, which cannot be boxed. Use the form without `_`."
+                f"It changes an input in place, which cannot be boxed. {_IN_PLACE}"
                 if self._row
                 else "The op table has no rule for it. Broadcast them with `to_global(sbp=...)`."
             )

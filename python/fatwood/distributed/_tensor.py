@@ -7,7 +7,7 @@ import torch
 
 from fatwood.distributed import _dispatch, _job, _layout, _transfer
 from fatwood.distributed._layout import ABSENT, BROADCAST, PARTIAL, Layout, Placement
-from fatwood.distributed.sbp import Sbp
+from fatwood.distributed.sbp import Sbp, broadcast
 
 Sbps = Sbp | list[Sbp] | tuple[Sbp, ...]
 
@@ -48,6 +48,18 @@ class GlobalTensor(torch.Tensor):
         """One for each axis of the placement."""
         return _layout.sbps_of(self._layout.codes)
 
+    @property
+    def data(self) -> torch.Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        """`Module.to` assigns this, and torch's own setter would keep the old piece."""
+        if not isinstance(other, GlobalTensor):
+            raise TypeError("A global tensor's data must be global too. Use `to_global`.")
+        vars(torch._C.TensorBase)["data"].__set__(self, other)
+        self._local, self._layout, self._is_copy = other._local, other._layout, other._is_copy
+
     def to_global(
         self, placement: Placement | None = None, sbp: Sbps | None = None
     ) -> "GlobalTensor":
@@ -64,6 +76,18 @@ class GlobalTensor(torch.Tensor):
         """
         local: torch.Tensor = _Unwrap.apply(self)
         return local
+
+    def _whole(self) -> torch.Tensor:
+        everywhere = Placement("cpu", _job.everyone())
+        return self.to_global(everywhere, broadcast).to_local()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        """A copy of the whole, on every rank of the job."""
+        return self._whole().clone().numpy(force=force)
+
+    def tolist(self) -> Any:
+        """The whole, on every rank of the job."""
+        return self._whole().tolist()
 
     def to_dtensor(self, device_mesh: Any = None) -> Any:
         """The same values as a DTensor, by default on a mesh of the placement's ranks."""
