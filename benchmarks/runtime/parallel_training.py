@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from collections.abc import Callable
 
 import torch
 from torch import nn
@@ -47,7 +48,8 @@ def compare(folder: str, name: str, costs: fd.Costs) -> list[str]:
         optimizer.step()
         return loss
 
-    steps = [data_parallel, *(functools.partial(each.step, *batch) for each in trainers)]
+    steps: list[Callable[[], torch.Tensor]] = [data_parallel]
+    steps += [functools.partial(each.step, *batch) for each in trainers]
     # Dropout's masks differ between the sides, which moves distilgpt2's loss a little.
     first = torch.stack([step().detach() for step in steps])
     torch.testing.assert_close(first.min(), first.max(), rtol=0.02, atol=0)

@@ -30,7 +30,9 @@ def on_ranks(count: int, work: Callable[..., None], *arguments: object) -> None:
     processes.spawn(_as_rank, (work, arguments), count)
 
 
-def together(functions: Sequence[Callable[[], object]], calls: int, rounds: int = 15) -> list[float]:
+def together(
+    functions: Sequence[Callable[[], object]], calls: int, rounds: int = 15
+) -> list[float]:
     """The median seconds of a call of each, until the last rank is done. They take turns."""
 
     def turn(function: Callable[[], object]) -> float:

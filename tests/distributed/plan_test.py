@@ -150,7 +150,9 @@ def test_a_plan_for_many_gpus_needs_none(name, tmp_path):
     large = [each.new_empty(4096, *each.shape[1:], device="meta") for each in batch]
     gpus = fd.placement("cuda", np.arange(64).reshape(2, 32))
     plan = fd.plan(tmp_path, large, gpus, costs=FAST_LINKS, time_limit=1)
-    assert plan.cost < fd.plan(tmp_path, large, fd.placement("cuda", [0]), costs=FAST_LINKS).cost / 8
+    assert (
+        plan.cost < fd.plan(tmp_path, large, fd.placement("cuda", [0]), costs=FAST_LINKS).cost / 8
+    )
     assert "fatwood_comm::" in plan.show_program(63)
     assert f"[64, {batch[0].shape[1]}" in fd.pipeline(tmp_path, large, gpus, 2).show_program(0)
 

@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from torch import nn
 
 import fatwood
+from fatwood.training import artifacts
 from tests.distributed import launch, workloads
 
 HERE = Path(__file__).parent
@@ -22,7 +24,11 @@ def test_plans_and_pipelines(tmp_path):
     for name in workloads.WORKLOADS:
         model, batches = workloads.workload(name, 1)
         workloads.generate(tmp_path / name, model, batches[0][0])
-    workloads.generate(tmp_path / "dropout", workloads.Tied(0.5), batches[0][0])
+    _, [(tokens, _)] = workloads.workload("tied", 1)
+    workloads.generate(tmp_path / "dropout", workloads.Tied(0.5), tokens)
+    model, [(x, labels)] = workloads.workload("mlp", 1)
+    summed = {"loss": nn.CrossEntropyLoss(reduction="sum"), "optimizer": artifacts.SGD(lr=0.1)}
+    workloads.generate(tmp_path / "summed", model, x, example_targets=labels, **summed)
     launch.on_each_rank(tmp_path, HERE / "training_on_ranks.py")
 
     fatwood.profiler.merge(sorted(tmp_path.glob("trace.?.json")), tmp_path / "merged.json")

@@ -67,6 +67,28 @@ def test_a_pipeline_with_data_parallelism(name):
     follow(name, piped(name, batches[0], SQUARE, 2), model, batches, 4, with_buffers=False)
 
 
+def test_micro_batches_weigh_by_the_labels_that_count():
+    model, batches = workload("mlp", 3)
+    for _, labels in batches:
+        labels[:7] = -100  # All of the first micro-batch, and most of the second.
+    follow("mlp", piped("mlp", batches[0], SQUARE, 2), model, batches)
+
+
+def test_a_summed_loss_is_summed_over_micro_batches():
+    model, [(x, labels)] = workload("mlp", 1)
+    trainer = fd.Trainer(piped("summed", (x, labels), SQUARE, 2), FOLDER / "summed/checkpoint")
+    loss = torch.nn.functional.cross_entropy(model(x), labels, reduction="sum")
+    assert_close(trainer.step(x, labels), loss)
+    loss.backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    assert_close(weights_of(trainer), dict(model.state_dict()))
+
+
+def test_flattened_labels_are_cut_with_their_rows():
+    model, batches = workload("every_token", 3)
+    follow("every_token", piped("every_token", batches[0], SQUARE, 2), model, batches)
+
+
 def test_a_weight_that_stages_share():
     model, batches = workload("tied", 3)
     follow("tied", piped("tied", batches[0], fd.placement("cpu", [3, 0, 2]), 2), model, batches, 2)

@@ -44,6 +44,10 @@ WORKLOADS = {
     "resnet": (small_resnet, lambda: torch.randn(16, 3, 8, 8).double()),
     "transformer": (models.Encoder, lambda: torch.randint(1000, (16, 6))),
     "tied": (Tied, lambda: torch.randint(10, (16, 4))),
+    "every_token": (
+        lambda: nn.Sequential(nn.Embedding(10, 8), *models.mlp(8, 16, 10), nn.Flatten(0, 1)),
+        lambda: torch.randint(10, (16, 3)),
+    ),
 }
 SETTINGS = {"lr": 3e-3, "eps": 1e-6, "weight_decay": 0.01}
 
@@ -51,7 +55,8 @@ SETTINGS = {"lr": 3e-3, "eps": 1e-6, "weight_decay": 0.01}
 def workload(name, steps=20):
     torch.manual_seed(0)
     make, draw = WORKLOADS[name]
-    return make().double(), [(draw(), torch.randint(10, (16,))) for _ in range(steps)]
+    labels = 48 if name == "every_token" else 16
+    return make().double(), [(draw(), torch.randint(10, (labels,))) for _ in range(steps)]
 
 
 def generate(folder, model, example, **options):

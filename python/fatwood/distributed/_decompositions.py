@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 aten: Any = torch.ops.aten
-_MEAN, _SUM = 1, 2
+MEAN, SUM = 1, 2  # The `reduction` of a loss.
 
 # Takes the op and its arguments by name. It returns NotImplemented to leave the op as it is.
 Decomposition = Callable[[Any, dict[str, Any]], Any]
@@ -31,17 +31,17 @@ def _precise(dtype: torch.dtype) -> torch.dtype:
 
 
 def _nll_loss(op: Any, given: dict[str, Any]) -> Any:
-    if given["reduction"] != _MEAN:
+    if given["reduction"] != MEAN:
         return NotImplemented
-    total, weight = op(*(given | {"reduction": _SUM}).values())
+    total, weight = op(*(given | {"reduction": SUM}).values())
     return total / weight, weight
 
 
 def _loss(op: Any, given: dict[str, Any]) -> Any:
-    if given["reduction"] != _MEAN:
+    if given["reduction"] != MEAN:
         return NotImplemented
     count = torch.broadcast_shapes(given["self"].shape, given["target"].shape).numel()
-    return op(*(given | {"reduction": _SUM}).values()) / count
+    return op(*(given | {"reduction": SUM}).values()) / count
 
 
 def _channels(x: Tensor) -> tuple[list[int], list[int], int]:

@@ -68,7 +68,7 @@ def pipeline(
     """Cuts a training step into balanced stages, one for each rank along the first axis.
 
     Along a second axis, whole pipelines are replicas that share the batch. Each replica cuts its
-    share into `micro_batches`. The loss and the gradients are means over all micro-batches. The
+    share into `micro_batches`. A loss is taken to be a mean, unless its reduction is "sum". The
     other arguments are those of `plan`.
     """
     _build.require_training_apis("distributed.pipeline")

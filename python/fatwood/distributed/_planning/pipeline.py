@@ -13,10 +13,9 @@ from fatwood.distributed import _job
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import BROADCAST, Layout, Placement
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
-from fatwood.distributed._planning import buckets, nodes, optimizer, stages, step
+from fatwood.distributed._planning import buckets, loss, nodes, optimizer, stages, step
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.profiler import span
-
 
 
 def schedule(stage: int, count: int, micro_batches: int) -> Iterator[tuple[str, int]]:
@@ -86,7 +85,8 @@ class PipelinePlan(Plan):
             for x, cut in zip(shapes, self._is_cut, strict=True)
         ]
         prepared = step.prepare(artifacts.training, small, placement.type, False)
-        self._stages = stages.cut(prepared, count, costs)
+        self._stages = stages.cut(loss.with_count(prepared), count, costs)
+        self._is_sum = loss.is_sum(prepared)
 
         homes = {}
         for each in (x for x in prepared.json["weights"] if x["role"] != "constant"):
@@ -164,7 +164,7 @@ class PipelinePlan(Plan):
         forward, backward = stage.program.json["stages"]
         arriving = {"forward": forward["inputs"][len(inputs) :], "backward": backward["inputs"]}
         channels, runs = self._channels(index, replica), {}
-        loss = torch.zeros((), dtype=torch.float64, device=device)
+        totals = torch.zeros(2, dtype=torch.float64, device=device)  # The loss, and its divisor.
         sums: dict[str, torch.Tensor] = {}
         for phase, micro in schedule(index, count, self._micro_batches):
             ahead = 1 if phase == "forward" else -1
@@ -191,25 +191,30 @@ class PipelinePlan(Plan):
                 target.send(leaving)
                 target.settle(count)
             elif phase == "forward":
-                loss += leaving[0].reshape(())
+                totals[0] += leaving[0].reshape(())
+                totals[1] += leaving[1] if len(leaving) > 1 else 1
         for channel in channels.values():
             channel.settle()
+        with span("wait"):
+            totals = torch.ops.fatwood_comm.all_reduce(totals, sorted(self.placement._flat), False)
+        divisor = torch.ones_like(totals[1]) if self._is_sum else totals[1]
         with span("gradients"):
-            gradients = self._averaged(sums, device)
-        total = torch.ops.fatwood_comm.all_reduce(loss, sorted(self.placement._flat), False)
-        return (total / self._parts).to(self._loss_type).reshape(self._loss_shape), gradients
+            gradients = self._averaged(sums, divisor)
+        return (totals[0] / divisor).to(self._loss_type).reshape(self._loss_shape), gradients
 
     def _averaged(
-        self, sums: Mapping[str, torch.Tensor], device: torch.device
+        self, sums: Mapping[str, torch.Tensor], divisor: torch.Tensor
     ) -> list[torch.Tensor]:
         """Over micro-batches and replicas. A weight that stages share gets its gradient in each."""
         rank, gradients, terms = _job.rank(), {}, {}
+        # If every label is ignored, the loss is NaN and the gradients are 0, as in torch.
+        divisor = divisor.where(divisor != 0, 1)
         for name in self._trained:
             home, dtype = self._homes[name], getattr(torch, self._weights[name]["type"])
             if name in sums:
-                gradients[name] = sums[name].div_(self._parts)
+                gradients[name] = sums[name].div_(divisor)
             else:
-                gradients[name] = torch.zeros(home.local_shape(rank), dtype=dtype, device=device)
+                gradients[name] = divisor.new_zeros(home.local_shape(rank), dtype=dtype)
             if rank in (ranks := home.layout.placement._flat) and len(ranks) > 1:
                 terms[name] = tuple(sorted(ranks)), gradients[name]
         for ranks, names in buckets.fill(terms):

@@ -57,7 +57,7 @@ def _solve_exactly(
         pairs = flat.reshape(link.shape)
         first[pairs[start[a], start[b]]] = 1
         for choice, lines in (a, pairs), (b, pairs.T):
-            weights = np.append(np.ones(lines.shape[1]), -1)
+            weights = np.append(np.ones(len(lines[0])), -1)
             rows += [
                 (each, weights, 0.0, 0.0) for each in np.column_stack([lines, columns[choice]])
             ]

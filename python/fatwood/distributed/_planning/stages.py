@@ -53,7 +53,8 @@ class _Uses:
                 for value in values_in([operands(node), node["results"]]):
                     self.places[value][phase].append(place)
         forward, backward = graph["stages"]
-        self.places[forward["outputs"][0]["value"]][0].append(self.lengths[0] - 1)
+        for value in values_in(forward["outputs"]):
+            self.places[value][0].append(self.lengths[0] - 1)
         self.weights = {each["value"]: each for each in graph["weights"]}
         by_name = {each["name"]: value for value, each in self.weights.items()}
         for each in backward["outputs"]:  # A gradient is best made where its parameter is.
@@ -129,7 +130,7 @@ def _programs(
         v: p for p, part in enumerate(parts) for node in part for v in values_in(node["results"])
     }
     read = [{v for node in part for v in values_in(operands(node))} for part in parts]
-    read[count - 1].add(forward["outputs"][0]["value"])
+    read[count - 1].update(values_in(forward["outputs"]))
     # A gradient leaves the step where it is made, or in the first stage if it is a weight itself.
     gradients: list[list[Json]] = [[] for _ in range(count)]
     for each in backward["outputs"]:
