@@ -105,9 +105,16 @@ class PipelinePlan(Plan):
             for index, each in enumerate(self._stages)
         ]
         times = [each.seconds for each in self._stages]
+        # After the last micro-batch, replicas add up their gradients and the optimizer runs.
+        per_byte = 2 * (1 - 1 / len(self._grid[0])) / costs.links[-1].bandwidth
+        per_byte += (2 * max(copies.values()) - 1) / costs.memory_bandwidth
+        trained_bytes = max(
+            sum(nodes.bytes_of(x) for x in each.program.json["weights"] if x["name"] in copies)
+            for each in self._stages
+        )
         super().__init__(
             placement=placement,
-            cost=sum(times) + (micro_batches - 1) * max(times),
+            cost=sum(times) + (micro_batches - 1) * max(times) + trained_bytes * per_byte,
             memory=max(self._memories),
             gap=1 - sum(times) / count / max(times),
             step=prepared,
