@@ -1,5 +1,6 @@
 """Plans and pipelines against eager torch in one process. Each of 4 ranks runs this file."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from torch.testing import assert_close
 import fatwood
 from fatwood import distributed as fd
 from fatwood.distributed.sbp import broadcast, split
-from tests.distributed.workloads import FAST_LINKS, WORKLOADS, eager_run, workload
+from tests.distributed.workloads import FAST_LINKS, WORKLOADS, eager_run, generate, workload
 from tests.profiler.traces import trace_of
 from tests.training.runs import Run
 
@@ -65,6 +66,15 @@ def test_a_pipeline(name):
 def test_a_pipeline_with_data_parallelism(name):
     model, batches = workload(name)
     follow(name, piped(name, batches[0], SQUARE, 2), model, batches, 4, with_buffers=False)
+
+
+@pytest.mark.parametrize("make", [sharded, functools.partial(piped, micro_batches=2)])
+def test_rank_0_may_generate_the_artifacts(make):
+    model, batches = workload("mlp", 1)
+    name = f"late.{make is sharded}"
+    if fd.rank() == 0:
+        generate(FOLDER / name, model, batches[0][0])
+    follow(name, make(name, batches[0], LINE), model, batches)
 
 
 def test_micro_batches_weigh_by_the_labels_that_count():

@@ -8,11 +8,17 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from fatwood import _build
-from fatwood.distributed import _costs, _layout
+from fatwood.distributed import _costs, _job, _layout
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import Placement
 from fatwood.distributed._plan import Plan
 from fatwood.distributed._tensor import Sbps
+
+
+def _meet(placement: Placement) -> None:
+    """Rank 0 may still be writing the artifacts."""
+    if _job.has_ranks(placement._flat):
+        _job.agree(f"a plan on {placement}", _job.everyone())
 
 
 def plan(
@@ -50,6 +56,7 @@ def plan(
             f"memory_limit is {memory_limit} and time_limit is {time_limit}. Give numbers above 0."
         )
     costs = _costs.costs_for(_layout.checked(placement), costs)
+    _meet(placement)
     artifacts = step.Artifacts.read(artifact_directory, prefix)
     return sharded.ShardedPlan(
         artifacts, example_inputs, placement, costs, limit, pins or {}, float(time_limit)
@@ -77,5 +84,6 @@ def pipeline(
     if operator.index(micro_batches) < 1:
         raise ValueError(f"micro_batches is {micro_batches}, and must be at least 1.")
     costs = _costs.costs_for(_layout.checked(placement), costs)
+    _meet(placement)
     artifacts = step.Artifacts.read(artifact_directory, prefix)
     return pipeline.PipelinePlan(artifacts, example_inputs, placement, costs, micro_batches)
