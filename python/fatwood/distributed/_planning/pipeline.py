@@ -1,6 +1,5 @@
 """Plans in which micro-batches pass through stages, one forward and one backward in turn."""
 
-import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import BROADCAST, Layout, Placement
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
 from fatwood.distributed._planning import buckets, loss, nodes, optimizer, stages, step
+from fatwood.distributed._planning.channel import Channel
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.profiler import span
 
@@ -26,44 +26,6 @@ def schedule(stage: int, count: int, micro_batches: int) -> Iterator[tuple[str, 
         if i + ahead < micro_batches:
             yield "forward", i + ahead
         yield "backward", i
-
-
-class _Channel:
-    """One direction between two ranks. NCCL would block a send behind a receive in one group."""
-
-    def __init__(self, source: int, target: int, name: str) -> None:
-        self._group: Any = _job.group(sorted((source, target)), f" {name}")
-        self._source, self._target = source, target
-        self._sending: collections.deque[list[Any]] = collections.deque()
-
-    def _wait(self, start: Any) -> Any:
-        try:
-            return start()
-        except RuntimeError as error:
-            raise torch.distributed.DistBackendError(
-                f"The transfer from rank {self._source} to rank {self._target} failed. A rank may "
-                f"have ended, or may not have made the same call in time. The cause: {error}"
-            ) from None
-
-    def send(self, tensors: Sequence[torch.Tensor]) -> None:
-        peer = int(self._target > self._source)
-        dense = [each.contiguous().view(-1).view(torch.uint8) for each in tensors if each.numel()]
-        self._sending.append(self._wait(lambda: [self._group.send([x], peer, 0) for x in dense]))
-
-    def settle(self, left: int = 0) -> None:
-        """Waits until no more than `left` sends are under way."""
-        while len(self._sending) > left:
-            self._wait(lambda: [each.wait() for each in self._sending.popleft()])
-
-    def receive(self, ports: Sequence[Json], device: torch.device) -> list[torch.Tensor]:
-        peer = int(self._source > self._target)
-        tensors = [
-            torch.empty(x["shape"], dtype=getattr(torch, x["type"]), device=device) for x in ports
-        ]
-        dense = [each.view(-1).view(torch.uint8) for each in tensors if each.numel()]
-        with span("wait"):
-            self._wait(lambda: [x.wait() for x in [self._group.recv([y], peer, 0) for y in dense]])
-        return tensors
 
 
 class PipelinePlan(Plan):
@@ -154,13 +116,13 @@ class PipelinePlan(Plan):
     def _signature(self) -> object:
         return [self._micro_batches, [each.program.text() for each in self._stages]]
 
-    def _channels(self, index: int, replica: int) -> dict[tuple[str, int], _Channel]:
+    def _channels(self, index: int, replica: int) -> dict[tuple[str, int], Channel]:
         """By their direction, and the stage at the other end."""
-        channels = {}
+        channels, device = {}, _job.device_for(self.placement.type)
         for other in (each for each in (index - 1, index + 1) if 0 <= each < len(self._grid)):
             first, second = (self._grid[i][replica] for i in sorted((index, other)))
-            channels["forward", other] = _Channel(first, second, "forward")
-            channels["backward", other] = _Channel(second, first, "backward")
+            channels["forward", other] = Channel(first, second, "forward", device)
+            channels["backward", other] = Channel(second, first, "backward", device)
         return channels
 
     def _run(
@@ -179,7 +141,7 @@ class PipelinePlan(Plan):
                 channels.get((phase, index - ahead)),
                 channels.get((phase, index + ahead)),
             )
-            given = source.receive(arriving[phase], device) if source else []
+            given = source.receive(arriving[phase]) if source else []
             with span(f"stage {index} {phase} {micro}"):
                 if phase == "forward":
                     part = replica * self._micro_batches + micro
