@@ -44,6 +44,8 @@ ONE_AT_A_TIME = threading.RLock()
 
 _SAME_VALUE = {"aten::alias", "aten::detach", "aten::detach_"}
 _QUERIES = {"aten::is_same_size", "aten::_has_compatible_shallow_copy_type", "aten::is_pinned"}
+# C++ that wants plain numbers asks for these in torch 2.11, where later versions raise an error.
+_SIZES = {"aten::numel", "aten::size", "aten::storage_offset", "aten::stride"}
 _VIEWS = {"aten::view", "aten::_unsafe_view", "aten::_reshape_alias"}
 _RESAMPLERS = [
     *(
@@ -428,7 +430,7 @@ class Tracer:
             self._add("aten::clone", [source], {}, [self._define(result)])
             return result
         args, kwargs = tree_map_only(torch.Tensor, self._fake, (args, kwargs))
-        if func.namespace in ("prim", "profiler") or base.startswith("aten::sym_"):
+        if func.namespace in ("prim", "profiler") or base.startswith("aten::sym_") or base in _SIZES:
             return func(*args, **kwargs)
         if base.startswith("aten::as_strided"):
             self._check_strides(func, args, kwargs)

@@ -13,6 +13,5 @@ def flops_of(call: Call) -> float:
     if formula is None:
         return 0.0
     results = tuple(call.results)
-    return float(
-        formula(*call.arguments.values(), out_val=results[0] if len(results) == 1 else results)
-    )
+    given = [call.arguments[x.name] for x in call.op._schema.arguments if not x.kwarg_only]
+    return float(formula(*given, out_val=results[0] if len(results) == 1 else results))
