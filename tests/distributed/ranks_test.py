@@ -61,23 +61,44 @@ def test_mpirun(tmp_path):
     launch.run([*mpirun, sys.executable, "-c", UNDER_MPIRUN, tmp_path], launch.environment())
 
 
-FAILING = """
+BOXING = """
+pieces = fd.to_global(torch.ones(3, 3), fd.placement("cpu", range(3)), fd.sbp.split(0))
+if fd.rank() == 1:
+    fail()
+pieces.to_global(sbp=fd.sbp.split(1))
+"""
+PIPELINE = """
+batch = torch.ones(4, 15).double(), torch.ones(4).long()
+plan = fd.pipeline(sys.argv[1], batch, fd.placement("cpu", range(3)), 2)
+trainer = fd.Trainer(plan, sys.argv[1] + "/checkpoint")
+trainer.step(*batch)
+if fd.rank() == 1:
+    plan._run = fail
+trainer.step(*batch)
+"""
+PRELUDE = """
 import os, sys, time, torch
 from fatwood import distributed as fd
 
-fd.init(timeout=8)
-pieces = fd.to_global(torch.ones(3, 3), fd.placement("cpu", range(3)), fd.sbp.split(0))
-if fd.rank() == 1:
-    os._exit(9) if sys.argv[1] == "dies" else time.sleep(600)
-pieces.to_global(sbp=fd.sbp.split(1))
+fd.init(timeout={})
+fail = lambda *_: {}
 """
 
 
-@pytest.mark.parametrize("fault", ["dies", "stalls"])
-def test_a_failed_rank_ends_the_others(fault):
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(PRELUDE.format(60, "os._exit(9)") + BOXING, id="dies"),
+        pytest.param(PRELUDE.format(8, "time.sleep(600)") + BOXING, id="stalls"),
+        pytest.param(PRELUDE.format(60, "os._exit(9)") + PIPELINE, id="dies in a pipeline"),
+    ],
+)
+def test_a_failed_rank_ends_the_others(script, tmp_path):
     """No launcher is there to end them."""
+    model, [(x, _)] = workloads.workload("mlp", 1)
+    workloads.generate(tmp_path, model, x)
     variables = launch.environment(WORLD_SIZE="3", MASTER_ADDR="127.0.0.1")
-    command, options = [sys.executable, "-c", FAILING, fault], {"stderr": subprocess.PIPE}
+    command, options = [sys.executable, "-c", script, tmp_path], {"stderr": subprocess.PIPE}
     ranks = [subprocess.Popen(command, env=variables | {"RANK": n}, **options) for n in "012"]
     try:
         for rank in ranks[::2]:

@@ -430,7 +430,11 @@ class Tracer:
             self._add("aten::clone", [source], {}, [self._define(result)])
             return result
         args, kwargs = tree_map_only(torch.Tensor, self._fake, (args, kwargs))
-        if func.namespace in ("prim", "profiler") or base.startswith("aten::sym_") or base in _SIZES:
+        if (
+            func.namespace in ("prim", "profiler")
+            or base.startswith("aten::sym_")
+            or base in _SIZES
+        ):
             return func(*args, **kwargs)
         if base.startswith("aten::as_strided"):
             self._check_strides(func, args, kwargs)
