@@ -59,3 +59,20 @@ def test_training_follows_torch(name, is_pipeline, device, tmp_path):
         (loss := functional.cross_entropy(model(x), labels)).backward()
         theirs.step()
         assert_close(trainer.step(x, labels), loss.to(device))
+
+
+@pytest.mark.parametrize(
+    ("loss", "reduction"),
+    [
+        (lambda y, t: functional.cross_entropy(y, t).float(), None),
+        (lambda y, t: (y[:, 0] - t).abs().mean() + y.square().mean(), None),
+        (lambda y, t: (y[:, 0] - t).abs().sum(), "sum"),
+        (lambda y, t: (y[:, 0] - t).abs().sum() / y.shape[0], "mean"),
+    ],
+)
+def test_micro_batches_give_the_loss_of_the_whole(loss, reduction, tmp_path):
+    model, [(x, labels)] = workloads.workload("mlp", 1)
+    labels[:5] = -100
+    workloads.generate(tmp_path, model, x, loss=loss, example_targets=labels)
+    plan = fd.pipeline(tmp_path, (x, labels), fd.placement("cpu", [0]), 4, reduction=reduction)
+    assert_close(fd.Trainer(plan, tmp_path / "checkpoint").step(x, labels), loss(model(x), labels))

@@ -69,21 +69,26 @@ def pipeline(
     placement: Placement,
     micro_batches: int,
     *,
+    reduction: str | None = None,
     costs: Costs | None = None,
     prefix: str = "",
 ) -> Plan:
     """Cuts a training step into balanced stages, one for each rank along the first axis.
 
     Along a second axis, whole pipelines are replicas that share the batch. Each replica cuts its
-    share into `micro_batches`. A loss is taken to be a mean, unless its reduction is "sum". The
-    other arguments are those of `plan`.
+    share into `micro_batches`. `reduction` says whether the loss is a "mean" or a "sum" over the
+    batch, and is needed only if the step does not show that. The other arguments are as for `plan`.
     """
     _build.require_training_apis("distributed.pipeline")
     from fatwood.distributed._planning import pipeline, step
 
     if operator.index(micro_batches) < 1:
         raise ValueError(f"micro_batches is {micro_batches}, and must be at least 1.")
+    if reduction not in (None, "mean", "sum"):
+        raise ValueError(f"reduction is {reduction!r}. Give 'mean' or 'sum'.")
     costs = _costs.costs_for(_layout.checked(placement), costs)
     _meet(placement)
     artifacts = step.Artifacts.read(artifact_directory, prefix)
-    return pipeline.PipelinePlan(artifacts, example_inputs, placement, costs, micro_batches)
+    return pipeline.PipelinePlan(
+        artifacts, example_inputs, placement, costs, micro_batches, reduction
+    )

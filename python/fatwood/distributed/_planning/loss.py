@@ -4,11 +4,21 @@ Cross-entropy is a mean over the labels that it does not ignore. Parts have diff
 those, or none, so a mean of their means is not the batch's.
 """
 
+import math
+import re
+
 from fatwood._capture.graph import reference
-from fatwood._passes.analysis import Draft, Json, arguments, operands, values_in
+from fatwood._passes.analysis import Analysis, Draft, Json, arguments, operands, values_in
 from fatwood.distributed._decompositions import MEAN, SUM
 
 _COUNTING = ("aten::nll_loss_forward", "aten::nll_loss2d_forward")
+
+
+def _only_copies(node: Json) -> bool:
+    """Perhaps to another type."""
+    if node["op"] == "fatwood::fused":
+        return bool(re.fullmatch(r"(double: )?copy\(x0\); \w+\(v0\)", node["args"][-1]))
+    return node["op"] in ("aten::clone", "aten::_to_copy")
 
 
 def _source(step: Draft) -> Json:
@@ -20,14 +30,33 @@ def _source(step: Draft) -> Json:
             continue
         if any(value in values_in(operands(each)) for each in nodes if each is not copy):
             break
-        if node["op"] != "aten::clone":
+        if not _only_copies(node):
             return dict(node)
-        value, copy = node["args"][0]["value"], node
+        value, copy = values_in(node["args"])[0], node
     return {}
 
 
 def is_sum(step: Draft) -> bool:
-    return bool(node := _source(step)) and arguments(node).get("reduction") == SUM
+    """Or else it is a mean. A sum that something follows may be either, as in sum / count."""
+    if (source := _source(step)) and arguments(source).get("reduction") == SUM:
+        return True
+    forward, bindings = step.json["stages"][0], Analysis(step.json).bindings
+    scalars = {forward["outputs"][0]["value"]}
+    for node in reversed(forward["nodes"]):
+        if scalars.isdisjoint(values_in(node["results"])):
+            continue
+        read = values_in(operands(node))
+        if node["op"].partition(".")[0] == "aten::mean" or arguments(node).get("reduction") == MEAN:
+            continue
+        if any(math.prod(bindings[value]["shape"]) > 1 for value in read) or (
+            arguments(node).get("reduction") == SUM or node["op"].startswith("aten::sum")
+        ):
+            raise ValueError(
+                f"The loss comes from {node['op']}, so it may be a mean over the batch or a sum. "
+                "Say which, with reduction='mean' or reduction='sum'."
+            )
+        scalars.update(read)
+    return False
 
 
 def with_count(step: Draft) -> Draft:

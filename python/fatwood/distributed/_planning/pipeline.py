@@ -12,7 +12,7 @@ from fatwood.distributed import _job
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import BROADCAST, Layout, Placement
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
-from fatwood.distributed._planning import buckets, loss, nodes, optimizer, stages, step
+from fatwood.distributed._planning import batch, buckets, loss, nodes, optimizer, stages, step
 from fatwood.distributed._planning.channel import Channel
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.profiler import span
@@ -36,19 +36,24 @@ class PipelinePlan(Plan):
         placement: Placement,
         costs: Costs,
         micro_batches: int,
+        reduction: str | None,
     ) -> None:
         self._grid: list[list[int]] = np.reshape(placement._flat, (placement.shape[0], -1)).tolist()
         self._micro_batches, count = micro_batches, len(self._grid)
         self._parts = micro_batches * len(self._grid[0])
         shapes = artifacts.shapes_of(examples)
-        self._is_cut = self._inputs_to_cut(artifacts.inputs, shapes)
+        self._is_cut = batch.inputs_to_cut(artifacts.training.json, shapes, self._parts)
         small = [
             (x[0] // self._parts, *x[1:]) if cut else x
             for x, cut in zip(shapes, self._is_cut, strict=True)
         ]
         prepared = step.prepare(artifacts.training, small, placement.type, False)
-        self._stages = stages.cut(loss.with_count(prepared), count, costs)
-        self._is_sum = loss.is_sum(prepared)
+        self._is_sum = (
+            reduction == "sum" if reduction else self._parts > 1 and loss.is_sum(prepared)
+        )
+        self._stages = stages.cut(
+            prepared if self._is_sum else loss.with_count(prepared), count, costs
+        )
 
         homes = {}
         for each in (x for x in prepared.json["weights"] if x["role"] != "constant"):
@@ -85,27 +90,6 @@ class PipelinePlan(Plan):
             homes=homes,
         )
 
-    def _inputs_to_cut(self, inputs: list[Json], shapes: list[tuple[int, ...]]) -> list[bool]:
-        """Those whose first dimension is the batch, or follows from it, as flattened labels do."""
-        firsts = [
-            (given["shape"][0], shape[0]) if shape and given["shape"] else (0, 0)
-            for given, shape in zip(inputs, shapes, strict=True)
-        ]
-        batch = next((size for form, size in firsts if isinstance(form, str)), 0)
-        if self._parts > 1 and (not batch or batch % self._parts):
-            raise ValueError(
-                f"A batch of {batch} does not divide into {self._parts} parts, one for each "
-                "micro-batch of each replica. Change either."
-                if batch
-                else "No input's first dimension varies, so there are no micro-batches. Generate "
-                "the artifacts without dynamic_shapes."
-            )
-        name = next((form for form, _ in firsts if isinstance(form, str)), None)
-        return [
-            size == batch if isinstance(form, str) else name in nodes.flattened(form)
-            for form, size in firsts
-        ]
-
     def _position(self, rank: int) -> tuple[int, int]:
         """Its stage and its replica."""
         return divmod(self.placement._flat.index(rank), len(self._grid[0]))
@@ -114,7 +98,7 @@ class PipelinePlan(Plan):
         return self._stages[self._position(rank)[0]].program
 
     def _signature(self) -> object:
-        return [self._micro_batches, [each.program.text() for each in self._stages]]
+        return [self._micro_batches, self._is_sum, [each.program.text() for each in self._stages]]
 
     def _channels(self, index: int, replica: int) -> dict[tuple[str, int], Channel]:
         """By their direction, and the stage at the other end."""
