@@ -82,7 +82,9 @@ SHARDINGS = (
     Sharding("empty full ones rand randn zeros", "*", sized="size"),
     Sharding(POINTWISE, "*"),
     # Views, and their gradients.
-    Sharding("_unsafe_view reshape squeeze unsqueeze view", "reshape", "self"),
+    Sharding("_unsafe_view reshape squeeze unsqueeze", "reshape", "self"),
+    Sharding("view", "reshape", "self", when={"dtype": None}),
+    Sharding("view", "*_"),
     Sharding("permute t transpose", "permute", "self"),
     Sharding("expand", "*", "self", "size"),
     Sharding("select unbind", "along", "self"),

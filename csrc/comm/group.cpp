@@ -39,8 +39,19 @@ at::Tensor bytes_of(const at::Tensor& tensor) {
   return tensor.as_strided({tensor.numel()}, {1}).view(at::kByte);
 }
 
-at::Tensor real_of(const at::Tensor& tensor) {
+// In a type that backends can add. For some integers that is a copy.
+at::Tensor summable(const at::Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type();
+  if (type == at::kShort || c10::isBarebonesUnsignedType(type)) {
+    return tensor.to(at::kLong);
+  }
   return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
+}
+
+void copy_back(const at::Tensor& tensor, const at::Tensor& sums) {
+  if (!sums.is_alias_of(tensor)) {
+    tensor.copy_(sums);
+  }
 }
 
 }  // namespace
@@ -106,8 +117,9 @@ void Group::agree(const std::string& claim) const {
 }
 
 void Group::all_reduce(at::Tensor tensor) const {
-  std::vector<at::Tensor> tensors{real_of(tensor)};
+  std::vector<at::Tensor> tensors{summable(tensor)};
   complete("all_reduce", [&] { return group_->allreduce(tensors); });
+  copy_back(tensor, tensors[0]);
 }
 
 void Group::all_gather(at::Tensor to, at::Tensor from) const {
@@ -116,8 +128,9 @@ void Group::all_gather(at::Tensor to, at::Tensor from) const {
 }
 
 void Group::reduce_scatter(at::Tensor to, at::Tensor from) const {
-  to = real_of(to), from = real_of(from);
-  complete("reduce_scatter", [&] { return group_->_reduce_scatter_base(to, from); });
+  at::Tensor sums = summable(to), terms = summable(from);
+  complete("reduce_scatter", [&] { return group_->_reduce_scatter_base(sums, terms); });
+  copy_back(to, sums);
 }
 
 void Group::all_to_all(at::Tensor to, at::Tensor from, std::vector<int64_t> to_counts,

@@ -235,8 +235,74 @@ def test_every_rank_can_read_the_whole():
     assert tensor.tolist() == tensor.numpy().tolist() == whole.tolist()
 
 
-def test_replicas_draw_the_same_numbers():
-    torch.manual_seed(RANK)
+@pytest.mark.parametrize("kind", ["Adadelta", "Adafactor", "Adagrad", "RMSprop", "SGD"])
+def test_data_parallel_gradients_are_whole(kind):
+    x, weight = torch.randn(7, 4).double(), torch.randn(4, 3).double()
+    weights = [nn.Parameter(each) for each in (weight.clone(), spread(weight, broadcast))]
+    for rows, each in zip((x, spread(x, split(0))), weights, strict=True):
+        optimizer = getattr(torch.optim, kind)([each], 0.1)
+        for _ in range(2):
+            optimizer.zero_grad()
+            (rows @ each).sin().sum().backward()
+            nn.utils.clip_grad_value_(each, 0.5)
+            optimizer.step()
+    assert weights[1].grad.sbp == (broadcast,)
+    assert_close(weights[1].to_local(), weights[0])
+
+
+def test_an_op_in_place_keeps_its_layout():
+    terms = fd.to_global(torch.full((3,), RANK + 1.0), ALL, partial_sum)
+    assert spread(torch.ones(3), broadcast).mul_(terms).to_local().tolist() == [10] * 3
+
+
+def test_an_op_may_write_two_results():
+    whole = torch.randn(5, 3)
+    out = [spread(torch.zeros(3, dtype=each), broadcast) for each in (torch.float32, torch.int64)]
+    found = torch.max(spread(whole, broadcast), 0, out=out)
+    assert_close([whole_of(each) for each in found], list(whole.max(0)))
+
+
+def test_views_and_copies_are_those_of_torch():
+    x = spread(torch.ones(5, 3), split(0))
+    x.t().contiguous().zero_()
+    x.t()[1].mul_(2)
+    assert x.tolist() == [[1, 2, 1]] * 5
+    row = x[0]
+    x.zero_()
+    with pytest.raises(ValueError, match="Take the view again"):
+        row.sum()
+    strided = fd.to_global(torch.ones(2, 2).t(), ALL, split(0))
+    with pytest.raises(fd.SignatureError, match="made a copy"):
+        strided.view(-1).zero_()
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int16])
+def test_the_bits_of_a_sum_are_not_the_sum_of_the_bits(dtype):
+    terms = fd.to_global(torch.ones(5, 2), ALL, partial_sum)
+    for tensor in terms, terms.to_global(sbp=split(0)), terms.to_global(sbp=split(1)):
+        assert_close(whole_of(tensor.view(dtype)), torch.full((5, 2), 4.0).view(dtype))
+
+
+def test_a_mean_of_16_bit_losses_does_not_overflow():
+    x = spread(torch.ones(512, 512).half(), split(0))
+    assert_close(whole_of(functional.mse_loss(x, x * 0)), torch.tensor(1.0).half())
+
+
+def test_integers_that_no_backend_adds():
+    assert_close(fd.all_reduce(torch.tensor([RANK]).short()), torch.tensor([6]).short())
+
+
+def test_dtensor_needs_ranks_that_ascend():
+    whole = torch.arange(8.0)
+    tensor = spread(whole, split(0), fd.placement("cpu", [2, 0, 3, 1]))
+    assert_close(tensor.to_dtensor().full_tensor(), whole)
+    with pytest.raises(ValueError, match="ranks ascend"):
+        tensor.to_dtensor(dtensor.DeviceMesh("cpu", [2, 0, 3, 1]))
+
+
+@pytest.mark.parametrize("seed", [0, RANK], ids=["one seed", "a seed each"])
+def test_replicas_draw_the_same_numbers_and_other_pieces_do_not(seed):
+    torch.manual_seed(seed)
     ones = spread(torch.ones(2, 200), (split(0), broadcast), SQUARE)
     for drawn in functional.dropout(ones), ones.clone().normal_():
         rows = fd.all_gather(drawn.to_local())

@@ -30,18 +30,24 @@ def _precise(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
+def _summed(op: Any, given: dict[str, Any]) -> Any:
+    """A sum of 16-bit losses would overflow where their mean does not."""
+    wide = {k: x.to(_precise(x.dtype)) for k, x in given.items() if isinstance(x, Tensor)}
+    return op(*(given | wide | {"reduction": SUM}).values())
+
+
 def _nll_loss(op: Any, given: dict[str, Any]) -> Any:
     if given["reduction"] != MEAN:
         return NotImplemented
-    total, weight = op(*(given | {"reduction": SUM}).values())
-    return total / weight, weight
+    (total, weight), dtype = _summed(op, given), given["self"].dtype
+    return (total / weight).to(dtype), weight.to(dtype)
 
 
 def _loss(op: Any, given: dict[str, Any]) -> Any:
     if given["reduction"] != MEAN:
         return NotImplemented
     count = torch.broadcast_shapes(given["self"].shape, given["target"].shape).numel()
-    return op(*(given | {"reduction": SUM}).values()) / count
+    return (_summed(op, given) / count).to(torch.result_type(given["self"], given["target"]))
 
 
 def _channels(x: Tensor) -> tuple[list[int], list[int], int]:
@@ -99,7 +105,8 @@ def _new(op: Any, given: dict[str, Any]) -> Any:
     values = [given["fill_value"]] if fill == "full" else []
     options = {"dtype": given["dtype"] or like.dtype, "device": given["device"] or like.device}
     if list(given["size"]) == list(like.shape):
-        return getattr(torch, f"{fill}_like")(like, *values, **options)
+        dense = torch.contiguous_format
+        return getattr(torch, f"{fill}_like")(like, *values, **options, memory_format=dense)
     return getattr(torch, fill)(given["size"], *values, **options)
 
 

@@ -1,14 +1,23 @@
 """Runs an op on global tensors: picks its cheapest signature, boxes, and runs it on the pieces."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fatwood.distributed import _costs, _decompositions, _job, _patterns, _signatures, _transfer
+from fatwood.distributed import (
+    _costs,
+    _decompositions,
+    _job,
+    _patterns,
+    _random,
+    _signatures,
+    _transfer,
+)
 from fatwood.distributed._layout import ABSENT, BROADCAST, Codes, Layout, Placement, brief, volume
 from fatwood.distributed._patterns import Call, Pattern
 
@@ -25,12 +34,12 @@ def _cheapest(
     placement: Placement,
     given: tuple[Codes, ...],
     sizes: tuple[int, ...],
-    kept: frozenset[int],
+    kept: tuple[tuple[int, Codes], ...],
 ) -> tuple[Codes, ...] | None:
-    """Of the signatures that leave the operands in `kept` as they are."""
+    """Of the signatures in which the tensors in `kept` have those codes."""
     mesh, costs = placement.shape, _costs.costs_for(placement)
     every = _signatures.signatures(pattern, _signatures.leading_splits(pattern), mesh, True)
-    fitting = [each.codes for each in every if all(each.codes[i] == given[i] for i in kept)]
+    fitting = [each.codes for each in every if all(each.codes[i] == x for i, x in kept)]
     if not fitting:
         return None
     times = np.zeros(len(fitting))
@@ -50,6 +59,10 @@ def _refuse(call: Call, pattern: Pattern, layouts: Sequence[Layout], advice: str
     return SignatureError("\n".join(lines))
 
 
+def version_of(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else int(tensor._version)
+
+
 def _whole(tensor: torch.Tensor, placement: Placement) -> Layout:
     return Layout(tuple(tensor.shape), placement, (BROADCAST,) * len(placement.shape))
 
@@ -63,9 +76,11 @@ def _lifted(kind: Any, tensor: torch.Tensor, placement: Placement) -> Any:
 
 def _without_data(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The op's results as meta tensors."""
-    args, kwargs = tree_map_only(
-        torch.Tensor, lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), (args, kwargs)
-    )
+
+    def like(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+    args, kwargs = tree_map_only(torch.Tensor, like, (args, kwargs))
     return op(*args, **(kwargs | {"device": "meta"} if "device" in kwargs else kwargs))
 
 
@@ -131,15 +146,17 @@ class _Operation:
         pattern = _patterns.pattern_of(self._call, self._row)
         layouts = [each._layout for each in self._operands]
         # Without a row it would gather everything on every rank, which is for the user to ask.
-        kept = frozenset(self._written if self._row else range(len(layouts)))
+        kept = [(i, x.codes) for i, x in enumerate(layouts) if i in self._written or not self._row]
+        if self._written and len(pattern.shapes) > len(layouts):  # Its result is that operand.
+            kept.append((len(layouts), layouts[self._written[0]].codes))
         if any(each.placement != placement for each in layouts):
             advice = "They are on different placements. Bring them to one with `to_global`."
-        elif any(self._operands[i]._is_copy for i in self._written):
+        elif any(self._operands[i]._origin for i in self._written):
             advice = f"It changes a view that boxing has made a copy. {_IN_PLACE}"
         else:
             sizes = tuple(each.numel() * each.element_size() for each in self._operands)
             if chosen := _cheapest(
-                pattern, placement, tuple(x.codes for x in layouts), sizes, kept
+                pattern, placement, tuple(x.codes for x in layouts), sizes, tuple(kept)
             ):
                 return chosen
             advice = (
@@ -152,7 +169,7 @@ class _Operation:
     def _on_pieces(self, positional: int, keywords: set[str]) -> Any:
         call, rank = self._call, _job.rank()
         pieces = iter(
-            _transfer.convert(each._local, each._layout, layout)
+            _transfer.convert(each._piece(), each._layout, layout)
             for each, layout in zip(self._operands, self._inputs, strict=True)
         )
         given = tree_map_only(torch.Tensor, lambda _: next(pieces), list(call.arguments.values()))
@@ -173,7 +190,11 @@ class _Operation:
         return op(*list(named.values())[:positional], **{key: named[key] for key in keywords})
 
     def run(self, positional: int, keywords: set[str], shaped: Any) -> Any:
-        returned = self._on_pieces(positional, keywords)
+        with contextlib.ExitStack() as stack:
+            if self._call.is_random() and any(max(each.codes) >= 0 for each in self._outputs):
+                generator = self._call.arguments.get("generator")
+                stack.enter_context(_random.apart(generator, self._operands[0].device))
+            returned = self._on_pieces(positional, keywords)
         if not self._outputs:
             return returned
         pieces = [each for each in tree_leaves(returned) if isinstance(each, torch.Tensor)]
@@ -184,13 +205,23 @@ class _Operation:
         if self._call.is_random():
             pieces = list(map(_transfer.equalize, pieces, self._outputs))
         if self._written:
-            target = self._operands[self._written[0]]
+            targets = tuple(self._operands[i] for i in self._written)
             if self._call.is_random():
-                target._local.copy_(pieces[0])
-            return target
-        first = self._operands[0]
-        is_copy = self._is_view and (first._is_copy or first._layout != self._inputs[0])
-        made = (
-            self._kind(x, layout, is_copy) for x, layout in zip(pieces, self._outputs, strict=False)
+                targets[0]._local.copy_(pieces[0])
+            return targets if len(self._outputs) > 1 else targets[0]
+        origin = self._origin_of(pieces) if self._is_view else None
+        pairs = zip(pieces, self._outputs, strict=False)
+
+        def wrap(like: torch.Tensor) -> Any:
+            return self._kind(*next(pairs), like.stride(), origin)
+
+        return tree_map_only(torch.Tensor, wrap, shaped)
+
+    def _origin_of(self, views: list[torch.Tensor]) -> Any:
+        """Nothing, unless they are copies."""
+        base = self._operands[0]
+        is_copy = base._layout != self._inputs[0] or any(
+            each.numel() and each.untyped_storage() is not base._local.untyped_storage()
+            for each in views
         )
-        return tree_map(lambda each: next(made) if isinstance(each, torch.Tensor) else each, shaped)
+        return base._origin or ((base, version_of(base)) if is_copy else None)

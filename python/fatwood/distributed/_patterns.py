@@ -270,7 +270,7 @@ def for_pieces(call: Call, row: Row | None, shapes: Sequence[Shape]) -> tuple[An
     """The op that makes results of those shapes from pieces, and the arguments that change."""
     if row is None or not shapes:
         return call.op, {}
-    if row.rule == "reshape" and "dtype" not in call.arguments:
+    if row.rule == "reshape":
         return torch.ops.aten.reshape.default, {"shape": list(shapes[0])}
     if row.sized and row.rule == "pieces":
         sizes = [shape[call.arguments["dim"]] for shape in shapes]

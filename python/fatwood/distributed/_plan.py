@@ -101,7 +101,7 @@ class Plan(abc.ABC):
         whole = Layout(
             given._layout.shape, self.placement, (BROADCAST,) * len(self.placement.shape)
         )
-        return _transfer.convert(given._local, given._layout, whole)
+        return _transfer.convert(given._piece(), given._layout, whole)
 
     @abc.abstractmethod
     def _lower(self, rank: int) -> Draft: ...

@@ -1,9 +1,11 @@
 """Global tensors, and the ways in and out of them."""
 
 import dataclasses
+import weakref
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from fatwood.distributed import _dispatch, _job, _layout, _transfer
 from fatwood.distributed._layout import ABSENT, BROADCAST, PARTIAL, Layout, Placement
@@ -21,15 +23,26 @@ class GlobalTensor(torch.Tensor):
 
     _local: torch.Tensor
     _layout: Layout
-    _is_copy: bool  # It is a view by its op's schema, and boxing has made it a copy.
+    # If it is a view by its op's schema and boxing has made it a copy: of what, at which version.
+    _origin: tuple[torch.Tensor, int | None] | None
 
-    def __new__(cls, local: torch.Tensor, layout: Layout, is_copy: bool = False) -> "GlobalTensor":
-        """Private."""
+    def __new__(
+        cls, local: torch.Tensor, layout: Layout, strides: Any = None, origin: Any = None
+    ) -> "GlobalTensor":
+        """Private. The strides are those of the whole, by which torch decides when to copy."""
         self = torch.Tensor._make_wrapper_subclass(
-            cls, layout.shape, dtype=local.dtype, device=local.device
+            cls, layout.shape, strides, dtype=local.dtype, device=local.device
         )
-        self._local, self._layout, self._is_copy = local, layout, is_copy
+        self._local, self._layout, self._origin = local, layout, origin
         return self
+
+    def _piece(self) -> torch.Tensor:
+        if self._origin and self._origin[1] != _dispatch.version_of(self._origin[0]):
+            raise ValueError(
+                "This view of a global tensor is a copy that boxing made, and the tensor has "
+                "changed since. Take the view again, or clone it to keep the old values."
+            )
+        return self._local
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -37,6 +50,9 @@ class GlobalTensor(torch.Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        for each in tree_leaves(args):
+            if isinstance(each, cls) and each.requires_grad and each.is_leaf:
+                _GradientBoxer.attach(each)
         return _dispatch.run(cls, func, args, kwargs or {})
 
     @property
@@ -58,7 +74,7 @@ class GlobalTensor(torch.Tensor):
         if not isinstance(other, GlobalTensor):
             raise TypeError("A global tensor's data must be global too. Use `to_global`.")
         vars(torch._C.TensorBase)["data"].__set__(self, other)
-        self._local, self._layout, self._is_copy = other._local, other._layout, other._is_copy
+        self._local, self._layout, self._origin = other._local, other._layout, other._origin
 
     def to_global(
         self, placement: Placement | None = None, sbp: Sbps | None = None
@@ -114,6 +130,26 @@ def _of_gradient(layout: Layout) -> Layout:
     return dataclasses.replace(layout, codes=codes)
 
 
+class _GradientBoxer:
+    """A leaf's hook. Its gradient gets its own layout, so that optimizers can work in place."""
+
+    __torch_unserializable__ = True
+
+    def __init__(self, leaf: GlobalTensor) -> None:
+        self._leaf = weakref.ref(leaf)
+
+    @classmethod
+    def attach(cls, leaf: Any) -> None:
+        if not any(isinstance(each, cls) for each in (leaf._backward_hooks or {}).values()):
+            leaf.register_hook(cls(leaf))
+
+    def __call__(self, gradient: torch.Tensor | None) -> torch.Tensor | None:
+        if (leaf := self._leaf()) is None or gradient is None:
+            return None
+        found = boxed(gradient, _of_gradient(leaf._layout))
+        return found.clone() if found._origin else found
+
+
 def boxed(tensor: torch.Tensor, target: Layout) -> GlobalTensor:
     if not isinstance(tensor, GlobalTensor):  # A gradient that autograd made without one.
         whole = (BROADCAST,) * len(target.codes)
@@ -131,7 +167,7 @@ class _Box(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: GlobalTensor, target: Layout) -> GlobalTensor:
         ctx.source = tensor._layout
-        local = _transfer.convert(tensor._local, ctx.source, target)
+        local = _transfer.convert(tensor._piece(), ctx.source, target)
         # Or a write to the result would change the original on only some ranks.
         return GlobalTensor(local.clone() if local is tensor._local else local, target)
 
@@ -158,7 +194,7 @@ class _Unwrap(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: GlobalTensor) -> torch.Tensor:
         ctx.layout = tensor._layout
-        return tensor._local.detach()
+        return tensor._piece().detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> GlobalTensor:

@@ -162,7 +162,7 @@ class ShardedPlan(Plan):
     def _piece_of_input(self, name: str, given: torch.Tensor) -> torch.Tensor:
         tiling, rank = self._input_tilings[name], _job.rank()
         if isinstance(given, GlobalTensor) and (layout := tiling.as_layout()):
-            return _transfer.convert(given._local, given._layout, layout)
+            return _transfer.convert(given._piece(), given._layout, layout)
         whole = super()._piece_of_input(name, given)
         return tiling.cut(whole, rank) if rank in self.placement._flat else whole
 
