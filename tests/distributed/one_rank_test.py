@@ -45,8 +45,6 @@ def test_a_global_tensor_moves_between_types_of_device(device):
 @pytest.mark.parametrize("is_pipeline", [False, True])
 @pytest.mark.parametrize("name", ["resnet", "transformer"])
 def test_training_follows_torch(name, is_pipeline, device, tmp_path):
-    if not is_pipeline:
-        pytest.importorskip("highspy")
     make = functools.partial(fd.pipeline, micro_batches=1) if is_pipeline else fd.plan
     model, batches = workloads.workload(name, 3)
     ours = artifacts.SGD(lr=0.1, momentum=0.9)

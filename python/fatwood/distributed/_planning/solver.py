@@ -43,6 +43,8 @@ def _solve_exactly(
     problem: Problem, limit: float, start: Picks, seconds: float, gap: float
 ) -> tuple[list[int], float]:
     """A binary variable picks each option. One for each pair on a link makes its cost linear."""
+    if all(len(each) == 1 for each in problem.times):  # As on one rank.
+        return list(start), problem.time(start)
     highspy = _highs()
     sizes = [len(each) for each in problem.times] + [each.size for each in problem.links.values()]
     ends = np.cumsum([0, *sizes])
