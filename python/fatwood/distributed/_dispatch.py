@@ -18,7 +18,7 @@ from fatwood.distributed import (
     _signatures,
     _transfer,
 )
-from fatwood.distributed._layout import ABSENT, BROADCAST, Codes, Layout, Placement, brief, volume
+from fatwood.distributed._layout import ABSENT, Codes, Layout, Placement, brief, volume
 from fatwood.distributed._patterns import Call, Pattern
 
 _IN_PLACE = "Use the form without `_`, or change the layout first with `to_global`."
@@ -63,15 +63,13 @@ def version_of(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else int(tensor._version)
 
 
-def _whole(tensor: torch.Tensor, placement: Placement) -> Layout:
-    return Layout(tuple(tensor.shape), placement, (BROADCAST,) * len(placement.shape))
-
-
 def _lifted(kind: Any, tensor: torch.Tensor, placement: Placement) -> Any:
     if isinstance(tensor, kind):
         return tensor
     is_held = _job.rank() in placement._flat
-    return kind(tensor if is_held else tensor.new_empty(ABSENT), _whole(tensor, placement))
+    return kind(
+        tensor if is_held else tensor.new_empty(ABSENT), Layout.whole(tensor.shape, placement)
+    )
 
 
 def _without_data(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -145,6 +145,11 @@ class Layout:
     codes: Codes
     chunked: bool = False  # Split as DTensor and torch.chunk do: 5 rows on 4 ranks are 2, 2, 1, 0.
 
+    @classmethod
+    def whole(cls, shape: Sequence[int], placement: Placement) -> "Layout":
+        """Every rank holds all of it."""
+        return cls(tuple(shape), placement, (BROADCAST,) * len(placement.shape))
+
     def _piece_at(self, position: Shape) -> Piece:
         box, term = [(0, size) for size in self.shape], []
         for code, count, index in zip(self.codes, self.placement.shape, position, strict=True):

@@ -12,7 +12,7 @@ from fatwood import _C
 from fatwood._passes import Passes, optimize
 from fatwood._passes.analysis import Analysis, Draft, Json
 from fatwood.distributed import _transfer
-from fatwood.distributed._layout import BROADCAST, Layout, Placement
+from fatwood.distributed._layout import Layout, Placement
 from fatwood.distributed._tensor import GlobalTensor
 
 if TYPE_CHECKING:
@@ -98,9 +98,7 @@ class Plan(abc.ABC):
         """What `_run` takes on this rank: by default the whole."""
         if not isinstance(given, GlobalTensor):
             return given
-        whole = Layout(
-            given._layout.shape, self.placement, (BROADCAST,) * len(self.placement.shape)
-        )
+        whole = Layout.whole(given.shape, self.placement)
         return _transfer.convert(given._piece(), given._layout, whole)
 
     @abc.abstractmethod

@@ -11,7 +11,7 @@ from fatwood import _C
 from fatwood._capture.graph import torch_name
 from fatwood._passes.analysis import Json
 from fatwood.distributed import _job, _transfer
-from fatwood.distributed._layout import ABSENT, BROADCAST, Layout, Placement
+from fatwood.distributed._layout import ABSENT, Layout, Placement
 from fatwood.distributed._plan import Plan
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.distributed._planning.optimizer import parameter_of
@@ -19,7 +19,7 @@ from fatwood.training._checkpoint import CheckpointState, Properties
 
 
 def _on_rank_0(home: Tiling) -> Layout:
-    return Layout(home.layout.shape, Placement("cpu", [0]), (BROADCAST,))
+    return Layout.whole(home.layout.shape, Placement("cpu", [0]))
 
 
 def _moments(plan: Plan) -> list[Json]:

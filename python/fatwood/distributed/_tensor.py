@@ -152,8 +152,7 @@ class _GradientBoxer:
 
 def boxed(tensor: torch.Tensor, target: Layout) -> GlobalTensor:
     if not isinstance(tensor, GlobalTensor):  # A gradient that autograd made without one.
-        whole = (BROADCAST,) * len(target.codes)
-        tensor = wrapped(tensor, Layout(target.shape, target.placement, whole))
+        tensor = wrapped(tensor, Layout.whole(target.shape, target.placement))
     result: GlobalTensor = tensor if tensor._layout == target else _Box.apply(tensor, target)
     return result
 

@@ -10,7 +10,7 @@ from fatwood import _C
 from fatwood._passes.analysis import Draft, Json
 from fatwood.distributed import _job
 from fatwood.distributed._costs import Costs
-from fatwood.distributed._layout import BROADCAST, Layout, Placement
+from fatwood.distributed._layout import Layout, Placement
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
 from fatwood.distributed._planning import batch, buckets, loss, nodes, optimizer, stages, step
 from fatwood.distributed._planning.channel import Channel
@@ -61,11 +61,9 @@ class PipelinePlan(Plan):
             ranks = Placement(
                 placement.type, [rank for row in rows or self._grid[:1] for rank in row]
             )
-            homes[each["name"]] = Tiling.plain(Layout(tuple(each["shape"]), ranks, (BROADCAST,)))
-        self._trained = [each["name"] for each in prepared.json["stages"][1]["outputs"]]
-        copies = dict.fromkeys(
-            self._trained, 2 + optimizer.moments_per_parameter(artifacts.optimizer)
-        )
+            homes[each["name"]] = Tiling.plain(Layout.whole(each["shape"], ranks))
+        trained = (each["name"] for each in prepared.json["stages"][1]["outputs"])
+        copies = dict.fromkeys(trained, 2 + optimizer.moments_per_parameter(artifacts.optimizer))
         self._memories = [
             sum(nodes.bytes_of(x) * copies.get(x["name"], 1) for x in each.program.json["weights"])
             + each.kept_bytes * min(count - index, micro_batches)
@@ -162,7 +160,7 @@ class PipelinePlan(Plan):
         rank, gradients, terms = _job.rank(), {}, {}
         # If every label is ignored, the loss is NaN and the gradients are 0, as in torch.
         divisor = divisor.where(divisor != 0, 1)
-        for name in self._trained:
+        for name in self._gradients:
             home, dtype = self._homes[name], getattr(torch, self._weights[name]["type"])
             if name in sums:
                 gradients[name] = sums[name].div_(divisor)
