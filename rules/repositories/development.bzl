@@ -15,7 +15,7 @@ def declare_development_repositories():
     """Declares the repositories."""
     for group in ("clangd", "consumers", "jdk", "linters", "mpi"):
         locked_repository(name = "fatwood_" + group, kind = "programs", lock = _LOCK, arguments = [group], description = group)
-    for group in ("benchmarks", "cache_server", "clients", "digits", "inspection", "models", "mypy", "onnxruntime", "ort_training", "readers", "trainer"):
+    for group in ("adapters", "benchmarks", "cache_server", "clients", "digits", "inspection", "models", "mypy", "onnx_models", "onnxruntime", "openvino", "opinfo", "ort_training", "readers", "trainer", "vision"):
         locked_repository(name = "fatwood_" + group, kind = "site_packages", lock = _LOCK, arguments = [group], description = group)
     for name, (version, sha256) in _PROJECTS.items():
         locked_repository(

@@ -16,7 +16,6 @@ from unittest import mock
 
 import sympy
 import torch
-from torch._decomp import decompositions
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import Source
 from torch._subclasses import fake_tensor
@@ -29,7 +28,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from fatwood import _op_table
-from fatwood._capture import errors
+from fatwood._capture import errors, layers
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.graph import Graph, Json, number, reference, torch_name
 from fatwood._capture.sizes import Guard
@@ -182,19 +181,6 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._call(func, args, kwargs or {})
-
-
-def _lstm(input: Any, hx: Any, params: Any, has_biases: bool, *settings: Any) -> Any:
-    """Uses oneDNN's layer where eager torch does. Elsewhere it unrolls the sequence."""
-    torchs: Any = decompositions
-    projects = hx[0].size(2) != hx[1].size(2)
-    is_fused = input.is_cpu and input.dtype == torch.float32 and not projects
-    is_fused = is_fused and torch.backends.mkldnn.enabled and not torch.is_autocast_enabled("cpu")
-    layer = torchs.mkldnn_one_layer_lstm if is_fused else torchs.one_layer_lstm
-    grouped = torchs.gather_params(params, has_biases, projects)
-    states = list(zip(*hx, strict=True))
-    output, last = torchs._rnn_helper(input, states, grouped, has_biases, *settings, layer)
-    return output, *(torch.stack(each) for each in zip(*last, strict=True))
 
 
 def _resampler(name: str) -> Callable[..., Any]:
@@ -387,8 +373,10 @@ class Tracer:
         if any(id(leaf) in self._stand_ins for leaf in tree_leaves((args, kwargs))):
             swap = lambda real: self._stand_ins.get(id(real), (None, real))[1]  # noqa: E731
             args, kwargs = tree_map_only(torch.Tensor, swap, (args, kwargs))
-        if func is torch.lstm and not isinstance(args[1], torch.Tensor):
-            return _lstm(*args)
+        if substitute := layers.SUBSTITUTES.get(func):
+            result = substitute(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
         if func is torch.Tensor.contiguous and not kwargs:  # Whether it copies is known only later.
             source, nodes = reference(self.value_of(args[0])), self._graph.stage["nodes"]
             if args[0].is_contiguous():
