@@ -59,7 +59,7 @@ def _formulas_by_op() -> dict[str, list[Formula]]:
 
 def _python() -> Iterator[str]:
     yield f'"""{_NOTICE}"""\n'
-    for column in ("writes", "dense", "unguarded", "shaped_like", "as_view"):
+    for column in ("writes", "dense", "tests_layout", "unguarded", "shaped_like", "as_view"):
         cells = {op.name: getattr(op, column) for op in OPS if getattr(op, column)}
         yield f"{column.upper()} = {cells!r}"
     formulas = {
@@ -93,6 +93,8 @@ def _remarks(op: Op) -> Iterator[str]:
         yield f"Changes {names(op.writes)}."
     if op.dense:
         yield f"Gets {names(op.dense)} contiguous."
+    if op.tests_layout:
+        yield f"Gets `{op.tests_layout}` contiguous just where its gradient takes it to be."
     if op.unguarded:
         yield "Adds no guard: it chooses its kernel as it runs."
     if op.shaped_like:

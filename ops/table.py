@@ -31,6 +31,9 @@ class Op:
     # Arguments that are made contiguous, since its kernel or its traced gradient assumes so.
     dense: tuple[str, ...] = ()
 
+    # Its kernel and its gradient must agree on whether this matrix argument is contiguous.
+    tests_layout: str = ""
+
     # Tracing it tests sizes only to choose a kernel, which it does again whenever it runs.
     unguarded: bool = False
 
@@ -55,9 +58,9 @@ OPS = (
     Op("aten::_embedding_bag_forward_only", dense=("indices", "offsets")),
     Op("aten::_flash_attention_forward", cuda_only=True),
     Op("aten::_fused_dropout", cuda_only=True),
-    Op("aten::_linalg_det", dense=("A",)),
-    Op("aten::_linalg_slogdet", dense=("A",)),
-    Op("aten::_linalg_solve_ex", dense=("A",)),
+    Op("aten::_linalg_det", tests_layout="A"),
+    Op("aten::_linalg_slogdet", tests_layout="A"),
+    Op("aten::_linalg_solve_ex", tests_layout="A"),
     Op("aten::_log_softmax", kernel="log_softmax"),
     Op("aten::_log_softmax_backward_data", kernel="log_softmax_backward"),
     Op("aten::_pdist_backward", dense=("self", "pdist")),

@@ -2,6 +2,7 @@
 
 WRITES: dict[str, tuple[str, ...]]
 DENSE: dict[str, tuple[str, ...]]
+TESTS_LAYOUT: dict[str, str]
 UNGUARDED: dict[str, bool]
 SHAPED_LIKE: dict[str, str]
 AS_VIEW: dict[str, str]

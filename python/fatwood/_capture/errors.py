@@ -15,10 +15,16 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FATWOOD = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _TRANSLATIONS = os.path.join(_FATWOOD, "onnx", "")
+_LAYERS = (
+    _TRANSLATIONS,
+    *(_TORCH + name + os.sep for name in ("ao", "distributions", "masked", "nn", "signal")),
+    _TORCH + "functional.py",
+)
 
 Place = tuple[str, int]
 
 _part = contextvars.ContextVar("part", default="")
+_module = contextvars.ContextVar("module", default="")
 
 
 class CaptureError(RuntimeError):
@@ -26,18 +32,32 @@ class CaptureError(RuntimeError):
 
 
 def is_model_code(frame: FrameType) -> bool:
-    """Whether it is the user's, one of torch's layers, or the translation of an ONNX op."""
+    """Whether it is the user's, torch's public Python, or the translation of an ONNX op."""
     path = frame.f_code.co_filename
-    layers = (_TORCH + "nn" + os.sep, _TRANSLATIONS)
-    return path.startswith(layers) or not path.startswith((_TORCH, _FATWOOD))
+    return path.startswith(_LAYERS) or not path.startswith((_TORCH, _FATWOOD))
 
 
 @contextlib.contextmanager
-def within(part: str) -> Iterator[None]:
+def in_module(name: str) -> Iterator[None]:
+    token = _module.set(name)
+    try:
+        yield
+    finally:
+        _module.reset(token)
+
+
+def current_module() -> str:
+    """Such as "encoder.layers.0". It is empty for the model itself."""
+    return _module.get()
+
+
+@contextlib.contextmanager
+def within(part: str, module: str = "") -> Iterator[None]:
     """For a model that is no Python code: the outermost `part` takes the place of a line."""
     token = _part.set(_part.get() or part)
     try:
-        yield
+        with in_module(module or _module.get()):
+            yield
     except Exception as error:
         vars(error).setdefault("fatwood_parts", []).append(part)
         raise

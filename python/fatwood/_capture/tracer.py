@@ -8,35 +8,32 @@ are, and a program runs the kernels that eager torch would.
 import contextlib
 import logging
 import math
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from unittest import mock
 
-import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import Source
 from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from fatwood import _op_table
 from fatwood._capture import errors, layers
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.graph import Graph, Json, number, reference, torch_name
+from fatwood._capture.shapes import SYMBOLIC as SYMBOLIC
+from fatwood._capture.shapes import Shapes
+from fatwood._capture.shapes import expression as expression
 from fatwood._capture.sizes import Guard
 
 T = TypeVar("T")
 
 aten = torch.ops.aten
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 # Tracing changes the model and some of torch's settings while it runs.
 ONE_AT_A_TIME = threading.RLock()
@@ -55,10 +52,6 @@ _RESAMPLERS = [
     *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
 ]
 _ENUMS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format"}
-
-
-def expression(size: Any) -> Any:
-    return size.node.expr if isinstance(size, SYMBOLIC) else size
 
 
 def dense(tensor: torch.Tensor, name: str) -> torch.Tensor:
@@ -89,11 +82,8 @@ def is_certain(condition: Any) -> bool:
     """For all sizes, though tracing otherwise takes them to be at least 2. It adds no guard."""
     if not isinstance(condition, torch.SymBool):
         return bool(condition)
-    claim = expression(condition)
     shapes: Any = condition.node.shape_env
-    ranges = {each: shapes.var_to_range[each] for each in claim.free_symbols}
-    ranges = {s: ValueRanges(0, r.upper) if r.lower == 2 else r for s, r in ranges.items()}
-    return bool(bound_sympy(claim, ranges).lower == sympy.true)
+    return bool(shapes.is_certain(expression(condition)))
 
 
 def require(condition: Any) -> None:
@@ -120,50 +110,6 @@ def above_autograd() -> Any:
     included = torch._C.DispatchKeySet(keys.BackendSelect).add(keys.ADInplaceOrView)
     excluded = torch._C.DispatchKeySet(keys.AutocastCPU).add(keys.AutocastCUDA)
     return torch._C._ForceDispatchKeyGuard(included, excluded)
-
-
-class _SizeSource(Source):
-    @property
-    def name(self) -> str:
-        return "size"
-
-
-class _Shapes(symbolic_shapes.ShapeEnv):
-    """Torch's own code takes sizes to be at least 2. What the model asks of one is always kept."""
-
-    def __init__(self) -> None:
-        super().__init__(duck_shape=False)
-        self.conditions: list[Guard] = []
-        self.in_kernel = False
-        self.may_fix_sizes = True
-        self.has_refused = False
-
-    def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
-        asked, first = sym_node.expr, len(self.guards)
-        if (
-            sym_node.pytype is int
-            and asked.free_symbols
-            and not (self.may_fix_sizes or self.in_kernel)
-        ):
-            self.has_refused = True
-            raise CaptureError("It fixes a size.")
-        answer = super().evaluate_sym_node(sym_node, *args, **kwargs)
-        found = [guard.expr for guard in self.guards[first:]]
-        if not (found or self.in_kernel) and sym_node.pytype is bool and self._model_asks():
-            found = [asked if answer else sympy.Not(asked)]
-        self.conditions += [(each, errors.current_source()) for each in found]
-        return answer
-
-    @staticmethod
-    def _model_asks() -> bool:
-        frame = sys._getframe(2)
-        while frame.f_back and frame.f_code.co_filename.endswith("sym_node.py"):
-            frame = frame.f_back
-        if frame.f_code.co_name != "__bool__":
-            return False
-        while frame.f_back and frame.f_code.co_name == "__bool__":
-            frame = frame.f_back
-        return errors.is_model_code(frame)
 
 
 class _Ops(TorchDispatchMode):
@@ -253,7 +199,7 @@ class Tracer:
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self._graph = graph
         self._device = device
-        self._shapes = _Shapes()
+        self._shapes = Shapes()
         self._fakes = fake_tensor.FakeTensorMode(
             shape_env=self._shapes, static_shapes=True, allow_fallback_kernels=False
         )
@@ -263,27 +209,19 @@ class Tracer:
         self._symbols: set[Any] = set()
         self._constants: set[int] = set()  # Storages.
         self._views: dict[int, list[Json]] = {}  # By storage, since the last write to it.
-        self._sources: dict[int, str] = {}  # By autograd's sequence number.
+        self._sources: dict[int, Json] = {}  # By autograd's sequence number.
 
     def symbol(self, hint: int) -> Any:
         """A size that varies."""
-        symbol = self._shapes.create_symbol(
-            hint, _SizeSource(), symbolic_shapes.DimDynamic.DYNAMIC, positive=None
-        )
-        self._symbols.add(symbol)
-        self._shapes.var_to_range[symbol] = ValueRanges(2, int_oo)
-        return self._shapes.create_symintnode(symbol, hint=hint)
+        size = self._shapes.new_size(hint)
+        self._symbols.add(expression(size))
+        return size
 
     def solve(self, symbol: Any) -> Any:
         return self._shapes.replace(symbol)
 
     def guards(self) -> list[Guard]:
-        """Without the tests of strides that only chose between equivalent ops."""
-        asserted: list[Any] = [
-            x for each in self._shapes.deferred_runtime_asserts.values() for x in each
-        ]
-        found = self._shapes.conditions + [(x.expr, "") for x in [*self._shapes.guards, *asserted]]
-        return [each for each in found if "IsNonOverlappingAndDense" not in str(each[0])]
+        return self._shapes.all_guards()
 
     def tensor(
         self,
@@ -466,7 +404,11 @@ class Tracer:
 
         contiguous = _op_table.DENSE.get(base, ())
         operands = [
-            self._dense(value) if parameter.name in contiguous else self._encode(value)
+            self._as_traced(value)
+            if parameter.name == _op_table.TESTS_LAYOUT.get(base)
+            else self._dense(value)
+            if parameter.name in contiguous
+            else self._encode(value)
             for parameter, value in zip(schema.arguments, args, strict=False)
         ]
         keywords = {key: self._encode(value) for key, value in kwargs.items()}
@@ -517,18 +459,33 @@ class Tracer:
         self._add("aten::contiguous", [self._encode(tensor)], {}, [result])
         return reference(result)
 
+    def _as_traced(self, matrices: torch.Tensor) -> Any:
+        """Contiguous if it is so in the trace, and otherwise column-major, which is not."""
+        if matrices.is_contiguous():
+            return self._dense(matrices)
+        operand, shape = self._encode(matrices), list(map(expression, matrices.shape))
+        flipped = [*shape[:-2], shape[-1], shape[-2]]
+        for op, args, sizes in (
+            ("aten::transpose.int", [-2, -1], flipped),
+            ("aten::contiguous", [], flipped),
+            ("aten::transpose.int", [-2, -1], shape),
+        ):
+            result = self._graph.value(matrices.dtype, sizes)
+            self._add(op, [operand, *args], {}, [result])
+            operand = reference(result)
+        return operand
+
     def _add(self, op: str, operands: list[Any], keywords: Json, results: list[Any]) -> Json:
         node = self._graph.add_node(op, *operands, results=results)
         if keywords:
             node["kwargs"] = keywords
         running = torch._C._current_autograd_node()
         if running:
-            source = self._sources.get(running._sequence_nr(), "")
+            origin = self._sources.get(running._sequence_nr(), {})
         else:
-            source = errors.current_source()
-            self._sources.setdefault(torch._C._autograd._get_sequence_nr() - 1, source)
-        if source:
-            node["source"] = source
+            origin = {"source": errors.current_source()}
+            self._sources.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
+        node.update({key: text for key, text in origin.items() if text})
         return node
 
     def _define(self, result: Any) -> Any:

@@ -1,0 +1,153 @@
+"""Symbolic sizes, and which of the questions that are asked of them become guards.
+
+Torch's own code keeps asking whether a size is 0 or 1, to choose strides or a shortcut. The ops
+that are recorded do not depend on the answer, so it is "no", with no guard. Where an op's shape
+does, as with squeeze, the executor finds that out. Every other question is kept as a guard.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import sympy
+import torch
+from torch._guards import Source
+from torch.fx.experimental import symbolic_shapes
+from torch.utils._sympy.functions import Max, Mod, PythonMod
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from fatwood._capture import errors
+from fatwood._capture.errors import CaptureError
+from fatwood._capture.sizes import Guard
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# The functions of torch's that compare a size with the bounds of a part of it.
+_BOUNDS = {"_compute_slice_index", "diagonal", "slice_forward"}
+# Those that only choose the strides of a result, as its kernel does again whenever it runs.
+_LAYOUTS = {
+    "are_strides_like_channels_last_or_false",
+    "check_contiguous_sizes_strides",
+    "ge",
+    "is_channels_last_contiguous_2d",
+    "is_channels_last_contiguous_3d",
+    "should_swap",
+}
+# It joins dimensions until their product fits. Joining more of them than it must does no harm.
+_RESHAPE = "_reshape_view_helper_core_alg"
+
+
+def expression(size: Any) -> Any:
+    return size.node.expr if isinstance(size, SYMBOLIC) else size
+
+
+class _SizeSource(Source):
+    @property
+    def name(self) -> str:
+        return "size"
+
+
+@functools.lru_cache(maxsize=4096)
+def _answer_for_large_sizes(question: Any) -> bool | None:
+    """None unless it only tests whether sizes are 0 or 1, as `n > 1` and `4 * m * n != m` do."""
+    if isinstance(question, sympy.And | sympy.Or):
+        answers = set(map(_answer_for_large_sizes, question.args))
+        decisive = isinstance(question, sympy.Or)
+        return decisive if decisive in answers else None if None in answers else not decisive
+    if not question.is_Relational or not (question.lhs - question.rhs).is_integer:
+        return None
+    floors = {x: x.args[1] for x in question.atoms(Max) if len(x.args) == 2 and x.args[0] == 1}
+    left, right = (side.xreplace(floors).xreplace(floors) for side in question.args)
+    if floors and (difference := sympy.expand(left - right)).is_Number:
+        return bool(question.func(difference, 0))
+    for test, size, unit in ((question.func, left, right), (question.reversed.func, right, left)):
+        if size.has(Mod, PythonMod, sympy.Mod) or size.is_Number:
+            continue
+        if unit in (0, 1, 2):
+            large = {bool(test(value, unit)) for value in (2, 3)}
+            return large.pop() if len(large) == 1 else None
+        if sympy.denom(sympy.factor_terms(size) / sympy.factor_terms(unit)) == 1:
+            return bool(test(2, 1))
+    return None
+
+
+def _says_unequal(question: Any, answer: bool) -> bool:
+    return isinstance(question, sympy.Ne if answer else sympy.Eq)
+
+
+def _asker() -> tuple[FrameType, bool]:
+    """The code behind the caller's question, and whether that is Python's `if` or the like."""
+    frame, is_pythons = sys._getframe(2), False
+    while frame.f_back and (
+        frame.f_code.co_name in ("__bool__", "eval_eager")
+        or frame.f_code.co_filename.endswith(("sym_node.py", "symbolic_shapes.py"))
+    ):
+        is_pythons |= frame.f_code.co_name == "__bool__"
+        frame = frame.f_back
+    return frame, is_pythons
+
+
+class Shapes(symbolic_shapes.ShapeEnv):
+    def __init__(self) -> None:
+        super().__init__(duck_shape=False)
+        self.conditions: list[Guard] = []
+        self.in_kernel = False
+        self.may_fix_sizes = True
+        self.has_refused = False
+        # Answers a question about a tensor's values, or gives None.
+        self.decide: Callable[[Any], bool | None] = lambda _: None
+
+    def new_size(self, hint: int) -> Any:
+        symbol = self.create_symbol(
+            hint, _SizeSource(), symbolic_shapes.DimDynamic.DYNAMIC, positive=None
+        )
+        self.var_to_range[symbol] = ValueRanges(2, int_oo)
+        return self.create_symintnode(symbol, hint=hint)
+
+    def is_certain(self, claim: Any) -> bool:
+        """For all sizes, though tracing otherwise takes them to be at least 2."""
+        ranges = {symbol: self.var_to_range[symbol] for symbol in claim.free_symbols}
+        ranges = {s: ValueRanges(0, r.upper) if r.lower == 2 else r for s, r in ranges.items()}
+        return bool(bound_sympy(claim, ranges).lower == sympy.true)
+
+    def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
+        asked, first = sym_node.expr, len(self.guards)
+        if not asked.free_symbols:
+            return super().evaluate_sym_node(sym_node, *args, **kwargs)
+        if sym_node.pytype is int and not (self.may_fix_sizes or self.in_kernel):
+            self.has_refused = True
+            raise CaptureError("It fixes a size.")
+        is_test = sym_node.pytype is bool
+        frame, is_pythons = _asker()
+        is_models = is_pythons and not self.in_kernel and errors.is_model_code(frame)
+        name = frame.f_code.co_name
+        is_demand = not self.in_kernel and (not is_test or name == "_check_with")
+        matters = is_models or is_demand or name in _BOUNDS
+        if is_test and not matters and sym_node.hint is not None:
+            hinted = bool(sym_node.hint)
+            is_layout = name in _LAYOUTS or (name == _RESHAPE and _says_unequal(asked, hinted))
+            if is_layout or _answer_for_large_sizes(asked) == hinted:
+                return sympy.sympify(hinted)
+        try:
+            answer = super().evaluate_sym_node(sym_node, *args, **kwargs)
+        except symbolic_shapes.GuardOnDataDependentSymNode:
+            if not is_models or (chosen := self.decide(asked)) is None:
+                raise
+            return sympy.sympify(chosen)
+        found = [guard.expr for guard in self.guards[first:]]
+        if matters and not found and (is_models or sym_node.hint is not None):
+            claim = (asked if answer else sympy.Not(asked)) if is_test else sympy.Eq(asked, answer)
+            found = [claim] if is_models or not self.is_certain(claim) else []
+        if found:
+            source = errors.current_source()
+            self.conditions += [(condition, source) for condition in found]
+        return answer
+
+    def all_guards(self) -> list[Guard]:
+        """Without the tests of strides that only chose between equivalent ops."""
+        asserted: list[Any] = [x for some in self.deferred_runtime_asserts.values() for x in some]
+        found = self.conditions + [(x.expr, "") for x in [*self.guards, *asserted]]
+        return [guard for guard in found if "IsNonOverlappingAndDense" not in str(guard[0])]
