@@ -20,7 +20,8 @@ const Registration registration([](py::module_& m) {
       .value("min", comm::Reduction::kMin)
       .value("max", comm::Reduction::kMax)
       .value("mean", comm::Reduction::kMean);
-  py::class_<comm::Communicator>(m, "Communicator")
+  // Closing waits for the other ranks, which may be threads of this process.
+  py::class_<comm::Communicator>(m, "Communicator", py::release_gil_before_calling_cpp_dtor())
       .def("all_reduce", &comm::Communicator::all_reduce, Released());
   m.def("nccl_unique_id", [] { return py::bytes(comm::backend().unique_id()); });
   m.def(
