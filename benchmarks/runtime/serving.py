@@ -6,7 +6,6 @@ import io
 import statistics
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,10 +17,11 @@ import torch
 from torch import Tensor, nn
 
 import fatwood
-from benchmarks.runtime.timing import in_turns, print_table
+from benchmarks.runtime import engines
+from benchmarks.runtime.timing import THREADS, in_turns, print_table
 from tests import models
 
-THREADS, CLIENTS = 2, 32
+CLIENTS = 32
 
 Call = Callable[[], Any]
 
@@ -35,24 +35,16 @@ class Work:
     onnx_file: bytes
 
     def onnxruntime(self, threads: int) -> Call:
-        package = importlib.import_module("onnxruntime")
-        options = package.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = package.InferenceSession(self.onnx_file, options)
-        pairs = zip(session.get_inputs(), self.inputs, strict=True)
-        feed = {each.name: x.numpy() for each, x in pairs}
-        np.testing.assert_allclose(
-            session.run(None, feed)[0], self.program(*self.inputs), atol=1e-4
-        )
-        return partial(session.run, None, feed)
+        call = engines.onnxruntime(self.onnx_file, self.inputs, threads)
+        np.testing.assert_allclose(call()[0], self.program(*self.inputs), atol=1e-4)
+        return call
 
 
 def own(title: str, model: nn.Module, x: Tensor) -> Work:
     two, file = torch.cat([x, x]), io.BytesIO()
-    options: Any = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "opset_version": 20}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(model.eval(), (two,), file, dynamo=False, **options)  # type: ignore[arg-type]
+    engines.export_onnx(
+        model.eval(), two, file, input_names=["x"], dynamic_axes={"x": {0: "batch"}}
+    )
     program = fatwood.export(model, two, ({0: torch.export.Dim("batch")},))
     return Work(title, (x,), program, partial(model, x), file.getvalue())
 

@@ -1,10 +1,13 @@
 """What the runtime's benchmarks share: the clock, memory, and tables."""
 
+import importlib.metadata
 import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+THREADS = 2
 
 
 def seconds(function: Callable[[], object]) -> float:
@@ -18,10 +21,28 @@ def memory_mb(field: str = "VmRSS") -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def machine(*packages: str) -> str:
+    """The processor and the packages' versions, as a sentence."""
+    facts = Path("/proc/cpuinfo").read_text()
+    name = re.findall(r"model name\s*: (.*)", facts)[0]
+    vectors = "AVX-512" if "avx512f" in facts else "AVX2" if "avx2" in facts else "no AVX2"
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    return f"{name} with {vectors}, in float32 on {THREADS} threads: {versions}."
+
+
+def as_time(duration: float) -> str:
+    milliseconds = duration * 1e3
+    return f"{milliseconds:.3g} ms" if milliseconds < 999 else f"{milliseconds:.0f} ms"
+
+
+def print_row(cells: Sequence[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]], end: str = "\n") -> None:
     for row in [heads, ["---", *["---:"] * (len(heads) - 1)], *rows]:
-        print(f"| {' | '.join(row)} |")
-    print(flush=True)
+        print_row(row)
+    print(end=end, flush=True)
 
 
 def in_turns(

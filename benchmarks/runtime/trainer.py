@@ -1,7 +1,8 @@
-"""One side of the training benchmark, in a process of its own. training.py drives it.
+"""One side of the training benchmark, in a process of its own. sides.py drives it.
 
 `trainer SIDE WORKLOAD FOLDER prepare` writes the side's artifacts. Without `prepare` it takes a
-first step, and then times as many steps as each line of its input asks for.
+first step, and then times as many steps as each line of its input asks for. A side of torch's
+whose name ends in `_channels_last` has its model and its images in that format.
 """
 
 import importlib
@@ -17,10 +18,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.runtime.timing import memory_mb, seconds
+from benchmarks.runtime.large_models import LARGE
+from benchmarks.runtime.timing import THREADS, memory_mb
 from benchmarks.runtime.workloads import WORKLOADS, Workload, let_torch_compile_find_headers
-
-THREADS = 2
 
 
 def _package(side: str, part: str) -> Any:
@@ -64,6 +64,7 @@ def from_artifacts(side: str, work: Workload, folder: Path) -> Callable[[], obje
     state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
     module = api.Module(folder / f"training_model.{suffix}", state, session_options=options)
     optimizer = api.Optimizer(folder / f"optimizer_model.{suffix}", module)
+    optimizer.set_learning_rate(work.rate)
     batch = [each.numpy() for each in work.batch()]
 
     def step() -> object:
@@ -76,15 +77,20 @@ def from_artifacts(side: str, work: Workload, folder: Path) -> Callable[[], obje
 
 
 def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], object]:
-    optimizer = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0, fused=True)
     inputs, labels = work.batch()
+    if side.endswith("_channels_last"):
+        layout: Any = {"memory_format": torch.channels_last}
+        model, inputs = model.to(**layout), inputs.to(**layout)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), work.rate, eps=1e-6, weight_decay=0, fused=True
+    )
     if side == "wrapper":
         model = importlib.import_module("fatwood").training.TorchModule(model, on_failure="error")
 
     def forward() -> Any:
         return nn.functional.cross_entropy(model(inputs), labels)
 
-    loss_of = torch.compile(forward) if side == "compile" else forward
+    loss_of = torch.compile(forward) if side.startswith("compile") else forward
 
     def step() -> object:
         loss = loss_of()
@@ -102,7 +108,7 @@ def main(side: str, name: str, place: str, task: str = "") -> None:
     let_torch_compile_find_headers()
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
-    work, folder = WORKLOADS[name], Path(place)
+    work, folder = (WORKLOADS | LARGE)[name], Path(place)
     uses_artifacts = side in ("fatwood", "onnxruntime")
     if uses_artifacts:
         _package(side, "api")
@@ -117,8 +123,11 @@ def main(side: str, name: str, place: str, task: str = "") -> None:
     loss: Any = step()
     print(json.dumps([time.perf_counter() - start, float(loss)]), file=answers)
     for line in sys.stdin:
-        times = [seconds(step) for _ in range(int(line))]
-        print(json.dumps([statistics.median(times), memory_mb("VmHWM")]), file=answers)
+        times = []
+        for _ in range(int(line)):
+            start, loss = time.perf_counter(), step()
+            times.append(time.perf_counter() - start)
+        print(json.dumps([statistics.median(times), memory_mb("VmHWM"), float(loss)]), file=answers)
 
 
 if __name__ == "__main__":

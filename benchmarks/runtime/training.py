@@ -2,18 +2,12 @@
 
 import argparse
 import contextlib
-import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
-from typing import Any
 
 from benchmarks.runtime.kernels import matrix_rate
-from benchmarks.runtime.timing import print_table
+from benchmarks.runtime.sides import Side
+from benchmarks.runtime.timing import as_time, print_table
 from benchmarks.runtime.workloads import WORKLOADS
 
 SIDES = {
@@ -24,43 +18,6 @@ SIDES = {
     "onnxruntime": "ONNX Runtime",
 }
 ROUNDS = 15
-TURN_SECONDS = 0.25
-
-
-class Side:
-    def __init__(self, side: str, workload: str, stack: contextlib.ExitStack) -> None:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        program = "benchmarks/runtime/" + ("ort_trainer" if side == "onnxruntime" else "trainer")
-        command = [program, side, workload, folder]
-        self._log = Path(folder, "log")
-        options: dict[str, Any] = {
-            "env": os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder},
-            "stdin": subprocess.PIPE,
-            "stdout": subprocess.PIPE,
-            "stderr": stack.enter_context(self._log.open("w")),
-            "text": True,
-        }
-        self.preparation = self._last = 0.0
-        if side in ("fatwood", "onnxruntime"):
-            with subprocess.Popen([*command, "prepare"], **options) as self._process:
-                self.preparation = self._answer()
-        self._process = stack.enter_context(subprocess.Popen(command, **options))
-        self.first_step, self.loss = self._answer()
-        self.times: list[float] = []
-        self.take_turn(2)
-        self.times.clear()
-
-    def _answer(self) -> Any:
-        assert self._process.stdout
-        if line := self._process.stdout.readline():
-            return json.loads(line)
-        raise ChildProcessError(self._log.read_text().strip().splitlines()[-1][:300])
-
-    def take_turn(self, count: int = 0) -> None:
-        time.sleep(0.1)  # The last side's threads stop spinning.
-        print(count or max(2, int(TURN_SECONDS / self._last)), file=self._process.stdin, flush=True)
-        self._last, self.peak_mb = self._answer()
-        self.times.append(self._last)
 
 
 def measure(workload: str, names: list[str]) -> dict[str, Side]:
@@ -73,24 +30,21 @@ def measure(workload: str, names: list[str]) -> dict[str, Side]:
                 if name == names[0]:
                     raise
                 print(f"{SIDES[name]} fails on {workload}: {error}", file=sys.stderr)
-        for _ in range(ROUNDS):
+        for count in [2] + [0] * ROUNDS:
             for side in sides.values():
-                side.take_turn()
+                side.take_turn(count)
+    for side in sides.values():
+        del side.times[0]  # That turn warmed it up.
     # Dropout's masks differ between the sides, which moves distilgpt2's loss a little.
-    losses = {name: side.loss for name, side in sides.items()}
+    losses = {name: side.losses[0] for name, side in sides.items()}
     if max(losses.values()) > 1.02 * min(losses.values()):
         sys.exit(f"The sides' first losses on {workload} differ: {losses}")
     return sides
 
 
-def _ratio(side: Side, ours: Side) -> float:
-    return statistics.median(a / b for a, b in zip(side.times, ours.times, strict=True))
-
-
 def _step(side: Side, ours: Side) -> str:
-    milliseconds = statistics.median(side.times) * 1e3
-    text = f"{milliseconds:.3g} ms" if milliseconds < 999 else f"{milliseconds:.0f} ms"
-    return text if side is ours else f"{text} (**{_ratio(side, ours):.2f}**)"
+    text = as_time(statistics.median(side.times))
+    return text if side is ours else f"{text} (**{side.over(ours):.2f}**)"
 
 
 def _start(side: Side, ours: Side) -> str:
@@ -125,7 +79,7 @@ def main() -> None:
     for workload, sides in results.items():
         ours, *peers = sides.values()
         floor = WORKLOADS[workload].operations() / rate
-        lead = min(_ratio(peer, ours) for peer in peers)
+        lead = min(peer.over(ours) for peer in peers)
         cells = [
             f"**{lead:.2f}**",
             f"{floor * 1e3:.3g} ms",

@@ -32,6 +32,8 @@ class Workload:
     model: Callable[[], nn.Module]
     inputs: Callable[[], Tensor]
     labels: int  # How many.
+    rate: float = 1e-3
+    convolves: bool = False  # Mostly, so that channels-last may help.
 
     def batch(self) -> tuple[Tensor, Tensor]:
         torch.manual_seed(0)
