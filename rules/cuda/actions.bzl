@@ -36,6 +36,9 @@ def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_opti
     translated = clang_options(cuda_options)
     stem = object_path(ctx, source)
 
+    # nvcc also hands these to fatbinary, which keeps them for the driver's compiler of PTX.
+    for_ptxas = ["-Xptxas=" + option.replace(",", "\\,") for option in ctx.attr.ptxasopts]
+
     def run_pass(arch, output, args, **kwargs):
         args.add("--pass=" + ("device" if arch else "host"))
         args.add("--cuda_compiler=" + ("clang" if use_clang else "nvcc"))
@@ -48,9 +51,10 @@ def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_opti
         chain = []
         if use_clang:
             add_each(args, "cuda_flag", clang_flags(cuda, archs, arch, ctx.attr.rdc) + translated.compiler)
+            add_each(args, "ptxas_flag", translated.ptxas + ctx.attr.ptxasopts)
             chain = pch_chain(ctx.attr.cuda_pch[0], arch.name if arch else "host", ctx.attr.pch, options + cuda_options)
         else:
-            add_each(args, "cuda_flag", NVCC_FLAGS + cuda_options)
+            add_each(args, "cuda_flag", NVCC_FLAGS + cuda_options + for_ptxas)
         compile_action(
             ctx,
             "cuda",
@@ -79,7 +83,6 @@ def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_opti
             stub = ctx.actions.declare_file("%s.sm_%s.stub.c" % (stem, arch.name))
             outputs.append(stub)
             args.add(stub, format = "--stub=%s")
-        add_each(args, "ptxas_flag", (translated.ptxas if use_clang else []) + ctx.attr.ptxasopts)
         run_pass(arch, ptx, args, inputs = cuda.files, outputs = outputs)
         for kind, image in sorted(images.items()):
             host_args.add(image, format = "--image=%s:%s:%%s" % (kind, arch.name))
