@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 namespace fatwood::fusion {
 namespace {
@@ -98,7 +99,10 @@ std::string source_for(const Code& code, const Layout& layout) {
                  offset_in(i, axes_of(layout.walks[i])), "]));\n");
   }
   size_t result = code.inputs;
+  // On CUDA, torch divides by a number by multiplying with its inverse, which rounds differently.
+  std::map<size_t, std::string> inverses;  // By register.
   for (size_t i = 0; i < code.scalars; ++i) {
+    inverses[result] = str("1 / c", i);
     parameters += str(", double c", i);
     steps += str("    r[k][", result++, "] = R(c", i, ");\n");
   }
@@ -107,7 +111,14 @@ std::string source_for(const Code& code, const Layout& layout) {
     for (size_t i = 0; i < formula->arity; ++i) {
       steps += str("const R ", "abcd"[i], " = r[k][", int{operands[i]}, "]; ");
     }
-    steps += str("r[k][", result++, "] = ", formula->text, "; }\n");
+    const std::string_view name = formula->name;
+    if (name == "to_float32" && inverses.contains(operands[0])) {
+      inverses[result] = str("float(", inverses[operands[0]], ")");
+    }
+    const std::string text = name == "div" && inverses.contains(operands[1])
+                                 ? str("a * R(", inverses[operands[1]], ")")
+                                 : std::string(formula->text);
+    steps += str("r[k][", result++, "] = ", text, "; }\n");
   }
   for (size_t i = 0; i < code.stores.size(); ++i) {
     const Storage storage = storage_of(code.stores[i].type);
