@@ -1,5 +1,6 @@
 #include "csrc/api/tensors.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/Stream.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -7,6 +8,7 @@
 #include <algorithm>
 
 #include "csrc/api/status.h"
+#include "csrc/device/backend.h"
 #include "csrc/storage/types.h"
 
 namespace fatwood::api {
@@ -18,10 +20,9 @@ constexpr int32_t kMaxRank = 64;
 constexpr at::ScalarType kTypes[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong,
                                      at::kInt,   at::kShort,  at::kChar, at::kByte,     at::kBool};
 
-}  // namespace
+thread_local void* input_stream = nullptr;
 
-at::Tensor borrow(const fatwood_tensor* given, c10::Device device) {
-  const fatwood_tensor& view = *required(given, "tensor");
+at::Tensor tensor_over(const fatwood_tensor& view, c10::Device device) {
   TORCH_CHECK_VALUE(view.type >= 1 && view.type <= std::ssize(kTypes), "A tensor's type is ",
                     view.type, ". Use a value of fatwood_type.");
   TORCH_CHECK_VALUE(view.rank >= 0 && view.rank <= kMaxRank, "A tensor's rank is ", view.rank,
@@ -32,21 +33,32 @@ at::Tensor borrow(const fatwood_tensor* given, c10::Device device) {
   TORCH_CHECK_VALUE(
       std::ranges::none_of(shape, is_negative) && std::ranges::none_of(strides, is_negative),
       "A tensor has shape ", shape, " and strides ", strides, ", and none may be negative.");
-  if (std::ranges::count(shape, 0) == 0) {
-    required(view.data, "data");
-  }
   TORCH_CHECK_VALUE(!view.on_device || !device.is_cpu(), "A tensor is marked `on_device`, and ",
                     "this call takes host memory. Set that field to 0.");
   const auto options =
       at::dtype(kTypes[view.type - 1]).device(view.on_device ? device : c10::Device(c10::kCPU));
+  // Its pointer may be anything, and torch would ask CUDA which device that belongs to.
+  if (std::ranges::count(shape, 0) > 0) {
+    return at::empty(shape, options);
+  }
+  required(view.data, "data");
   return view.strides ? at::from_blob(view.data, shape, strides, options)
                       : at::from_blob(view.data, shape, options);
+}
+
+}  // namespace
+
+at::Tensor borrow(const fatwood_tensor* given, c10::Device device) {
+  return borrow(required(given, "tensor"), 1, device)[0];
 }
 
 std::vector<at::Tensor> borrow(const fatwood_tensor* given, size_t count, c10::Device device) {
   std::vector<at::Tensor> tensors;
   for (size_t i = 0; i < count; ++i) {
-    tensors.push_back(borrow(required(given, "tensors") + i, device));
+    tensors.push_back(tensor_over(required(given, "tensors")[i], device));
+  }
+  if (std::ranges::any_of(tensors, &at::Tensor::is_cuda)) {
+    device::backend().wait_for(device.index(), input_stream);
   }
   return tensors;
 }
@@ -93,3 +105,5 @@ const char* const* Loans::lend(std::vector<std::string> names) {
 }
 
 }  // namespace fatwood::api
+
+void fatwood_set_input_stream(void* stream) { fatwood::api::input_stream = stream; }

@@ -10,7 +10,8 @@
 
 namespace fatwood::api {
 
-// Views the caller's memory. `device` is where a tensor marked `on_device` lives.
+// Views the caller's memory. `device` is where a tensor marked `on_device` lives. The current
+// stream will read such a tensor only after the caller has written it.
 at::Tensor borrow(const fatwood_tensor* given, c10::Device device);
 std::vector<at::Tensor> borrow(const fatwood_tensor* given, size_t count, c10::Device device);
 

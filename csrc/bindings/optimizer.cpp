@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "csrc/bindings/registry.h"
+#include "csrc/training/adamw.h"
 
 namespace fatwood::bindings {
 namespace {
@@ -24,6 +25,9 @@ at::Tensor moment(const py::dict& state, const char* name, const at::Tensor& par
 }
 
 void add(Batch& batch, const at::Tensor& param, const py::dict& state, bool amsgrad) {
+  if (batch.params.empty()) {
+    training::refuse_capture(param.device());  // First: in a capture, new moments stay unset.
+  }
   if (!state.contains("step")) {
     state["step"] = at::zeros({}, at::kFloat);
   }

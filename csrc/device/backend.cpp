@@ -30,6 +30,10 @@ std::unique_ptr<Graph> Backend::capture(const std::function<void()>& /*work*/) c
   fail("A CUDA graph");
 }
 
+bool Backend::is_capturing(int /*device*/) const { return false; }
+
+void Backend::wait_for(int /*device*/, void* /*stream*/) const { fail("A tensor on a GPU"); }
+
 void Backend::push_range(const char* /*name*/) const { fail("An NVTX range"); }
 
 void Backend::pop_range() const { fail("An NVTX range"); }

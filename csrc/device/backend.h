@@ -63,6 +63,13 @@ class Backend {
   // Records what `work` launches on the current device, and runs none of it.
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& work) const;
 
+  // Whether the calling thread's stream on that device is being captured. Never, without CUDA.
+  virtual bool is_capturing(int device) const;
+
+  // Has the calling thread's stream on that device wait for what is queued on `stream`, a
+  // cudaStream_t. With null, the thread itself waits until the whole device is idle.
+  virtual void wait_for(int device, void* stream) const;
+
   // NVTX.
   virtual void push_range(const char* name) const;
   virtual void pop_range() const;

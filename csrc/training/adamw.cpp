@@ -6,6 +6,8 @@
 #include <cmath>
 #include <utility>
 
+#include "csrc/device/backend.h"
+
 namespace fatwood::training {
 namespace {
 
@@ -108,9 +110,19 @@ class Staging {
 
 }  // namespace
 
+void refuse_capture(c10::Device device) {
+  TORCH_CHECK(!device.is_cuda() || !device::backend().is_capturing(device.index()),
+              "The optimizer's step cannot be part of a CUDA graph, whose replays would all have "
+              "this step's number and learning rate. Step after each replay, or use "
+              "torch.optim.AdamW(capturable=True).");
+}
+
 void adamw_step(AdamWKernel& kernel, const AdamWTensors& tensors, const AdamWOptions& options) {
   check_options(options);
   check_tensors(tensors);
+  if (!tensors.params.empty()) {
+    refuse_capture(tensors.params[0].device());
+  }
 
   Staging staging;
   std::vector<AdamWArrays> arrays;

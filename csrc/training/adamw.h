@@ -31,6 +31,10 @@ struct AdamWTensors {
 using AdamWKernel = void(c10::Device device, const std::vector<AdamWArrays>& arrays,
                          const AdamWRates& rates);
 
+// Throws if the device's stream is being captured as a CUDA graph. An optimizer's step number and
+// rate are on the host, so every replay would repeat this step's.
+void refuse_capture(c10::Device device);
+
 // Checks every argument, and only then has `kernel` change anything.
 void adamw_step(AdamWKernel& kernel, const AdamWTensors& tensors, const AdamWOptions& options);
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "csrc/profiler/span.h"
+#include "csrc/training/adamw.h"
 
 namespace fatwood::training {
 namespace {
@@ -95,6 +96,7 @@ void Optimizer::adopt_state(const std::string& path, State& state) {
 
 void Optimizer::step() {
   const auto state = checkpoint_->lock();
+  refuse_capture(program_->executable.device());
   const profiler::Scope span("optimizer");
   std::vector<c10::IValue> gradients;
   gradients.reserve(trained_.size());

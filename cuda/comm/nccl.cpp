@@ -87,6 +87,7 @@ class NcclCommunicator final : public Communicator {
                      ". Convert the tensor first.");
     const c10::cuda::CUDAGuard guard(device_);
     tensor.unsafeGetTensorImpl()->bump_version();
+    const std::lock_guard lock(mutex_);
     check(ncclAllReduce(tensor.data_ptr(), tensor.data_ptr(), tensor.numel(), *type,
                         operation_of(reduction), handle_,
                         c10::cuda::getCurrentCUDAStream(device_.index())),
@@ -95,6 +96,7 @@ class NcclCommunicator final : public Communicator {
 
  private:
   c10::Device device_;
+  std::mutex mutex_;  // A communicator is for one thread at a time.
   ncclComm_t handle_ = nullptr;
 };
 

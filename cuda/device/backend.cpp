@@ -2,7 +2,9 @@
 
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+#include <c10/util/ScopeExit.h>
 #include <cuda_runtime_api.h>
 #include <nvtx3/nvToolsExt.h>
 
@@ -29,15 +31,10 @@ class CudaBackend final : public Backend {
 
   std::optional<Stream> stream_to_time(bool may_start_device) const override {
     const c10::DeviceIndex device = c10::cuda::current_device();
-    if (!may_start_device && !c10::cuda::hasPrimaryContext(device)) {
+    if ((!may_start_device && !c10::cuda::hasPrimaryContext(device)) || is_capturing(device)) {
       return std::nullopt;
     }
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
-    if (capture != cudaStreamCaptureStatusNone) {
-      return std::nullopt;
-    }
     return Stream{device, stream.id(), stream.stream()};
   }
 
@@ -45,6 +42,28 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Graph> capture(const std::function<void()>& work) const override {
     return capture_cuda_graph(work);
+  }
+
+  bool is_capturing(int device) const override {
+    const c10::cuda::CUDAGuard on_device(device);  // Or asking could start another device.
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    C10_CUDA_CHECK(cudaStreamIsCapturing(c10::cuda::getCurrentCUDAStream(device), &capture));
+    return capture != cudaStreamCaptureStatusNone;
+  }
+
+  void wait_for(int device, void* stream) const override {
+    const c10::cuda::CUDAGuard on_device(device);
+    if (!stream) {
+      c10::cuda::device_synchronize();
+      return;
+    }
+    // Torch's own class for streams cannot hold CUDA's two special handles, which are 1 and 2.
+    cudaEvent_t queued = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&queued, cudaEventDisableTiming));
+    const auto destroy =
+        c10::make_scope_exit([&] { C10_CUDA_CHECK_WARN(cudaEventDestroy(queued)); });
+    C10_CUDA_CHECK(cudaEventRecord(queued, static_cast<cudaStream_t>(stream)));
+    C10_CUDA_CHECK(cudaStreamWaitEvent(c10::cuda::getCurrentCUDAStream(device), queued));
   }
 
   void push_range(const char* name) const override { nvtxRangePushA(name); }

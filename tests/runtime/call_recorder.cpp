@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <nccl.h>
 #include <torch/library.h>
 
@@ -17,6 +18,7 @@
 
 #include "csrc/comm/communicator.h"
 #include "cuda/training/adamw_kernel.h"
+#include "tests/runtime/recorder.h"
 
 namespace c10::cuda::_internal {
 void setHasPrimaryContext(bool (*answer)(DeviceIndex));
@@ -28,23 +30,20 @@ struct CUevent_st {
 
 namespace {
 
+using recorder::note;
+using recorder::number;
+
 std::string& log() {
   static std::string text;
   return text;
 }
 
-template <typename... Words>
-void note(const Words&... words) {
-  log() += c10::str(words..., "\n");
-}
-
-uintptr_t number(const void* handle) { return reinterpret_cast<uintptr_t>(handle); }
-
 thread_local int current_device = 0;
 double backlog_ms = 0;  // How far torch's streams are behind the host.
-bool capturing = false;
-cudaStream_t const kOwnStream = reinterpret_cast<cudaStream_t>(8);
 bool fail_next = false;
+
+// The streams that tests name are below this, and those that Fatwood creates from it on.
+constexpr uintptr_t kFirstOwnStream = 1 << 20;
 
 bool should_fail() { return std::exchange(fail_next, false); }
 
@@ -92,6 +91,8 @@ void use_stream(int64_t handle, int64_t index) {
 
 }  // namespace
 
+void recorder::add_to_log(const std::string& line) { log() += line; }
+
 TORCH_LIBRARY(recorder, m) {
   // torch would ask the driver.
   c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
@@ -99,7 +100,6 @@ TORCH_LIBRARY(recorder, m) {
   m.def("use_stream", &use_stream);
   m.def("use_device", [](int64_t index) { current_device = static_cast<int>(index); });
   m.def("set_backlog", [](double milliseconds) { backlog_ms = milliseconds; });
-  m.def("set_capturing", [](bool value) { capturing = value; });
   m.def("take_log", [] { return std::exchange(log(), ""); });
   m.def("fail_next_call", [] { fail_next = true; });
   // `fatwood.comm` would first allocate, which needs a GPU.
@@ -136,12 +136,8 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = kOwnStream;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
-  *status = capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  static uintptr_t count = 0;
+  *stream = reinterpret_cast<cudaStream_t>(kFirstOwnStream + 64 * count++);
   return cudaSuccess;
 }
 
@@ -156,11 +152,16 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  event->happens_ms = now_ms() + (stream == kOwnStream ? 0 : backlog_ms);
-  if (stream != kOwnStream) {
+  const bool is_own = number(stream) >= kFirstOwnStream;
+  event->happens_ms = now_ms() + (is_own ? 0 : backlog_ms);
+  if (!is_own) {
     note("record stream=", number(stream));
   }
   return cudaSuccess;
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
+  return cudaEventRecord(event, stream);
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
@@ -248,7 +249,9 @@ ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
-  note("close comm=", number(handle));
+  // NCCL waits here for the other ranks, which may be Python's threads.
+  const auto holds_gil = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_Check"));
+  note("close comm=", number(handle), " gil=", holds_gil());
   return ncclSuccess;
 }
 

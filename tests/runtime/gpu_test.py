@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -32,3 +33,15 @@ def test_all_reduce_on_two_ranks():
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         ranks = [(unique_id, rank, 2) for rank in range(2)]
         pool.starmap_async(reduce_on, ranks, chunksize=1).get(timeout=120)
+
+
+def reduce_in_threads():
+    unique_id = fatwood.nccl.unique_id()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(reduce_on, [unique_id] * 2, range(2), [2] * 2))
+
+
+@pytest.mark.gpu(count=2)
+def test_ranks_that_are_threads_close():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:  # So that a hang can be ended.
+        pool.apply_async(reduce_in_threads).get(timeout=120)

@@ -188,7 +188,7 @@ def test_all_reduce():
                 f"all_reduce {tensor.data_ptr()} {tensor.data_ptr()} count=6 type={type_number} "
                 f"op={op_number} comm=77 stream={STREAM}"
             ]
-    assert calls() == ["close comm=77"]
+    assert calls() == ["close comm=77 gil=0"]
     with pytest.raises(RuntimeError, match="closed"):
         communicator.all_reduce(tensor)
 
@@ -240,3 +240,20 @@ def test_transfers_among_the_gpus_of_one_process():
     with pytest.raises(RuntimeError, match="ncclBroadcast failed: unhandled system error"):
         recorder.broadcast(tensors)
     assert calls() == ["group", "end"]
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        ("div(x0, c0); float32(v0)", "a * R(1 / c0)"),
+        ("double: to_float32(c0); div(x0, v0); float32(v1)", "a * R(float(1 / c0))"),
+        ("div(c0, x0); float32(v0)", "a / b"),
+    ],
+)
+def test_a_kernel_divides_by_a_number_through_its_inverse_as_torchs_does(
+    code, text, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("FATWOOD_CACHE", str(tmp_path))
+    source, *_ = torch.ops.fatwood._source_file([torch.ones(2)], [49.0], code)
+    assert f"] = {text}; }}" in source
+    assert torch.ops.fatwood._compile_to_file([torch.ones(2)], code, 80).numel()

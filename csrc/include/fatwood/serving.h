@@ -109,6 +109,10 @@ fatwood_status fatwood_batcher_submit(fatwood_batcher* batcher, const char* cons
 // Batches that start afterwards use `program`, which must take and return the same as the last.
 fatwood_status fatwood_batcher_swap(fatwood_batcher* batcher, const fatwood_program* program);
 
+// Requests are joined only if the program's rows are proven independent. `reason` is empty if they
+// are, and otherwise says why each runs alone. It is valid until this thread calls this again.
+fatwood_status fatwood_batcher_why_not_joined(const fatwood_batcher* batcher, const char** reason);
+
 fatwood_status fatwood_batcher_get_statistics(const fatwood_batcher* batcher,
                                               fatwood_batcher_statistics* statistics);
 

@@ -190,6 +190,11 @@ class Batcher {
   }
   void close() { detail::check(fatwood_batcher_close(handle_.get())); }
 
+  // Empty if requests are joined.
+  std::string why_not_joined() const {
+    return detail::get<const char*>(fatwood_batcher_why_not_joined, handle_.get());
+  }
+
   fatwood_batcher_statistics statistics() const {
     fatwood_batcher_statistics result{};
     result.size = sizeof result;

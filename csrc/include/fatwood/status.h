@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 // Later versions only add functions, and fields at the end of structs that begin with their size.
-#define FATWOOD_API_VERSION 2
+#define FATWOOD_API_VERSION 3
 
 // The version of the library that is loaded.
 uint32_t fatwood_api_version(void);

@@ -25,3 +25,16 @@ typedef struct fatwood_tensor {
   const int64_t* strides;  // In elements. Null means row-major, with no gaps.
   int32_t on_device;       // Not 0 if `data` is in the memory of the module's or the program's GPU.
 } fatwood_tensor;
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Names the cudaStream_t on which the calling thread writes its `on_device` tensors. The thread's
+// later calls read them after what is queued there. With null, as at first, they wait until the
+// whole device is idle. The stream must be that of the tensors' device, and live while it is named.
+void fatwood_set_input_stream(void* stream);
+
+#ifdef __cplusplus
+}
+#endif
