@@ -1,6 +1,8 @@
-// A program on the caller's own weights, for TorchModule.
+// A program under torch's autograd, for TorchModule.
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/extension.h>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "csrc/bindings/registry.h"
@@ -14,20 +16,39 @@ namespace {
 
 using executor::Executable;
 using Tensors = std::vector<at::Tensor>;
+using Values = std::vector<c10::IValue>;
+
+// Copies each result that shares memory with an earlier one, or with one of `given`.
+void separate(Tensors& results, const Tensors& given) {
+  std::unordered_set<const c10::StorageImpl*> seen;
+  for (const at::Tensor& tensor : given) {
+    seen.insert(tensor.storage().unsafeGetStorageImpl());
+  }
+  const executor::PlainDispatch plain;
+  for (at::Tensor& result : results) {
+    if (!seen.insert(result.storage().unsafeGetStorageImpl()).second) {
+      result = result.clone();
+    }
+  }
+}
+
+// The same memory, with a version counter of its own and no history.
+at::Tensor untracked(const at::Tensor& tensor) {
+  return tensor.is_inference() ? tensor : tensor.variable_data();
+}
 
 // A forward pass that has run. It holds the workspace for the backward pass.
 class Run {
  public:
-  Run(std::shared_ptr<const Executable> executable, const Tensors& weights)
-      : executable_(std::move(executable)), run_(executable_->start(weights)) {}
+  Run(std::shared_ptr<const Executable> executable, const Tensors& constants)
+      : executable_(std::move(executable)), run_(executable_->start(constants)) {}
 
   // The results are new tensor objects. Autograd makes those own this Run, which holds the old.
-  Tensors forward(c10::ArrayRef<c10::IValue> inputs) {
+  Tensors forward(const Tensors& inputs) {
     const profiler::Scope span("forward");
-    Tensors outputs = executable_->run(0, *run_, inputs);
-    for (at::Tensor& output : outputs) {
-      output = output.is_inference() ? output : output.variable_data();
-    }
+    Tensors outputs = executable_->run(0, *run_, Values(inputs.begin(), inputs.end()));
+    separate(outputs, inputs);
+    std::ranges::transform(outputs, outputs.begin(), untracked);
     return outputs;
   }
 
@@ -36,14 +57,8 @@ class Run {
     TORCH_CHECK(run_, "This run has had its backward pass.");
     const Executable::Run run = std::move(run_);
     const profiler::Scope span("backward");
-    Tensors gradients =
-        executable_->run(1, *run, std::vector<c10::IValue>(seeds.begin(), seeds.end()));
-    std::unordered_set<const c10::StorageImpl*> seen;
-    for (at::Tensor& gradient : gradients) {
-      if (!seen.insert(gradient.storage().unsafeGetStorageImpl()).second) {
-        gradient = gradient.clone();
-      }
-    }
+    Tensors gradients = executable_->run(1, *run, Values(seeds.begin(), seeds.end()));
+    separate(gradients, seeds);
     return gradients;
   }
 
@@ -52,70 +67,81 @@ class Run {
   Executable::Run run_;
 };
 
-// `given` has the weights that the program does not hold itself, in its order, and then the inputs.
+// The model's weights are among the inputs. `uncounted` numbers the inputs whose changes eager
+// torch hides from autograd, as it does those of a batch norm's statistics.
 class Stages {
  public:
-  Stages(const program::Stored& stored, c10::Device device)
-      : executable_(std::make_shared<Executable>(stored.graph, device)) {
+  Stages(const program::Stored& stored, c10::Device device, std::vector<size_t> uncounted)
+      : executable_(std::make_shared<Executable>(stored.graph, device)),
+        uncounted_(std::move(uncounted)) {
     for (const program::Weight& weight : stored.graph->weights) {
-      const auto held = stored.tensors.find(weight.name);
-      constants_.push_back(held == stored.tensors.end()
-                               ? at::Tensor()
-                               : held->second.to(executable_->device_of(weight)));
+      constants_.push_back(stored.tensors.at(weight.name).to(executable_->device_of(weight)));
     }
   }
 
   bool is_random() const { return executable_->is_random(); }
 
-  bool accepts(const Tensors& given) const {
-    const Bound bound = bind(given);
-    return bound.fits && executable_->accepts(bound.inputs);
+  bool accepts(const Tensors& inputs) const {
+    return executable_->accepts(Values(inputs.begin(), inputs.end()));
   }
 
-  std::pair<Tensors, std::unique_ptr<Run>> forward(const Tensors& given) const {
-    const Bound bound = bind(given);
-    TORCH_CHECK_VALUE(bound.fits,
-                      "A weight's type, shape or device has changed since the capture.");
-    auto run = std::make_unique<Run>(executable_, bound.weights);
-    Tensors outputs = run->forward(bound.inputs);
+  std::pair<Tensors, std::unique_ptr<Run>> forward(Tensors inputs) const {
+    for (const size_t index : uncounted_) {
+      inputs.at(index) = untracked(inputs.at(index));
+    }
+    auto run = std::make_unique<Run>(executable_, constants_);
+    Tensors outputs = run->forward(inputs);
     return {std::move(outputs), std::move(run)};
   }
 
  private:
-  struct Bound {
-    Tensors weights;
-    std::vector<c10::IValue> inputs;
-    bool fits = true;
-  };
-
-  Bound bind(const Tensors& given) const {
-    Bound bound{constants_, {}};
-    size_t next = 0;
-    for (size_t i = 0; i < constants_.size(); ++i) {
-      if (!constants_[i].defined()) {
-        const program::Weight& weight = executable_->graph().weights[i];
-        const at::Tensor& tensor = bound.weights[i] = given.at(next++);
-        bound.fits &= tensor.scalar_type() == weight.type && tensor.sizes() == weight.shape &&
-                      tensor.device() == executable_->device_of(weight);
-      }
-    }
-    bound.inputs.assign(given.begin() + next, given.end());
-    return bound;
-  }
-
   std::shared_ptr<const Executable> executable_;
-  Tensors constants_;  // One for each weight. Those of the caller are undefined.
+  std::vector<size_t> uncounted_;
+  Tensors constants_;
 };
+
+std::vector<int64_t> versions_of(const Tensors& tensors) {
+  std::vector<int64_t> versions;
+  for (const at::Tensor& tensor : tensors) {
+    versions.push_back(tensor.is_inference() ? 0 : tensor._version());
+  }
+  return versions;
+}
+
+// Whether anything sees the gradient on this edge: a hook, retain_grad or autograd.grad.
+bool is_watched(const torch::autograd::Edge& edge) {
+  auto& node = *edge.function;
+  const auto* plan = torch::autograd::get_current_graph_task_exec_info();
+  return !node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty() ||
+         !node.pre_hooks().empty() || !node.post_hooks().empty() ||
+         (plan && plan->contains(&node) && plan->at(&node).captures_);
+}
+
+// The numbers of the watched ones among the first `count` edges of autograd's running node.
+std::vector<size_t> watched_edges(size_t count) {
+  const auto running = torch::autograd::get_current_node();
+  TORCH_CHECK(running && count <= running->num_outputs(), "No such node of autograd is running.");
+  std::vector<size_t> watched;
+  for (size_t i = 0; i < count; ++i) {
+    if (running->next_edge(i).is_valid() && is_watched(running->next_edge(i))) {
+      watched.push_back(i);
+    }
+  }
+  return watched;
+}
 
 const Registration registration([](py::module_& m) {
   py::class_<Run>(m, "Run").def("backward", &Run::backward, Released());
   py::class_<Stages>(m, "Stages")
-      .def(py::init([](const program::Stored& stored, const std::string& device) {
-        return Stages(stored, executor::device_named(device));
+      .def(py::init([](const program::Stored& stored, const std::string& device,
+                       std::vector<size_t> uncounted) {
+        return Stages(stored, executor::device_named(device), std::move(uncounted));
       }))
       .def("is_random", &Stages::is_random)
       .def("accepts", &Stages::accepts)
       .def("forward", &Stages::forward, Released());
+  m.def("versions_of", &versions_of);
+  m.def("watched_edges", &watched_edges);
 });
 
 }  // namespace

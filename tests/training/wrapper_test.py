@@ -1,7 +1,10 @@
+import concurrent.futures
 import copy
+import gc
 import pickle
 import subprocess
 import sys
+import threading
 import warnings
 import weakref
 
@@ -14,40 +17,15 @@ from torch.testing import assert_close
 
 import fatwood
 from fatwood.training import TorchModule
+from fatwood.training._wrapper.capture import Captured
 from tests import models
 from tests.devices import on_each_device
+from tests.training.wrapper_pairs import Custom, assert_same_state, check, noisy, pair
 
 
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
-
-
-def pair(model, **options):
-    """A wrapper that may not turn to eager torch, and an eager copy."""
-    return TorchModule(model, on_failure="error", **options), copy.deepcopy(model)
-
-
-def assert_same_state(ours, eager, **tolerance):
-    assert_close(ours.state_dict(), eager.state_dict(), **tolerance)
-    gradients = [[each.grad for each in model.parameters()] for model in (ours, eager)]
-    assert_close(*gradients, **tolerance)
-
-
-def check(model, use, **tolerance):
-    """Runs `use` on both. It asserts that both of the wrapper's passes were native."""
-    ours, eager = pair(model)
-    torch.manual_seed(1)
-    with fatwood.profiler.profile() as profile:
-        got = use(ours)
-    assert {"forward", "backward"} <= profile.totals().keys()
-    torch.manual_seed(1)
-    assert_close(got, use(eager), **tolerance)
-    assert_same_state(ours, eager, **tolerance)
-
-
-def noisy():
-    return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 2))
 
 
 class Heads(nn.Module):
@@ -214,9 +192,6 @@ def test_what_eager_torch_refuses():
         change(y)
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             y.sum().backward()
-    x = torch.randn(3, 2, requires_grad=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.grad(ours(x).sum(), x, create_graph=True)
 
 
 def test_a_forward_pass_that_is_dropped_frees_its_memory():
@@ -266,7 +241,7 @@ def with_python():
     return nn.Sequential(noisy(), inner, nn.Linear(2, 1))
 
 
-def test_functions_that_cannot_be_traced_run_as_python_nodes():
+def test_functions_that_cannot_be_traced_run_in_python():
     def use(model):
         for batch in (4, 6, 4):
             (model(torch.randn(batch, 4)) * model(torch.randn(batch, 4))).sum().backward()
@@ -277,76 +252,147 @@ def test_functions_that_cannot_be_traced_run_as_python_nodes():
     check(with_python(), use, atol=1e-4, rtol=1e-4)
 
 
-def test_a_python_node_does_not_load_elsewhere(tmp_path):
-    with torch.no_grad():
-        pair(with_python(), save_to=tmp_path)[0](torch.randn(4, 4))
-    code = "import fatwood, sys; fatwood.load(sys.argv[1])"
-    done = subprocess.run([sys.executable, "-c", code, *tmp_path.glob("*.fw")], capture_output=True)
-    assert b"FormatError" in done.stderr
-    assert b"the Python node `Cube#" in done.stderr
-
-
-class Remembers(nn.Linear):
-    def __init__(self, how):
-        super().__init__(2, 2)
-        self.how, self.log, self.count = how, [], 0
-
-    def forward(self, x):
-        self.how(self, y := super().forward(x))
-        return y
-
-
-def hooked():
-    model = nn.Sequential(nn.Linear(2, 2))
-    model[0].register_forward_hook(lambda module, inputs, output: None)
-    return model
-
-
-outside = torch.ones(2, requires_grad=True)
-
-
 @pytest.mark.parametrize(
-    ("make", "reason"),
+    ("function", "reason"),
     [
-        (lambda: models.Function(lambda x: x if x.sum() > 0 else -x), "a tensor's values"),
-        (lambda: models.Function(lambda x: x * outside), "requires a gradient"),
-        (lambda: Remembers(lambda m, y: m.log.append(y)), "attribute `log`"),
-        (lambda: Remembers(lambda m, y: setattr(m, "count", m.count + 1)), "attribute `count`"),
-        (lambda: Remembers(lambda m, y: setattr(m, "loss", y.sum())), "attribute `loss`"),
-        (hooked, "`0` has a hook"),
+        (lambda m, x: m.b(x if m.a(x).sum() > 0 else -x), "a tensor's values"),
+        (lambda m, x: m.b(x * float(m.a(x).detach().numpy().max())), "a tensor's values"),
+        (lambda m, x: m.b(torch.cond(x.sum() > 0, torch.sin, torch.cos, [x])), "cond"),
     ],
 )
-def test_the_policy_for_what_cannot_be_captured(make, reason):
-    model, x = make(), torch.randn(3, 2)
+def test_the_policy_for_what_cannot_be_captured(function, reason):
+    model, x = Custom(function), torch.randn(3, 4)
     with pytest.raises(fatwood.CaptureError, match=reason):
         TorchModule(model, on_failure="error")(x)
-    assert not getattr(model, "log", [])
     ours = TorchModule(model)
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, fatwood.profiler.profile() as profile:
         warnings.simplefilter("always")
-        for _ in range(3):
-            assert_close(ours(x), model(x))
-    assert [reason in str(each.message) for each in caught] == [True]
+        for given in (x, -x, x):
+            assert_close(ours(given), model(given))
+    assert [reason in str(warning.message) for warning in caught] == [True]
     assert caught[0].filename == __file__
+    assert "forward" in profile.totals()
 
 
 def test_a_wrong_input_raises_the_models_own_error_and_spoils_nothing():
-    ours = TorchModule(nn.Linear(3, 2))
+    def forward(model, x):
+        if x.dim() != 2:
+            raise ValueError("Not a matrix.")
+        return model.a(x)
+
+    ours = TorchModule(Custom(forward))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
-            ours(torch.ones(2, 4))
-        assert "Node" in ours(torch.ones(2, 3)).grad_fn.name()
+            ours(torch.ones(2, 3))
+        with pytest.raises(ValueError, match="Not a matrix"):
+            ours(torch.ones(4))
+        assert "_Inputs" in ours(torch.ones(2, 4)).grad_fn.name()
 
 
-def test_a_number_that_keeps_changing_reaches_the_limit():
-    class Scaled(nn.Module):
-        def forward(self, x, factor):
-            return x * factor
+def test_numbers_that_keep_changing_become_inputs(tmp_path):
+    model = Custom(lambda m, x, scale, rows: m.a(x)[:rows] * scale + rows)
 
-    ours = TorchModule(Scaled())
+    def use(model):
+        for step in range(40):
+            model(torch.randn(50, 4), step / 7, step + 2).square().mean().backward()
+
+    check(model, use, wrap=lambda model: pair(model, save_to=tmp_path))
+    assert len(list(tmp_path.glob("*.fw"))) == 2
+
+
+def test_each_wrapper_has_a_limit_of_its_own():
+    def forward(model, x, text):
+        torch._dynamo.graph_break()  # So that the cache is on code which the wrappers share.
+        return x * len(text)
+
+    first, x = TorchModule(Custom(forward)), torch.ones(())
     with pytest.warns(UserWarning, match="captured 32 times"):
-        assert [ours(torch.ones(()), n).item() for n in range(40)] == list(range(40))
+        assert [first(x, "a" * n).item() for n in range(35)] == list(range(35))
+    check(Custom(forward), lambda model: model(x, "a" * 50), native=["forward"])
+
+
+def test_a_dropped_wrapper_frees_its_model_and_programs():
+    def count_programs():
+        gc.collect()
+        return sum(type(item) is Captured for item in gc.get_objects())
+
+    def forward(model, x):
+        y = model.a(x)
+        torch._dynamo.graph_break()
+        return model.b(y)
+
+    before, ours = count_programs(), TorchModule(Custom(forward))
+    ours(torch.ones(4)).sum().backward()
+    held = weakref.ref(ours.a.weight)
+    assert count_programs() == before + 2
+    del ours
+    gc.collect()
+    assert (count_programs(), held()) == (before, None)
+
+
+def test_dynamo_keeps_its_settings_for_others():
+    before, seen = torch._dynamo.config.get_config_copy(), []
+    model = Custom(lambda m, x: (seen.append(torch.compiler.is_compiling()), m.a(x))[1])
+    TorchModule(model)(torch.ones(4))
+    model(torch.ones(4))
+    assert seen == [True, False]
+    assert torch._dynamo.config.get_config_copy() == before
+
+
+def test_threads_make_their_first_calls_at_once():
+    ours, eager = pair(models.mlp(4, 8, 2))
+    batches, barrier = [torch.randn(rows, 4) for rows in (2, 2, 3)], threading.Barrier(3)
+
+    def gradients(model, x):
+        return torch.autograd.grad(model(x).square().sum(), list(model.parameters()))
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        got = list(pool.map(lambda x: (barrier.wait(), gradients(ours, x))[1], batches))
+    assert_close(got, [gradients(eager, x) for x in batches])
+    assert {type(weight) for weight in ours.parameters()} == {nn.Parameter}
+
+
+def test_a_saved_program_is_called_as_the_model_and_keeps_its_branches(tmp_path):
+    def forward(model, x, unused, y):
+        z = model.a(y) - x if x.shape[0] < 6 else x
+        return z, z[0]
+
+    ours, eager = pair(Custom(forward), save_to=tmp_path)
+    with torch.no_grad():
+        for rows in (2, 3):
+            ours(*torch.randn(3, rows, 4))
+    program = fatwood.load(max(tmp_path.glob("*.fw"), key=lambda path: path.stat().st_mtime_ns))
+    inputs = torch.randn(3, 5, 4)
+    assert_close(program(*inputs), eager(*inputs))
+    with pytest.raises(ValueError, match="holds only for"):
+        program(*torch.randn(3, 6, 4))
+
+
+def test_a_wrapper_inside_a_wrapper_or_an_export():
+    model, x = nn.Sequential(TorchModule(nn.Linear(4, 4)), nn.Tanh()), torch.randn(3, 4)
+    check(model, lambda model: model(x).sum().backward())
+    assert_close(fatwood.export(model, (x,))(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.lstm(m.a(x)[None])[0],
+        lambda m, x: m.b(m.a(x)[x[:, 0] > 0]),
+        lambda m, x: m.a(x) * x.max().item(),
+        lambda m, x: torch.vmap(lambda row: m.a(row).sin())(x),
+    ],
+    ids=["lstm", "mask", "item", "vmap"],
+)
+def test_what_dynamo_leaves_to_python_by_default_is_one_program(function, tmp_path):
+    def use(model):
+        for _ in range(3):
+            model(torch.randn(6, 4)).sum().backward()
+
+    model = Custom(function, lstm=nn.LSTM(4, 4, batch_first=True))
+    check(model, use, wrap=lambda model: pair(model, save_to=tmp_path))
+    assert len(list(tmp_path.glob("*.fw"))) == 1
 
 
 def test_the_back_end_of_torch_compile(tmp_path):

@@ -1,32 +1,19 @@
 """`torch.compile(model, backend="fatwood")`. Torch finds it through an entry point."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from fatwood import _build
-from fatwood.training._wrapper.runner import Options, Runner
+from fatwood.training._wrapper import guards, pieces
+from fatwood.training._wrapper.policy import Options, Policy
 
 
-def _read_sizes_from_tensors(graph: torch.fx.Graph) -> list[bool]:
-    """Dynamo passes varying sizes as numbers, which capture would fix. Tells which inputs stay."""
-    inputs = [(node, node.meta.get("example_value")) for node in graph.find_nodes(op="placeholder")]
-    sources = {
-        str(size): (node, axis)
-        for node, example in inputs
-        if isinstance(example, torch.Tensor)
-        for axis, size in enumerate(example.shape)
-    }
-    first = next(node for node in graph.nodes if node.op != "placeholder")
-    kept = [not (isinstance(x, torch.SymInt) and str(x) in sources) for _, x in inputs]
-    for (node, example), stays in zip(inputs, kept, strict=True):
-        if not stays:
-            with graph.inserting_before(first):
-                node.replace_all_uses_with(graph.call_method("size", sources[str(example)]))
-            graph.erase_node(node)
-    return kept
+def function_for(module: torch.fx.GraphModule, policy: Policy) -> Callable[..., Any]:
+    guards.add_for(module)
+    reason = getattr(module, "compile_subgraph_reason", None)
+    return pieces.function_for(module, policy, not getattr(reason, "graph_break", True))
 
 
 def compile_graph(
@@ -36,7 +23,12 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`options` are TorchModule's keywords."""
     _build.require_interop('torch.compile(backend="fatwood")')
-    graph = copy.deepcopy(module.graph)
-    kept = _read_sizes_from_tensors(graph)
-    runner = Runner(torch.fx.GraphModule(module, graph), Options(**options or {}))
-    return lambda *args: runner(tuple(x for x, stays in zip(args, kept, strict=True) if stays), {})
+    policy = Policy("GraphModule", Options(**options or {}))
+    function = function_for(module, policy)
+
+    def run(*args: Any) -> Any:
+        outputs = function(*args)
+        policy.warn(stacklevel=3)
+        return outputs
+
+    return run

@@ -1,202 +1,197 @@
-"""Captures one call of a wrapped model."""
+"""Captures a block as a program. It has the weights as inputs, so no model is touched."""
 
-import contextlib
+import concurrent.futures
+import contextvars
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
-from fatwood import _C, _trees
-from fatwood._capture import session, weights
+from fatwood import _C
+from fatwood._capture import errors, session, tracer
 from fatwood._capture.errors import CaptureError
-from fatwood._capture.examples import Input, Size
-from fatwood._capture.graph import snapshot
+from fatwood._capture.examples import Input
 from fatwood._passes import Passes
 from fatwood._passes.analysis import Analysis, operands
-from fatwood.training._wrapper import python_nodes, signature
-from fatwood.training._wrapper.outputs import Outputs
-
-Axes = Collection[tuple[int, int]]  # Each is an input's number, and a dimension of it.
+from fatwood.training._wrapper import nodes
+from fatwood.training._wrapper.blocks import DivisionError
+from fatwood.training._wrapper.lineage import Lineage
+from fatwood.training._wrapper.operands import Operands
+from fatwood.training._wrapper.settings import Settings
 
 
 @dataclass(frozen=True)
-class Request:
-    """A call, and the surroundings in which it was made."""
+class Call:
+    """A block's arguments, and the surroundings in which it got them."""
 
-    model: torch.nn.Module
-    state: signature.ModelState
+    operands: Operands
     args: Sequence[Any]
-    kwargs: dict[str, Any]
-    leaves: list[Any]
-    autocast: tuple[tuple[str, torch.dtype], ...]
-    records_gradients: bool
-
-    def call(self, tensors: Sequence[Tensor]) -> Any:
-        """With other tensors as inputs."""
-        coming, count = iter(tensors), iter(range(len(self.leaves)))
-        leaves = [next(coming) if isinstance(each, Tensor) else each for each in self.leaves]
-        tree = _trees.describe([self.args, self.kwargs], lambda *_: {"tensor": next(count)})
-        args, kwargs = _trees.build(tree, leaves)
-        with torch.set_grad_enabled(self.records_gradients), signature.autocasting(self.autocast):
-            return type(self.model).forward(self.model, *args, **kwargs)
-
-    def inputs(self, varying: Axes) -> list[Input]:
-        found: list[Input] = []
-
-        def add(path: _trees.Path, value: Any) -> _trees.Tree:
-            name = _trees.name_of(path[1:] if path[0] else ("input", *path[1:]))
-            signature.check_argument(name, value)
-            if isinstance(value, Tensor):
-                sizes = {axis: Size() for index, axis in varying if index == len(found)}
-                found.append(Input(name, value, sizes))
-            return {}
-
-        _trees.describe([self.args, self.kwargs], add)
-        return found
+    settings: Settings
 
 
-@contextlib.contextmanager
-def forked_generators(device: torch.device) -> Iterator[None]:
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        yield
+def in_clean_thread(
+    kind: str, inputs: list[Input], record: Callable[[session.Session], None], passes: Passes | None
+) -> tuple[_C.StoredProgram, torch.device]:
+    """The caller may be inside a checkpoint or a backward pass, whose state is the thread's own.
+
+    A new thread also takes with it the contexts that a failed trace leaves open.
+    """
+    device = session.device_of([given.example for given in inputs])
+
+    def work() -> _C.StoredProgram:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        return session.capture(kind, torch.nn.Module(), [], inputs, record, passes)[0]
+
+    with concurrent.futures.ThreadPoolExecutor(1, "fatwood-capture") as pool:
+        return pool.submit(contextvars.copy_context().run, work).result(), device
+
+
+def trace_node(node: Node, value_of: Callable[[Node], Any]) -> Any:
+    example = tracer.settled(nodes.example_of(node))
+    if type(example) is float:  # Dynamo has fixed it, and guards it.
+        return example
+    with errors.within(*nodes.place_of(node)):
+        return nodes.evaluate(node, value_of)
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A number leaves a program as a tensor."""
+    if isinstance(value, Tensor):
+        return value
+    is_float, is_bool = (
+        isinstance(value, x) for x in (float | torch.SymFloat, bool | torch.SymBool)
+    )
+    dtype = torch.float64 if is_float else torch.bool if is_bool else torch.int64
+    return torch.full((), value, dtype=dtype, device="cpu")
 
 
 class Captured:
-    """A program, and how its tensors map to a call's.
+    """A program for the first `count` outputs of a block.
 
-    A call's `given` tensors are the model's weights and then its inputs. `roots` are the outputs
-    whose gradients the backward pass takes: by default, a guess.
+    Attributes:
+        roots: The outputs whose gradients its backward pass takes.
+        differentiated: The inputs whose gradients that gives.
+        changed: The inputs that its forward pass writes to.
+        read: What its backward pass reads of the inputs and then the outputs.
     """
 
     def __init__(
         self,
-        request: Request,
-        varying: Axes,
-        roots: tuple[int, ...] | None,
-        untraceable: Collection[type],
+        call: Call,
+        count: int,
+        choose_roots: Callable[[Lineage, Sequence[Tensor]], tuple[int, ...]],
         passes: Passes | None,
     ) -> None:
-        self.varying = frozenset(() if untraceable else varying)
-        self._wanted_roots = roots
-        model, inputs = request.model, request.inputs(self.varying)
-        request.state.check_hooks()
-        self.device = session.device_of([*request.state.tensors, *(x.example for x in inputs)])
-        kind = "training" if request.records_gradients else "evaluation"
-        with weights.preserved(model):
-            request.state.restore()
-            held = weights.weights_of(model)
-            self._nodes = python_nodes.probe(
-                untraceable, lambda: self._run_on_copies(request, held, inputs)
+        inputs = call.operands.inputs(call.args)
+        records = call.settings.records_gradients
+        recorder = _Recorder(call, inputs, count, choose_roots)
+        try:
+            self.stored, self.device = in_clean_thread(
+                "training" if records else "evaluation", inputs, recorder.record, passes
             )
-            with python_nodes.in_place_of(untraceable, self._nodes):
-                self.stored, graph = session.capture(
-                    kind, model, held, inputs, lambda s: self._record(s, request, inputs), passes
-                )
-        constants = [each["name"] for each in graph.json["weights"] if each["role"] == "constant"]
-        self._constants = [graph.tensors[name] for name in constants]
-        if request.records_gradients and any(each.requires_grad for each in self._constants):
-            raise CaptureError(
-                "Cannot capture the model. It uses a tensor that requires a gradient, and is "
-                "neither an input nor a parameter. Make it one of those."
-            )
-        self._constants = [each for each in self._constants if not each.is_inference()]
-        self._versions = [each._version for each in self._constants]
-        self.stages = _C.Stages(self.stored, str(self.device))
-        self.is_random = self.stages.is_random() or bool(self._nodes)
-        self._find_uses()
+        except CaptureError as error:
+            if recorder.apart is not None:
+                raise DivisionError(recorder.apart) from None
+            if recorder.running:
+                raise DivisionError([recorder.running], str(error)) from None
+            raise
+        self.lineage, self.roots = recorder.lineage, recorder.roots
+        self.differentiated = recorder.differentiated
 
-    def is_stale(self) -> bool:
-        """Whether a tensor has changed of which the program holds a copy."""
-        return [each._version for each in self._constants] != self._versions
+        graph = json.loads(self.stored.text())
+        forward, *backward = graph["stages"]
+        facts = Analysis(graph)
+        ends = [facts.memory(port["value"]) for port in forward["inputs"] + forward["outputs"]]
+        read = facts.memories([operands(node) for stage in backward for node in stage["nodes"]])
+        self.changed = [i for i in range(len(inputs)) if ends[i] in facts.written]
+        self.read = [i for i, memory in enumerate(ends) if memory in read]
+        uncounted = sorted(set(self.changed) - set(recorder.counted))
+        self.stages = _C.Stages(self.stored, str(self.device), uncounted)
+        self.is_random = self.stages.is_random()
 
-    def _run_on_copies(
-        self, request: Request, held: list[weights.Weight], inputs: list[Input]
+
+class _Recorder:
+    def __init__(
+        self,
+        call: Call,
+        inputs: list[Input],
+        count: int,
+        choose_roots: Callable[[Lineage, Sequence[Tensor]], tuple[int, ...]],
     ) -> None:
-        with weights.preserved(request.model), request.state.unchanged():
-            for weight in held:
-                copy = weight.tensor.clone() if weight.role == "buffer" else weight.tensor
-                for holder, key in weight.places:
-                    holder[key] = copy
-            with forked_generators(self.device), torch.set_grad_enabled(request.records_gradients):
-                request.call([each.example.clone() for each in inputs])
-
-    def _record(self, current: session.Session, request: Request, inputs: list[Input]) -> None:
-        graph, trace = current.graph, current.tracer
-        differentiates = request.records_gradients
-        fakes = [current.add_input(x, differentiates and x.example.requires_grad) for x in inputs]
-        with request.state.unchanged(), trace.differentiably():
-            self.outputs = current.forward(lambda: Outputs(request.call(fakes)))
-        tensors = self.outputs.tensors
-        for index, (name, tensor) in enumerate(zip(self.outputs.names, tensors, strict=True)):
-            is_repeated = name in self.outputs.names[:index]
-            graph.add_output(f"{name}.{index}" if is_repeated else name, trace.value_of(tensor))
-        self.fixed_outputs = [i for i, each in enumerate(tensors) if not each.requires_grad]
-        self.roots = self._wanted_roots or self.outputs.likely_roots()
+        self._call, self._inputs, self._count = call, inputs, count
+        self._choose_roots = choose_roots
+        self._examples: dict[int, Tensor] = {}  # By the id of the stand-in.
+        self.running: Node | None = None
+        self.apart: list[Node] | None = None
         self.differentiated: list[int] = []
-        if not differentiates:
+
+    def record(self, current: session.Session) -> None:
+        graph, trace, settings = current.graph, current.tracer, self._call.settings
+        fakes = [current.add_input(given, given.example.requires_grad) for given in self._inputs]
+        self._examples = {id(x): y.example for x, y in zip(fakes, self._inputs, strict=True)}
+        with settings.applied(), trace.differentiably():
+            outputs = trace.run_traced(lambda: self._forward(fakes))
+        for index, tensor in enumerate(outputs):
+            graph.add_output(f"output.{index}", trace.value_of(tensor))
+        self.counted = [i for i, fake in enumerate(fakes) if fake._version]
+        self.roots = self._choose_roots(self.lineage, outputs)
+        if not settings.records_gradients:
             return
 
         graph.begin_stage("backward")
-        given = [*current.fakes.items(), *zip((x.name for x in inputs), fakes, strict=True)]
-        leaves = [i for i, (_, each) in enumerate(given) if each.requires_grad]
-        roots = [tensors[i] for i in self.roots]
+        roots = [outputs[i] for i in self.roots]
         seeds = [
-            current.add_shaped(f"gradient.{i}", each.shape, each.dtype, each.device)
-            for i, each in zip(self.roots, roots, strict=True)
+            current.add_shaped(f"gradient.{i}", root.shape, root.dtype, root.device)
+            for i, root in zip(self.roots, roots, strict=True)
         ]
+        leaves = sorted(index for group in self.lineage.groups for index in group)
         if not (roots and leaves):
             return
-        with signature.autocasting(()):
-            found = trace.run_traced(
-                lambda: trace.gradients(roots, seeds, [given[i][1] for i in leaves])
-            )
+        with settings._replace(autocast=()).applied():
+            wanted = [fakes[i] for i in leaves]
+            found = trace.run_traced(lambda: trace.gradients(roots, seeds, wanted))
         for index, gradient in zip(leaves, found, strict=True):
             if gradient is not None:
                 self.differentiated.append(index)
                 # The mark gives it memory of its own, which autograd then keeps as `grad`.
-                graph.add_output(given[index][0], trace.value_of(gradient), of_input=True)
+                graph.add_output(self._inputs[index].name, trace.value_of(gradient), of_input=True)
 
-    def _find_uses(self) -> None:
-        graph = json.loads(self.stored.text())
-        forward, *backward = graph["stages"]
-        facts = Analysis(graph)
-        held = [each for each in graph["weights"] if each["role"] != "constant"]
-        given = [facts.memory(each["value"]) for each in [*held, *forward["inputs"]]]
-        outputs = [facts.memory(each["value"]) for each in forward["outputs"]]
-        read = facts.memories([operands(node) for stage in backward for node in stage["nodes"]])
-        self.changed = [i for i, each in enumerate(given) if each in facts.written]
-        self.saved = [i for i, each in enumerate(given + outputs) if each in read]
+    def _forward(self, fakes: list[Tensor]) -> list[Tensor]:
+        operands = self._call.operands
+        values = operands.block(operands.arguments(self._call.args, fakes), self._evaluate)
+        self.running = None
+        if Settings.now() != self._call.settings or torch._C._are_functorch_transforms_active():
+            self._stop([])  # A context is left open, which must be so for the caller too.
+        outputs = [as_tensor(value) for value in values]
+        self.lineage = Lineage(fakes, outputs, self._count)
+        return outputs[: self._count]
 
-    def to_save(self, state: signature.ModelState) -> _C.StoredProgram:
-        """One with no backward pass gets the weights, so that `fatwood.load` can run it."""
-        graph = json.loads(self.stored.text())
-        if graph["kind"] == "training":
-            return self.stored
-        tensors = {each.name: snapshot(each.tensor) for each in state.weights}
-        return _C.assemble_program(
-            json.dumps(graph | {"kind": "inference"}), self.stored.tensors() | tensors
-        )
-
-
-def capture(
-    request: Request,
-    varying: Axes,
-    roots: tuple[int, ...] | None,
-    untraceable: set[type],
-    passes: Passes | None,
-) -> Captured:
-    """Adds to `untraceable` the Functions that turn out to need Python nodes."""
-    while True:
+    def _evaluate(self, node: Node, value_of: Callable[[Node], Any]) -> Any:
+        self.running = node
+        with torch._C.DisableTorchFunction():
+            operands = [x for x in map(value_of, nodes.operands_of(node)) if isinstance(x, Tensor)]
+            bases = [x if x._base is None else x._base for x in operands]
+            before = [(base, base._version) for base in bases if id(base) in self._examples]
         try:
-            return Captured(request, varying, roots, untraceable, passes)
-        except CaptureError as error:
-            function = python_nodes.function_behind(error)
-            if varying and not untraceable:
-                varying = ()
-            elif function and function not in untraceable:
-                untraceable.add(function)
-            else:
-                raise
+            result = trace_node(node, value_of)
+        except RuntimeError as error:
+            if "leaf Variable" in str(error):  # The stand-in is a leaf, and the input may be none.
+                self._stop([node])
+            raise
+        with torch._C.DisableTorchFunction():
+            # Only torch can give a changed input its new history, or tell a view of it from a copy.
+            for base, version in before:
+                if base._version != version and (
+                    base.requires_grad or not self._examples[id(base)].is_contiguous()
+                ):
+                    self._stop([node])
+        return result
+
+    def _stop(self, apart: list[Node]) -> None:
+        self.apart = apart
+        raise CaptureError("One program cannot hold it.")

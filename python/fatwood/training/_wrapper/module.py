@@ -11,7 +11,7 @@ from fatwood import _build
 from fatwood._passes import Passes
 
 if TYPE_CHECKING:
-    from fatwood.training._wrapper.runner import Runner
+    from fatwood.training._wrapper.frames import Runner
 
 
 class TorchModule(torch.nn.Module):
@@ -22,7 +22,7 @@ class TorchModule(torch.nn.Module):
 
     Args:
         model: Calling it directly stays eager.
-        on_failure: For a call that cannot be captured. "warn" runs it eagerly, with one warning
+        on_failure: For what cannot be captured. "warn" runs that part eagerly, with one warning
             that gives the reason. "error" raises `fatwood.CaptureError`.
         save_to: A folder that gets each captured program, as a file and as text.
         passes: As for `fatwood.export`.
@@ -52,16 +52,16 @@ class TorchModule(torch.nn.Module):
         passes: Passes | None = None,
     ) -> None:
         _build.require_interop("fatwood.training.TorchModule")
-        from fatwood.training._wrapper import runner  # Importing torch's tracer takes a second.
+        from fatwood.training._wrapper import frames, policy  # Importing Dynamo takes a second.
 
         if "forward" in vars(model):
             raise TypeError(
                 "The model's `forward` was replaced on the instance, and would hide the wrapper's. "
                 "Wrap the model first."
             )
-        options = runner.Options(on_failure, save_to, passes)
+        options = policy.Options(on_failure, save_to, passes)
         object.__setattr__(self, "__dict__", vars(model))
-        object.__setattr__(self, "_fatwood_runner", runner.Runner(_unwrapped(model), options))
+        object.__setattr__(self, "_fatwood_runner", frames.Runner(_unwrapped(model), options))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy captures for itself."""
@@ -79,6 +79,8 @@ def _class_for(kind: Any) -> Any:
 
     @functools.wraps(kind.forward)
     def forward(self: TorchModule, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # As part of a larger model.
+            return kind.forward(self, *args, **kwargs)
         return self._fatwood_runner(args, kwargs)
 
     members = {"forward": forward, "__module__": kind.__module__}

@@ -1,6 +1,14 @@
-"""A program's run as one node of torch's autograd graph."""
+"""A program's run in torch's autograd graph.
 
+Autograd must see the same dependencies as when eager: hooks run only where a gradient arrives, and
+an output that feeds another gets a gradient from it. So each output has a node, which only notes its
+seed, and each group of inputs has a node, of which the first to run starts the backward pass.
+Autograd runs later nodes first, so by then it has all the seeds.
+"""
+
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -8,11 +16,43 @@ from torch import Tensor
 
 from fatwood import _C
 from fatwood._capture import tracer
-from fatwood.training._wrapper.capture import Captured, forked_generators
+from fatwood.training._wrapper.capture import Call, Captured
+from fatwood.training._wrapper.lineage import Lineage
+from fatwood.training._wrapper.replay import EagerRun, Replay, has_saving_hooks
+
+# The program whose backward pass takes the gradients of these outputs, if there can be one.
+ForRoots = Callable[[Call, list[Tensor], tuple[int, ...]], Captured | None]
 
 
-def _versions(tensors: Sequence[Tensor]) -> list[int]:
-    return [0 if each.is_inference() else each._version for each in tensors]
+class _Waiting:
+    """A run that has not had its backward pass."""
+
+    def __init__(self, captured: Captured, run: _C.Run, ends: Sequence[Tensor]) -> None:
+        self._captured, self._run = captured, [run]
+        self._read = [ends[i] for i in captured.read]
+        self._versions = _C.versions_of(self._read)
+
+    def take(self, captured: Captured | None) -> _C.Run | None:
+        run, read = self._run.pop() if self._run else None, self._read
+        self._read = []
+        if run is None or captured is not self._captured:
+            return None
+        if _C.versions_of(read) != self._versions:
+            raise RuntimeError(
+                "A tensor that the backward pass needs has been modified by an inplace operation. "
+                "Change a copy of it, or change it after the backward pass."
+            )
+        return run
+
+
+@dataclass
+class _Pass:
+    """One backward pass through a step."""
+
+    seeds: dict[int, Tensor] = field(default_factory=dict)  # Those not yet used, by output.
+    cuts: set[int] = field(default_factory=set)  # Outputs whose seeds hold all their gradient.
+    found: dict[int, Tensor] = field(default_factory=dict)  # By input.
+    eager: EagerRun | None = None
 
 
 class Step:
@@ -22,84 +62,134 @@ class Step:
     for other outputs, the forward pass runs again from what it saw the first time.
     """
 
-    def __init__(
-        self,
-        captured: Captured,
-        given: list[Tensor],
-        for_roots: Callable[[tuple[int, ...]], Captured],
-    ) -> None:
-        self._captured, self._given, self._for_roots = captured, given, for_roots
-        self._before = {i: given[i].detach().clone() for i in captured.changed}
-        self._versions = _versions(given)
-        self._generator = self._generator_state() if captured.is_random else None
-        self._run: _C.Run | None = None
+    def __init__(self, replay: Replay, lineage: Lineage, for_roots: ForRoots) -> None:
+        self._lineage, self._for_roots = lineage, for_roots
+        self._replay: Replay | None = replay
+        self._passes: dict[int, _Pass] = {}
+        self._unspent = set(range(len(self._lineage.groups)))
+        self._waiting: _Waiting | None = None
 
-    def _generator_state(self) -> Tensor:
-        device = self._captured.device
-        return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+    def forward(
+        self, captured: Captured, view_at: Callable[[int, list[Tensor]], Tensor]
+    ) -> list[Tensor]:
+        """`view_at` makes an output that the program does not return from those that it does."""
+        given, lineage = self._kept().given, self._lineage
+        outputs, run = captured.stages.forward(given)
+        self._waiting = _Waiting(captured, run, [*given, *[x.detach() for x in outputs]])
+        saved: list[Tensor] = []
+        if has_saving_hooks():
+            # A checkpoint drops what is saved and makes it again. The run shares this one's fate.
+            saved = [torch.empty(0, device="cpu")]
+            vars(saved[0].untyped_storage())["waiting"], self._waiting = self._waiting, None
 
-    def forward(self) -> Sequence[Tensor]:
-        outputs, self._run = self._captured.stages.forward(self._given)
-        result: Sequence[Tensor] = _Node.apply(self, outputs, *self._given)
+        first, *others = lineage.differentiable
+        if not (others or lineage.upstream[first]):
+            inputs = [given[i] for i in lineage.groups[0]]
+            _Inputs.apply((self, 0, saved, first, outputs[first]), *inputs)
+            return outputs
+        tokens = [
+            _Inputs.apply(
+                (self, number, saved, None, outputs[first].new_empty(0)), *[given[i] for i in group]
+            )
+            for number, group in enumerate(lineage.groups)
+        ]
+        for index in lineage.differentiable:
+            upstream = [
+                outputs[i] if i < len(outputs) else view_at(i, outputs)
+                for i in lineage.upstream[index]
+            ]
+            links = [tokens[number] for number in lineage.links[index]]
+            _Output.apply((self, index, outputs[index]), *upstream, *links)
+        return outputs
+
+    def _kept(self, group: int | None = None) -> Replay:
+        if not self._replay or not (group is None or group in self._unspent):
+            raise RuntimeError(
+                "Trying to backward through the graph a second time. Give the first backward pass "
+                "through this call of the model retain_graph=True."
+            )
+        return self._replay
+
+    def _current(self) -> _Pass:
+        task = torch._C._current_graph_task_id()
+        if task not in self._passes:
+            self._passes[task] = _Pass()
+            engine: Any = torch.autograd.Variable._execution_engine
+            engine.queue_callback(functools.partial(self._passes.pop, task))
+        return self._passes[task]
+
+    def _eager(self, current: _Pass) -> EagerRun:
+        current.eager = current.eager or self._kept().eagerly()
+        return current.eager
+
+    def note_seed(self, index: int, seed: Tensor) -> dict[int, Tensor | None]:
+        """Gives the gradients for those upstream outputs where something looks, by their place."""
+        current, upstream = self._current(), self._lineage.upstream[index]
+        current.seeds[index] = seed
+        watched = _C.watched_edges(len(upstream)) if upstream else []
+        if not watched:
+            return {}
+        eager, cuts = self._eager(current), [upstream[place] for place in watched]
+        current.cuts.update(cuts)
+        found = eager.gradients({index: seed}, cuts, [eager.outputs[i] for i in cuts])
+        return dict(zip(watched, found, strict=True))
+
+    def gradients(self, group: int, ctx: Any) -> list[Tensor | None]:
+        replay, current = self._kept(group), self._current()
+        if current.seeds:
+            saved = [vars(x.untyped_storage()).get("waiting") for x in ctx.saved_tensors]
+            self._use_seeds(replay, current, saved[0] if saved else self._waiting)
+        if not tracer.keeps_graph():
+            self._unspent.remove(group)
+            if not self._unspent:
+                self._replay = self._waiting = current.eager = None
+        return [current.found.pop(i, None) for i in self._lineage.groups[group]]
+
+    def _use_seeds(self, replay: Replay, current: _Pass, waiting: _Waiting | None) -> None:
+        seeds, current.seeds = dict(sorted(current.seeds.items())), {}
+        needs_torch = current.cuts or torch.is_grad_enabled()
+        captured = None if needs_torch else self._for_roots(replay.call, replay.given, tuple(seeds))
+        # After create_graph=True, a plain backward pass usually follows.
+        run = waiting.take(captured) if waiting and not torch.is_grad_enabled() else None
+        found: Sequence[Tensor | None]
+        if captured:
+            indices = captured.differentiated
+            found = (run or replay.natively(captured)).backward(list(seeds.values()))
+        else:
+            eager, indices = self._eager(current), [i for g in self._lineage.groups for i in g]
+            found = eager.gradients(seeds, current.cuts, [eager.inputs[i] for i in indices])
+        for index, gradient in zip(indices, found, strict=True):
+            if gradient is not None:
+                earlier = current.found.get(index)
+                current.found[index] = gradient if earlier is None else earlier + gradient
+
+
+class _Inputs(torch.autograd.Function):
+    """Its result is a token for the outputs' nodes, or else the only output."""
+
+    @staticmethod
+    def forward(ctx: Any, about: Any, *inputs: Tensor) -> Any:
+        ctx.step, ctx.group, saved, ctx.output, result = about
+        ctx.save_for_backward(*saved)
+        ctx.set_materialize_grads(False)
         return result
 
-    def note_in(self, ctx: Any, outputs: Sequence[Tensor]) -> None:
-        """Autograd then refuses a backward pass over a tensor that has changed, as when eager."""
-        tensors = [*self._given, *outputs]
-        ctx.save_for_backward(*[tensors[i] for i in self._captured.saved])
-        ctx.mark_non_differentiable(*[outputs[i] for i in self._captured.fixed_outputs])
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> Any:
+        if ctx.output is not None and seeds[0] is not None:
+            ctx.step.note_seed(ctx.output, seeds[0])
+        return None, *ctx.step.gradients(ctx.group, ctx)
+
+
+class _Output(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, about: Any, *sources: Tensor) -> Any:
+        ctx.step, ctx.output, result = about
+        ctx.count = len(sources)
         ctx.set_materialize_grads(False)
-
-    def _run_again(self, captured: Captured) -> _C.Run:
-        pairs = enumerate(zip(_versions(self._given), self._versions, strict=True))
-        if any(now != then and i not in self._before for i, (now, then) in pairs):
-            raise RuntimeError(
-                "This backward pass has to run the forward pass again, and an input or a weight "
-                "has been changed in place since. Change it after the backward pass."
-            )
-        given = [
-            self._before[i].clone() if i in self._before else x for i, x in enumerate(self._given)
-        ]
-        with forked_generators(captured.device):
-            if self._generator is not None and captured.device.type == "cuda":
-                torch.cuda.set_rng_state(self._generator, captured.device)
-            elif self._generator is not None:
-                torch.set_rng_state(self._generator)
-            return captured.stages.forward(given)[1]
-
-    def backward(self, gradients: Sequence[Tensor | None]) -> list[Tensor | None]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "A program has no second derivative, which create_graph=True asks for. Call the "
-                "model itself for that, and not its wrapper."
-            )
-        if not self._given:
-            raise RuntimeError(
-                "This is a second backward pass through one call of the model. Give the first one "
-                "retain_graph=True."
-            )
-        seeds = {i: each for i, each in enumerate(gradients) if each is not None}
-        results: list[Tensor | None] = [None] * len(self._given)
-        run, self._run, captured = self._run, None, self._captured
-        if seeds:
-            if tuple(seeds) != captured.roots:
-                run, captured = None, self._for_roots(tuple(seeds))
-            found = (run or self._run_again(captured)).backward(list(seeds.values()))
-            for index, gradient in zip(captured.differentiated, found, strict=True):
-                results[index] = gradient
-        if not tracer.keeps_graph():
-            vars(self).update(_given=[], _before={}, _for_roots=None)
-        return results
-
-
-class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, step: Step, outputs: list[Tensor], *given: Tensor) -> Any:
-        ctx.step = step
-        step.note_in(ctx, outputs)
-        return tuple(outputs)
+        return result
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-        ctx.saved_tensors  # noqa: B018 - reading them checks their versions.
-        return None, None, *ctx.step.backward(gradients)
+    def backward(ctx: Any, *seeds: Tensor | None) -> Any:
+        found = {} if seeds[0] is None else ctx.step.note_seed(ctx.output, seeds[0])
+        return None, *map(found.get, range(ctx.count))

@@ -1,0 +1,152 @@
+"""Runs a model under Dynamo, with a cache, a limit and graphs that belong to one wrapper."""
+
+import collections
+import inspect
+import itertools
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch._dynamo import trace_rules
+from torch._dynamo.guards import DeletedGuardManagerWrapper
+from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch.fx._symbolic_trace import is_fx_symbolic_tracing
+
+from fatwood.training._wrapper import backend, saving, strictness
+from fatwood.training._wrapper.policy import MAX_CAPTURES, TOO_MANY_CAPTURES, Options, Policy
+from fatwood.training._wrapper.settings import ops_are_observed
+
+_numbers = itertools.count()
+
+
+def _forward(model: Any, args: Any, kwargs: Any) -> Any:
+    return type(model).forward(model, *args, **kwargs)
+
+
+def _in_python(with_callees: bool) -> ConvertFrameReturn:
+    """For this call alone. Otherwise Dynamo marks the code, for everyone and for good."""
+    callees = FrameAction.SKIP if with_callees else FrameAction.DEFAULT
+    return ConvertFrameReturn(FrameExecStrategy(FrameAction.SKIP, callees), apply_to_code=False)
+
+
+class _Backend:
+    """Dynamo keeps this and its results for good, so they own nothing once `functions` is cleared."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.functions: list[Callable[..., Any]] = []
+
+    def __call__(self, module: torch.fx.GraphModule, examples: Any) -> Callable[..., Any]:
+        functions, index = self.functions, len(self.functions)
+        functions.append(backend.function_for(module, self._policy))
+        return lambda *args: functions[index](*args)
+
+
+Key = tuple[types.CodeType, int]  # Code, and the id of the module of which it is a method.
+
+
+class _Compiler:
+    """Is asked about each frame for which Dynamo has nothing cached."""
+
+    def __init__(self, convert: Any, policy: Policy) -> None:
+        self._torchdynamo_orig_backend = convert  # Dynamo follows this to tell caches apart.
+        self._policy = policy
+        self._counts = collections.Counter[Key]()
+        self._states: dict[types.CodeType, dict[str, Any]] = {}
+        self.guards: list[Any] = []
+        self.skipped: dict[Key, bool] = {}  # With its callees?
+        self.newly_skipped: list[Key] = []
+
+    def __call__(self, frame: Any, entry: Any, shared_state: Any) -> Any:
+        code, convert = frame.f_code, self._torchdynamo_orig_backend
+        owner = frame.f_locals.get("self") if code.co_name == "forward" else None
+        owner = owner if isinstance(owner, torch.nn.Module) else None
+        key = code, id(owner)
+        if key in self.skipped:
+            return _in_python(self.skipped[key])
+        # Dynamo starts at no layer of torch's, which a loop that it gave up would leave all eager.
+        if owner is None and (trace_rules.check(code) or code.co_flags & inspect.CO_GENERATOR):
+            return convert(frame, entry, shared_state)
+        if owner is not None and trace_rules.check(code) and not list(owner.parameters()):
+            return self._skip(key, with_callees=False)
+        if code in strictness.methods_of_functions():  # It could not be traced in its caller.
+            return self._skip(key, with_callees=True)
+        if self._counts[key] >= MAX_CAPTURES:
+            self._policy.report(TOO_MANY_CAPTURES)
+            return _in_python(with_callees=True)
+        return self._compile(frame, entry, key)
+
+    def _compile(self, frame: Any, entry: Any, key: Key) -> Any:
+        code, convert = frame.f_code, self._torchdynamo_orig_backend
+        try:
+            with strictness.strictly(code) as breaks:
+                result = convert(frame, entry, self._states.setdefault(code, {}))
+        except Exception as error:
+            reason = str(error).partition("\n\nSet TORCHDYNAMO_VERBOSE")[0]
+            self._policy.report(f"Dynamo cannot follow {code.co_qualname}. {reason}")
+            return self._skip(key, with_callees=False)
+        if breaks.failure:
+            self._policy.report(breaks.failure)
+        if result.guarded_code:
+            self._counts[key] += 1
+            self.guards.append(result.guarded_code.guard_manager)
+        elif result.apply_to_code:
+            return self._skip(key, result.frame_exec_strategy.recursive_action == FrameAction.SKIP)
+        return result
+
+    def _skip(self, key: Key, with_callees: bool) -> ConvertFrameReturn:
+        self.skipped[key] = with_callees
+        self.newly_skipped.append(key)
+        return _in_python(with_callees)
+
+
+def _forget(functions: list[Any], guards: list[Any]) -> None:
+    """Dynamo's cache hangs on code objects, which outlive a wrapper."""
+    functions.clear()
+    for guard in guards:
+        if guard.extra_state is not None and guard.cache_entry is not None:
+            deleted = DeletedGuardManagerWrapper("Its TorchModule is gone.")
+            guard.extra_state.invalidate(guard.cache_entry, deleted)
+    guards.clear()
+
+
+class Runner:
+    def __init__(self, model: torch.nn.Module, options: Options) -> None:
+        self.model, self.options = model, options
+        self._policy = Policy(type(model).__name__, options)
+        self._may_be_lazy = True
+        graphs = _Backend(self._policy)
+        can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
+        optimize: Any = torch._dynamo.optimize
+        context = optimize(graphs, **({"isolate_recompiles": True} if can_isolate else {}))
+        self._compiler = _Compiler(getattr(context, "callback", None), self._policy)
+        context.callback = self._compiler
+        # Dynamo files its cache under the code, and the sizes that it has seen under the name.
+        code = _forward.__code__.replace(co_name=f"forward_{next(_numbers)}")
+        scope = {"__name__": __name__, "__builtins__": __builtins__}
+        self._compiled = context(types.FunctionType(code, scope))
+        weakref.finalize(self, _forget, graphs.functions, self._compiler.guards).atexit = False
+
+    @torch.compiler.disable  # A larger model may be under Dynamo, and have left this call to Python.
+    def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self._may_be_lazy:  # Then this call gives the parameters their shapes.
+            self._may_be_lazy = any(map(torch.nn.parameter.is_lazy, self.model.parameters()))
+        if self._may_be_lazy or ops_are_observed() or is_fx_symbolic_tracing():
+            return _forward(self.model, args, kwargs)
+        compiler, token = self._compiler, saving.arguments.set([args, kwargs])
+        try:
+            result = self._compiled(self.model, args, kwargs)
+        except Exception:
+            # The fault may be in this call's inputs, which must not spoil later calls.
+            self._policy.reason = ""
+            for key in compiler.newly_skipped:
+                compiler.skipped.pop(key, None)
+            raise
+        finally:
+            saving.arguments.reset(token)
+            compiler.newly_skipped = []
+        self._policy.warn(stacklevel=6)
+        return result
