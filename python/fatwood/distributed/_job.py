@@ -1,11 +1,13 @@
 """The job that this process is a rank of, and its process groups."""
 
+import atexit
 import datetime
 import ipaddress
 import json
 import math
 import os
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,8 +26,9 @@ _LAUNCHERS = (
 
 
 class _Job:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, owns_world: bool) -> None:
         self.world = dist.group.WORLD
+        self._owns_world, self.process = owns_world, os.getpid()
         self.timeout = datetime.timedelta(seconds=timeout)
         self._groups: dict[str, dist.ProcessGroup] = {}
 
@@ -59,8 +62,36 @@ class _Job:
         self._groups[name] = group
         return self._groups[name]
 
+    def close(self) -> None:
+        """Each group then ends its threads, as the last reference to it goes."""
+        world = self.world if self._owns_world and self.world is dist.group.WORLD else None
+        for name, group in self._groups.items():
+            _shut_down(group)
+            torch._C._distributed_c10d._unregister_process_group(name)
+        if world:
+            _shut_down(world)
+            dist.destroy_process_group()
+
 
 _current: _Job | None = None
+
+
+def _shut_down(group: Any) -> None:
+    """After an error, NCCL would wait for transfers that will never end."""
+    group.abort() if hasattr(sys, "last_value") else group.shutdown()
+
+
+@atexit.register
+def _leave() -> None:
+    """Ends gloo's threads while Python still runs.
+
+    One may drop a collective's tensors after its caller has gone on, and takes the GIL for that. A
+    thread that asks for the GIL as Python exits is unwound, which aborts the process.
+    """
+    global _current
+    if _current and _current.process == os.getpid():  # A forked child has none of the threads.
+        _current.close()
+        _current = None
 
 
 def _has_nccl() -> bool:
@@ -123,10 +154,10 @@ def init(timeout: float | None = None) -> None:
     global _current
     if timeout is not None and not 0 < timeout < math.inf:
         raise ValueError(f"The timeout is {timeout}, and must be finite and above 0.")
-    if not dist.is_initialized():
+    if joins := not dist.is_initialized():
         _join(timeout or DEFAULT_TIMEOUT)
     if _current is None or _current.world is not dist.group.WORLD:
-        _current = _Job(timeout or min(DEFAULT_TIMEOUT, _timeout_of_world()))
+        _current = _Job(timeout or min(DEFAULT_TIMEOUT, _timeout_of_world()), joins)
     elif timeout is not None and _current.timeout != datetime.timedelta(seconds=timeout):
         raise RuntimeError("The job has its timeout already. Call `init` before any other use.")
 
