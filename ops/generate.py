@@ -2,11 +2,11 @@
 
 import argparse
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ops.formulas import FORMULAS, Formula
-from ops.sharding import POINTWISE, SHARDINGS
+from ops.sharding import APART, POINTWISE, SHARDINGS, Sharding
 from ops.table import OPS, Op
 
 _NOTICE = "Generated from the tables in ops/."
@@ -67,12 +67,18 @@ def _python() -> Iterator[str]:
         for name, found in _formulas_by_op().items()
     }
     yield f"FORMULAS = {formulas!r}"
+    yield f"SHARDING = {_rules_by_op(SHARDINGS)!r}"
+    yield f"APART = {_rules_by_op(APART)!r}"
+
+
+def _rules_by_op(rows: Sequence[Sharding]) -> dict[str, list[tuple[object, ...]]]:
     rules: dict[str, list[tuple[object, ...]]] = {}
-    for each in SHARDINGS:
-        for name in each.ops.split():
-            row = (each.rule, each.linear, each.sized, dict(each.when), each.shape_only)
-            rules.setdefault(name if name == POINTWISE else f"aten::{name}", []).append(row)
-    yield f"SHARDING = {rules!r}"
+    for row in rows:
+        for name in row.ops.split():
+            key = name if name == POINTWISE or "::" in name else f"aten::{name}"
+            cells = (row.rule, row.linear, row.sized, dict(row.when), row.shape_only)
+            rules.setdefault(key, []).append(cells)
+    return rules
 
 
 def _remarks(op: Op) -> Iterator[str]:
@@ -122,10 +128,19 @@ def _docs() -> Iterator[str]:
     yield "their signatures. [ops/sharding.py](../ops/sharding.py) explains the notation.\n"
     yield "| Ops | Rule | Keeps partial sums in |\n| --- | --- | --- |"
     for row in SHARDINGS:
-        ops = ", ".join(f"`{name}`" for name in row.ops.split())
-        ops = "Any other op that torch tags as pointwise" if row.ops == POINTWISE else ops
-        when = "".join(f", {name} = {value}" for name, value in row.when.items())
-        yield f"| {ops}{when} | `{row.rule}` | {row.linear.replace('|', 'or')} |"
+        yield f"| {_ops_with(row)} | `{row.rule}` | {row.linear.replace('|', 'or')} |"
+    yield "\n## Rows\n"
+    yield "The rules above also prove that [a batch's rows stay apart](serving.md#what-is-joined)."
+    yield "These serve only that proof.\n"
+    yield "| Ops | Rule |\n| --- | --- |"
+    for row in APART:
+        yield f"| {_ops_with(row)} | `{row.rule}` |"
+
+
+def _ops_with(row: Sharding) -> str:
+    ops = ", ".join(f"`{name}`" for name in row.ops.split())
+    ops = "Any other op that torch tags as pointwise" if row.ops == POINTWISE else ops
+    return ops + "".join(f", {name} = {value}" for name, value in row.when.items())
 
 
 _FORMS = {"cpp": _cpp, "python": _python, "docs": _docs}

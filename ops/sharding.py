@@ -21,7 +21,13 @@ A single term, such as "*", is for all the op's tensors. The other rules depend 
     rows       Each dimension before `normalized_shape`.
     permute    Each dimension, to where it goes.
     reshape    Each factor of a dimension that both shapes have.
+    pick       The same as along, and the index's own dimension if the result has it.
+    index      Each dimension that is not indexed, and those of the indices.
+    pad        Each dimension that is not padded.
+    repeat     Each dimension, and each count of copies.
     whole      None.
+
+The same rules prove that a program keeps the rows of a batch apart, for the batcher and pipelines.
 """
 
 from collections.abc import Mapping
@@ -34,7 +40,8 @@ class Sharding:
     rule: str
 
     # Operands that give partial sums if they are such and the others are broadcast. Choices are
-    # separated by `|`.
+    # separated by `|`. The others must be numbers of moderate size, since terms that are each
+    # scaled to an infinity add up to NaN.
     linear: str = ""
 
     # The argument that has the result's sizes, and gets those of the rank's piece.
@@ -160,4 +167,99 @@ SHARDINGS = (
         "index_select is_nonzero repeat scalar_tensor",
         "whole",
     ),
+)
+
+_NORMS = "_native_batch_norm_legit cudnn_batch_norm native_batch_norm"
+_CHANNELS = "weight:c bias:c running_mean:c running_var:c"
+_STATES = "input:_n_ h:n_ c:n_"
+
+# Rules that only prove rows apart, and come before the others there. No tensor is split by them.
+# `sized` may name several arguments.
+APART = (
+    # Elementwise.
+    Sharding(
+        "_conj _neg_view _prelu_kernel binomial cauchy celu complex elu exponential floor_divide "
+        "geometric hardshrink log_normal log_sigmoid_forward mish poisson polar random "
+        "soft_margin_loss softplus softshrink threshold",
+        "*",
+    ),
+    Sharding(
+        "fake_quantize_per_tensor_affine_cachemask "
+        "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams",
+        "self:* -> * *",
+    ),
+    Sharding("bucketize", "self:* -> *"),
+    Sharding("isin", "elements:* -> *"),
+    Sharding("randint_like", "*", shape_only=True),
+    Sharding("randint", "*", sized="size"),
+    Sharding("new_empty new_full new_ones new_zeros", "*", sized="size", shape_only=True),
+    Sharding("new_empty_strided", "*", sized="size stride", shape_only=True),
+    # Views and indices.
+    Sharding("unsafe_split", "pieces", "self", "split_size"),
+    Sharding("unsafe_split_with_sizes", "pieces", "self", "split_sizes"),
+    Sharding("unfold", "n~", "self"),
+    Sharding("view_as_complex", "self:*_ -> *"),
+    Sharding("view_as_real", "self:* -> *_"),
+    Sharding("index_add index_copy index_fill", "pick"),
+    Sharding("index_select", "pick", "self"),
+    Sharding("_unsafe_index index", "index", "self"),
+    Sharding("_index_put_impl _unsafe_index_put index_put", "index"),
+    Sharding("constant_pad_nd", "pad", "self"),
+    Sharding("repeat", "repeat", "self", "repeats"),
+    # Along dimensions.
+    Sharding("mean", "reduce", "self"),
+    Sharding("nansum", "reduce"),
+    Sharding(
+        "_fft_c2c _fft_c2r _fft_r2c aminmax count_nonzero cummax cummin glu kthvalue linalg_cross "
+        "logcumsumexp median mode nanmedian norm scatter_reduce std_mean",
+        "along",
+    ),
+    Sharding("multinomial", "*_"),
+    # Products.
+    Sharding("_cdist_forward _euclidean_dist", "x1:*p_ x2:*r_ -> *pr"),
+    Sharding("_int_mm", "self:m_ mat2:_n -> mn"),
+    Sharding("_trilinear", "i1:n_ i3:n_ -> n_", when={"expand1": [1, 3], "expand3": [1, 2]}),
+    Sharding("addmv", "self:m mat:m_ -> m"),
+    Sharding("linalg_cholesky_ex linalg_inv_ex", "self:*__ A:*__ -> *__ *"),
+    Sharding(" ".join(_ATTENTIONS), f"{_HEADS} -> bh__ bh~{' ~/bh' * 7}"),
+    Sharding(
+        " ".join(f"{name}_backward" for name in _ATTENTIONS),
+        f"grad_out:bh__ grad_out_:bh__ out:bh__ logsumexp:bh~ {_HEADS} -> bh__ bh__ bh__ bh__",
+    ),
+    # Other layers, and losses.
+    Sharding(_NORMS, f"input:nc~ {_CHANNELS} -> nc~{' ~/nc' * 3}", when={"training": False}),
+    Sharding(_NORMS, f"input:_c~ {_CHANNELS} -> _c~ c c ~/c"),
+    Sharding("_native_batch_norm_legit_no_training", f"input:nc~ {_CHANNELS} -> nc~ ~/nc ~/nc"),
+    Sharding("native_group_norm", "input:n~ -> n~ n_ n_", sized="N"),
+    Sharding("reflection_pad1d replication_pad1d", "*_"),
+    Sharding("adaptive_max_pool2d reflection_pad2d replication_pad2d", "*__"),
+    Sharding(
+        "_adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d max_pool3d_with_indices pixel_shuffle "
+        "pixel_unshuffle reflection_pad3d replication_pad3d",
+        "*___",
+    ),
+    Sharding("max_unpool2d", "*__"),
+    Sharding(
+        "_upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d "
+        "_upsample_nearest_exact2d _upsample_nearest_exact3d upsample_bicubic2d upsample_linear1d "
+        "upsample_nearest1d upsample_nearest3d upsample_trilinear3d",
+        "nc~",
+    ),
+    Sharding("channel_shuffle cudnn_grid_sampler grid_sampler_2d grid_sampler_3d", "n~"),
+    Sharding("affine_grid_generator", "n~", sized="size"),
+    Sharding("col2im", "self:*__ -> *___"),
+    Sharding("im2col", "self:*___ -> *__"),
+    Sharding(
+        "mkldnn_rnn_layer",
+        "input:_n_ hx_:n_ cx_:n_ -> _n_ n_ n_ ~/n",
+        when={"batch_first": False, "batch_sizes": []},
+    ),
+    Sharding("fatwood::recurrent", f"{_STATES} -> _n_ n_ n_ ~/n", when={"batch_sizes": None}),
+    Sharding("fatwood::onnx_recurrent", f"{_STATES} lengths:n -> _n_ n_ n_ ~/n"),
+    Sharding(
+        "fatwood::ctc_loss",
+        "log_probs:_n_ targets:n_ input_lengths:n target_lengths:n -> n ~/n",
+    ),
+    Sharding("multi_margin_loss", "self:n_ target:n -> n"),
+    Sharding("multilabel_margin_loss_forward", "self:n_ target:n_ -> n n_"),
 )

@@ -12,3 +12,4 @@ FORMULAS: dict[str, list[tuple[str, list[str], dict[str, object], bool]]]
 
 # By op, and under "pointwise": the columns of each row in ops/sharding.py, after its ops.
 SHARDING: dict[str, list[tuple[str, str, str, dict[str, object], bool]]]
+APART: dict[str, list[tuple[str, str, str, dict[str, object], bool]]]

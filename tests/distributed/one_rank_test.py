@@ -1,6 +1,8 @@
 """A job of one rank, which needs no launcher. With a GPU, it is what goes through NCCL."""
 
 import functools
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -45,7 +47,8 @@ def test_a_global_tensor_moves_between_types_of_device(device):
 @pytest.mark.parametrize("is_pipeline", [False, True])
 @pytest.mark.parametrize("name", ["resnet", "transformer"])
 def test_training_follows_torch(name, is_pipeline, device, tmp_path):
-    make = functools.partial(fd.pipeline, micro_batches=1) if is_pipeline else fd.plan
+    parts = 1 if name == "resnet" else 4  # Its batch norm needs the whole batch.
+    make = functools.partial(fd.pipeline, micro_batches=parts) if is_pipeline else fd.plan
     model, batches = workloads.workload(name, 3)
     ours = artifacts.SGD(lr=0.1, momentum=0.9)
     workloads.generate(tmp_path, model, batches[0][0], optimizer=ours)
@@ -59,18 +62,22 @@ def test_training_follows_torch(name, is_pipeline, device, tmp_path):
         assert_close(trainer.step(x, labels), loss.to(device))
 
 
-@pytest.mark.parametrize(
-    ("loss", "reduction"),
-    [
-        (lambda y, t: functional.cross_entropy(y, t).float(), None),
-        (lambda y, t: (y[:, 0] - t).abs().mean() + y.square().mean(), None),
-        (lambda y, t: (y[:, 0] - t).abs().sum(), "sum"),
-        (lambda y, t: (y[:, 0] - t).abs().sum() / y.shape[0], "mean"),
-    ],
-)
-def test_micro_batches_give_the_loss_of_the_whole(loss, reduction, tmp_path):
-    model, [(x, labels)] = workloads.workload("mlp", 1)
-    labels[:5] = -100
-    workloads.generate(tmp_path, model, x, loss=loss, example_targets=labels)
-    plan = fd.pipeline(tmp_path, (x, labels), fd.placement("cpu", [0]), 4, reduction=reduction)
-    assert_close(fd.Trainer(plan, tmp_path / "checkpoint").step(x, labels), loss(model(x), labels))
+LEAVES = """
+import atexit, pathlib
+
+def gloo_threads():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    return sum("pt_gloo" in name for name in names)
+
+atexit.register(lambda: print(gloo_threads()))
+import torch
+from fatwood import distributed as fd
+
+fd.all_reduce(torch.ones(2))
+print(gloo_threads() > 0)
+"""
+
+
+def test_no_thread_of_a_group_outlives_python():
+    """One that did could abort the process, by asking for the GIL."""
+    assert subprocess.check_output([sys.executable, "-c", LEAVES]).split() == [b"True", b"0"]

@@ -143,7 +143,7 @@ def test_a_plan_prints_its_figures_and_layouts(encoder):
     )
 
 
-@pytest.mark.parametrize("name", ["resnet", "tied"])
+@pytest.mark.parametrize("name", ["frozen_resnet", "tied"])
 def test_a_plan_for_many_gpus_needs_none(name, tmp_path):
     model, [batch] = workloads.workload(name, 1)
     workloads.generate(tmp_path, model, batch[0])
@@ -221,35 +221,3 @@ def test_steps_that_have_no_plan(tmp_path, options, message):
     for make in fd.plan, functools.partial(fd.pipeline, micro_batches=1):
         with pytest.raises(ValueError, match=message):
             make(tmp_path, (torch.ones(4, 3), torch.ones(4)), LINE)
-
-
-class Pairs(nn.Module):
-    def forward(self, x):
-        return x @ x.t() @ x
-
-
-class TimeFirst(nn.Module):
-    def forward(self, x):
-        return x.mean(0)
-
-
-@pytest.mark.parametrize(
-    ("layer", "shape", "options", "message"),
-    [
-        (Pairs(), (4, 3), {}, "pairs every row"),
-        (TimeFirst(), (6, 4, 3), {}, "`labels`, which has no batch"),
-        (
-            nn.Identity(),
-            (4, 3),
-            {"loss": lambda y, t: y[:, 0].sum() / t.sum(), "example_targets": torch.ones(4).long()},
-            "reduction='mean' or",
-        ),
-    ],
-)
-def test_a_pipeline_refuses_what_micro_batches_would_change(
-    tmp_path, layer, shape, options, message
-):
-    batch = torch.ones(shape), torch.ones(4).long()
-    workloads.generate(tmp_path, nn.Sequential(nn.Linear(3, 3), layer), batch[0], **options)
-    with pytest.raises(ValueError, match=message):
-        fd.pipeline(tmp_path, batch, fd.placement("cpu", [0]), 2)

@@ -29,6 +29,8 @@ def test_plans_and_pipelines(tmp_path):
     model, [(x, labels)] = workloads.workload("mlp", 1)
     summed = {"loss": nn.CrossEntropyLoss(reduction="sum"), "optimizer": artifacts.SGD(lr=0.1)}
     workloads.generate(tmp_path / "summed", model, x, example_targets=labels, **summed)
+    root = summed | {"loss": lambda y, labels: nn.functional.cross_entropy(y, labels).sqrt()}
+    workloads.generate(tmp_path / "root", model, x, example_targets=labels, **root)
     launch.on_each_rank(tmp_path, HERE / "training_on_ranks.py")
 
     fatwood.profiler.merge(sorted(tmp_path.glob("trace.?.json")), tmp_path / "merged.json")

@@ -159,10 +159,11 @@ def test_each_signature_gives_the_whole(name):
     assert checking.split
 
 
-@pytest.mark.parametrize("row", sharding.SHARDINGS, ids=lambda row: row.ops[:30])
+@pytest.mark.parametrize("row", sharding.SHARDINGS + sharding.APART, ids=lambda row: row.ops[:30])
 def test_a_row_names_what_torch_has(row):
     for name in set(row.ops.split()) - {sharding.POINTWISE}:
-        schemas = [torch._C._jit_get_schemas_for_operator(f"aten::{name}{x}") for x in ("", "_")]
+        name = name if "::" in name else f"aten::{name}"
+        schemas = [torch._C._jit_get_schemas_for_operator(f"{name}{x}") for x in ("", "_")]
         arguments = {x.name for each in schemas for schema in each for x in schema.arguments}
         assert arguments, name
-        assert {*row.linear.split(), row.sized} - {"|", ""} <= arguments, name
+        assert {*row.linear.split(), *row.sized.split()} - {"|"} <= arguments, name

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import os
 import random
 from pathlib import Path
@@ -167,6 +168,26 @@ def test_ops_take_the_signature_that_needs_least_boxing():
     assert product.sbp == (split(0), split(1))
     assert (spread(a, partial_sum) * 2 + spread(a, partial_sum)).sbp == (partial_sum,)
     assert f"{spread(a, split(0)).sum():.3f}" == f"{a.sum():.3f}"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, _: x * math.inf,
+        lambda x, _: x * 1e38,
+        lambda x, _: x / 0,
+        lambda x, _: x / 1e-50,
+        lambda x, _: x.add(x, alpha=-math.inf),
+        lambda x, _: x.clone().mul_(1).neg_() * math.nan,
+        lambda x, other: other * x,
+        lambda x, other: x / other,
+    ],
+)
+def test_a_partial_sum_meets_infinities_as_the_whole_does(function):
+    terms = torch.tensor([[5.0, 1, 0], [-4, 0, 0], [0, -2, 0], [1, 0, 0]])
+    other = torch.tensor([math.inf, 0, 0])
+    found = function(spread(terms, split(0)).sum(0), spread(other, broadcast))
+    assert_close(whole_of(found), function(terms.sum(0), other), equal_nan=True)
 
 
 FUNCTIONS = [

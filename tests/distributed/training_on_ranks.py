@@ -37,17 +37,17 @@ def weights_of(trainer):
     return weights
 
 
-def follow(name, plan, model, batches, micro_batches=1, with_buffers=True):
+def follow(name, plan, model, batches):
     trainer = fd.Trainer(plan, FOLDER / name / "checkpoint")
-    losses, model = eager_run(model, batches, micro_batches)
+    losses, model = eager_run(model, batches)
     assert_close([trainer.step(*batch) for batch in batches], losses)
-    expected = dict(model.state_dict() if with_buffers else model.named_parameters())
+    expected = dict(model.state_dict())
     found = weights_of(trainer)
     assert_close({name: found[name] for name in expected}, expected)
 
 
 @pytest.mark.parametrize("placement", [LINE, SQUARE], ids=["1-D", "2-D"])
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "frozen_resnet"])
 def test_automatic_sharding(name, placement):
     model, batches = workload(name)
     plan = sharded(name, batches[0], placement)
@@ -56,16 +56,16 @@ def test_automatic_sharding(name, placement):
     follow(name, plan, model, batches)
 
 
-@pytest.mark.parametrize("name", ["mlp", "resnet", "transformer"])
+@pytest.mark.parametrize("name", ["mlp", "frozen_resnet", "transformer"])
 def test_a_pipeline(name):
     model, batches = workload(name)
-    follow(name, piped(name, batches[0], LINE, 4), model, batches, 4)
+    follow(name, piped(name, batches[0], LINE, 4), model, batches)
 
 
-@pytest.mark.parametrize("name", ["mlp", "resnet", "transformer"])
+@pytest.mark.parametrize("name", ["mlp", "frozen_resnet", "transformer"])
 def test_a_pipeline_with_data_parallelism(name):
     model, batches = workload(name)
-    follow(name, piped(name, batches[0], SQUARE, 2), model, batches, 4, with_buffers=False)
+    follow(name, piped(name, batches[0], SQUARE, 2), model, batches)
 
 
 @pytest.mark.parametrize("make", [sharded, functools.partial(piped, micro_batches=2)])
@@ -94,6 +94,16 @@ def test_a_summed_loss_is_summed_over_micro_batches():
     assert_close(weights_of(trainer), dict(model.state_dict()))
 
 
+def test_a_loss_that_needs_its_totals_first():
+    model, [(x, labels)] = workload("mlp", 1)
+    trainer = fd.Trainer(piped("root", (x, labels), SQUARE, 2), FOLDER / "root/checkpoint")
+    loss = torch.nn.functional.cross_entropy(model(x), labels).sqrt()
+    assert_close(trainer.step(x, labels), loss)
+    loss.backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    assert_close(weights_of(trainer), dict(model.state_dict()))
+
+
 def test_flattened_labels_are_cut_with_their_rows():
     model, batches = workload("every_token", 3)
     follow("every_token", piped("every_token", batches[0], SQUARE, 2), model, batches)
@@ -101,7 +111,7 @@ def test_flattened_labels_are_cut_with_their_rows():
 
 def test_a_weight_that_stages_share():
     model, batches = workload("tied", 3)
-    follow("tied", piped("tied", batches[0], fd.placement("cpu", [3, 0, 2]), 2), model, batches, 2)
+    follow("tied", piped("tied", batches[0], fd.placement("cpu", [3, 0, 2]), 2), model, batches)
 
 
 @pytest.mark.parametrize("name", ["resnet", "transformer"])

@@ -39,9 +39,19 @@ def small_resnet():
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10))
 
 
+def with_frozen_statistics(model):
+    for layer in model.modules():
+        layer.training = not isinstance(layer, nn.BatchNorm2d)
+    return model
+
+
 WORKLOADS = {
     "mlp": (lambda: models.mlp(15, 33, 32, 32, 10), lambda: torch.randn(16, 15).double()),
     "resnet": (small_resnet, lambda: torch.randn(16, 3, 8, 8).double()),
+    "frozen_resnet": (
+        lambda: with_frozen_statistics(small_resnet()),
+        lambda: torch.randn(16, 3, 8, 8).double(),
+    ),
     "transformer": (models.Encoder, lambda: torch.randint(1000, (16, 6))),
     "tied": (Tied, lambda: torch.randint(10, (16, 4))),
     "every_token": (
@@ -71,17 +81,14 @@ def generate(folder, model, example, **options):
     return folder
 
 
-def eager_run(model, batches, micro_batches=1):
-    """The losses and the last weights, with the gradients of micro-batches added up."""
+def eager_run(model, batches):
+    """The losses and the last weights."""
     model, losses = copy.deepcopy(model), []
     optimizer = torch.optim.AdamW(model.parameters(), **SETTINGS)
     for x, labels in batches:
         optimizer.zero_grad()
-        losses.append(0)
-        for part, wanted in zip(x.chunk(micro_batches), labels.chunk(micro_batches), strict=True):
-            loss = functional.cross_entropy(model(part), wanted) / micro_batches
-            loss.backward()
-            losses[-1] += loss.detach()
+        (loss := functional.cross_entropy(model(x), labels)).backward()
+        losses.append(loss.detach())
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
     return losses, model

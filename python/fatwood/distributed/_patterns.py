@@ -29,20 +29,29 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Shaped:
+    """Stands for a value of a graph, whose sizes may be too large for a tensor's."""
+
+    value: int
+    shape: Shape
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
 class Call:
     """Tensors stand for their shapes and types alone."""
 
     op: Any  # An OpOverload.
     arguments: Mapping[str, Any]  # All of them, in the schema's order.
-    results: Sequence[torch.Tensor | None]  # With lists flattened.
+    results: Sequence[Any]  # Tensors and None, with lists flattened.
 
-    def operands(self) -> list[tuple[str, torch.Tensor]]:
+    def operands(self) -> list[tuple[str, Any]]:
         """Each tensor, with its argument's name."""
         return [
             (name, each)
             for name, given in self.arguments.items()
             for each in (given if isinstance(given, list | tuple) else [given])
-            if isinstance(each, torch.Tensor)
+            if isinstance(each, torch.Tensor | Shaped)
         ]
 
     def shapes(self) -> list[Shape]:
@@ -69,17 +78,19 @@ class Pattern:
     shape_only: bool = False
 
 
-def row_for(call: Call) -> Row | None:
+def row_for(call: Call, apart: bool = False) -> Row | None:
+    """With `apart`, it may be one that only proves rows apart."""
     schema = call.op._schema
     if any(each.is_out for each in schema.arguments):
         return None
     if schema.name == "fatwood::fused":
         return Row("*", "inputs" if _is_linear(call.arguments["code"]) else "", "", {}, False)
-    rows = _op_table.SHARDING.get(schema.name.removesuffix("_"), [])
+    name = schema.name.removesuffix("_")
+    rows = (_op_table.APART.get(name, []) if apart else []) + _op_table.SHARDING.get(name, [])
     if torch.Tag.pointwise in call.op.tags:
         rows = rows + _op_table.SHARDING["pointwise"]
     for row in map(Row._make, rows):
-        if all(call.arguments.get(name) == value for name, value in row.when.items()):
+        if all(call.arguments.get(key) == value for key, value in row.when.items()):
             return row
     return None
 
@@ -96,8 +107,7 @@ def _expand(term: str, shape: Shape) -> list[Label | None]:
     head, run, tail = re.split(r"([*~])", term) if {"*", "~"} & set(term) else ("", "~", term)
     count = len(shape) - len(head) - len(tail)
     middle = [i if run == "*" else None for i in range(-count, 0)]
-    labels: list[Label | None] = [*head, *middle, *tail]
-    return [None if each == "_" else each for each in labels[len(labels) - len(shape) :]]
+    return [None if label == "_" else label for label in (*head, *middle, *tail)]
 
 
 def _terms(call: Call, rule: str) -> list[str]:
@@ -114,14 +124,7 @@ def _terms(call: Call, rule: str) -> list[str]:
 def _equation(call: Call, rule: str) -> _Labelled:
     shapes = call.shapes()
     terms = (term.removeprefix("+").partition("/")[0] for term in _terms(call, rule))
-    labels = [_expand(term, shape) for term, shape in zip(terms, shapes, strict=True)]
-    return [
-        [
-            () if label is None or size == 1 else ((label, size),)
-            for label, size in zip(*pair, strict=True)
-        ]
-        for pair in zip(labels, shapes, strict=True)
-    ]
+    return [_labelled(_expand(term, x), x) for term, x in zip(terms, shapes, strict=True)]
 
 
 def _named_dims(call: Call) -> set[int]:
@@ -206,20 +209,93 @@ def _reshape(call: Call) -> _Labelled:
     ]
 
 
+def _labelled(labels: Sequence[Label | None], shape: Shape) -> list[Factors]:
+    """The labels align with the last dimensions, and a size of 1 broadcasts."""
+    own = [None] * len(shape) + list(labels)
+    return [
+        () if label is None or size == 1 else ((label, size),)
+        for label, size in zip(own[len(own) - len(shape) :], shape, strict=True)
+    ]
+
+
+def _pick(call: Call) -> _Labelled:
+    shapes, names = call.shapes(), [name for name, _ in call.operands()]
+    (dim,) = _named_dims(call) or {0}
+    whole: list[Label | None] = [None if d == dim else d for d in range(len(shapes[0]))]
+    picked: list[Label | None] = [*whole[:dim], "index", *whole[dim + 1 :]]
+    terms: dict[str, list[Label | None]] = {"index": ["index"], "source": picked}
+    result = picked if call.op._schema.name == "aten::index_select" else whole
+    return list(map(_labelled, [*(terms.get(name, whole) for name in names), result], shapes))
+
+
+def _index(call: Call) -> _Labelled:
+    source, given = call.arguments["self"], call.arguments["indices"]
+    indices = {dim: index for dim, index in enumerate(given) if index is not None}
+    own: list[Label | None] = list(range(len(source.shape)))
+    writes, first = "values" in call.arguments, min(indices)
+    if any(index.dtype in (torch.bool, torch.uint8) for index in indices.values()):
+        if not writes or len(indices) > 1 or call.arguments["values"].shape:
+            return _whole(call)
+        terms = [own, own[: first + len(indices[first].shape)], [], own]
+        return list(map(_labelled, terms, call.shapes()))
+    rank = max(len(index.shape) for index in indices.values())
+    picks: list[Label | None] = [f"index {dim}" for dim in range(rank)]
+    kept = [label for dim, label in enumerate(own) if dim not in indices]
+    place = first if max(indices) - first < len(indices) else 0
+    picked = [*kept[:place], *picks, *kept[place:]]
+    own = [None if dim in indices else label for dim, label in enumerate(own)]
+    terms = [own, *[picks] * len(indices), picked, *[own] * writes]
+    return list(map(_labelled, terms, call.shapes()))
+
+
+def _pad(call: Call) -> _Labelled:
+    shapes, pad = call.shapes(), call.arguments["pad"]
+    labels = [None if any(pad[2 * i : 2 * i + 2]) else i for i in reversed(range(len(shapes[0])))]
+    return [_labelled(labels, shape) for shape in shapes]
+
+
+def _repeat(call: Call) -> _Labelled:
+    shape, result = call.shapes()
+    dims = range(len(result))
+    sizes = (1,) * (len(result) - len(shape)) + shape
+    copies = [((f"copies {d}", result[d] // (sizes[d] or 1)), (d, sizes[d])) for d in dims]
+    return [_labelled(dims, shape), [*copies]]
+
+
 def _whole(call: Call) -> _Labelled:
     return [[() for _ in shape] for shape in call.shapes()]
 
 
-_RULES: dict[str, Callable[[Call], _Labelled]] = {
+NAMED_RULES: dict[str, Callable[[Call], _Labelled]] = {
     "along": _along,
+    "index": _index,
+    "pad": _pad,
     "permute": _permute,
+    "pick": _pick,
     "pieces": _pieces,
     "reduce": lambda call: _along(call, lambda tensor: tensor == 0),
+    "repeat": _repeat,
     "reshape": _reshape,
     "rows": _rows,
     "slice": lambda call: _along(call, lambda _: True),
     "whole": _whole,
 }
+
+
+def _scales_safely(call: Call) -> bool:
+    """Whether the numbers that it multiplies by leave finite terms finite, all but the largest."""
+    given, name = call.arguments, call.op._schema.name.removesuffix("_")
+    factors = [given[key] for key in ("alpha", "beta") if key in given]
+    divisors = [given["other"]] if name == "aten::div" else []
+    factors += [given["other"]] if name == "aten::mul" else []
+    if name == "fatwood::fused":
+        factors = given["scalars"]
+        divisors = [factors[int(i)] for i in re.findall(r"div\(\w+, c(\d+)\)", given["code"])]
+    if not all(isinstance(number, int | float) for number in [*factors, *divisors]):
+        return False
+    types = [x.dtype for x in call.results if x is not None and x.dtype.is_floating_point]
+    limit = min((torch.finfo(dtype).max for dtype in types), default=2.0**128) ** 0.25
+    return all(abs(x) <= limit for x in factors) and all(abs(x) >= 1 / limit for x in divisors)
 
 
 def _linear_operands(call: Call, row: Row) -> Iterator[frozenset[int]]:
@@ -237,12 +313,13 @@ def _linear_operands(call: Call, row: Row) -> Iterator[frozenset[int]]:
 def pattern_of(call: Call, row: Row | None) -> Pattern:
     """With no row, nothing is split."""
     shapes, count = tuple(call.shapes()), len(call.operands())
-    if row is None:
+    is_safe = _scales_safely(call)
+    if row is None or ("+" in row.rule and not is_safe):
         return Pattern(shapes, count, ())
-    is_named = row.rule in _RULES
+    is_named = row.rule in NAMED_RULES
     sizes, places = collections.defaultdict(set), collections.defaultdict(list)
     for tensor, dims in enumerate(
-        _RULES[row.rule](call) if is_named else _equation(call, row.rule)
+        NAMED_RULES[row.rule](call) if is_named else _equation(call, row.rule)
     ):
         for dim, factors in enumerate(dims):
             outer = 1
@@ -261,7 +338,7 @@ def pattern_of(call: Call, row: Row | None) -> Pattern:
         ),
         frozenset(i for i, term in enumerate(terms) if term.startswith("+")),
         frozenset((i, label) for i, term in enumerate(terms) for label in term.partition("/")[2]),
-        tuple(_linear_operands(call, row)),
+        tuple(_linear_operands(call, row)) if is_safe else (),
         row.shape_only,
     )
 

@@ -76,8 +76,9 @@ def pipeline(
     """Cuts a training step into balanced stages, one for each rank along the first axis.
 
     Along a second axis, whole pipelines are replicas that share the batch. Each replica cuts its
-    share into `micro_batches`. `reduction` says whether the loss is a "mean" or a "sum" over the
-    batch, and is needed only if the step does not show that. The other arguments are as for `plan`.
+    share into `micro_batches`. The loss and the gradients are those of one process, or this raises
+    a ValueError that names the op at fault. `reduction` changes nothing, since the step shows
+    whether its loss is a "mean" or a "sum". The other arguments are as for `plan`.
     """
     _build.require_training_apis("distributed.pipeline")
     from fatwood.distributed._planning import pipeline, step
@@ -89,6 +90,4 @@ def pipeline(
     costs = _costs.costs_for(_layout.checked(placement), costs)
     _meet(placement)
     artifacts = step.Artifacts.read(artifact_directory, prefix)
-    return pipeline.PipelinePlan(
-        artifacts, example_inputs, placement, costs, micro_batches, reduction
-    )
+    return pipeline.PipelinePlan(artifacts, example_inputs, placement, costs, micro_batches)

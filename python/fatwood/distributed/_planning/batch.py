@@ -1,68 +1,189 @@
-"""Finds the inputs that micro-batches share out, and refuses steps that cutting would change."""
+"""Finds how micro-batches can add up to a whole batch's step, and refuses it if they cannot.
 
-from collections.abc import Sequence
-from typing import Any
+A step is work on each row alone, sums over the rows, and work on those sums. A sum of the inputs
+alone, such as a count of labels, is taken from the whole batch. Any other is estimated from the
+micro-batch, in such a way that the estimates' mean is exact. So is that of whatever is affine in
+them. A loss that is not, such as the root of a mean, takes an earlier pass to find their totals.
+The backward pass of a micro-batch then has the whole batch's gradients for its own rows.
+"""
 
-from fatwood._passes.analysis import Analysis, Json, operands, values_in
-from fatwood.distributed._layout import Shape
-from fatwood.distributed._planning import nodes
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
-_ADVICE = (
-    "A pipeline cuts dimension 0 of each input. Put the batch there, and generate the artifacts "
-    "with dynamic_shapes that fix it in any input that has no batch."
+from fatwood._passes.analysis import Draft, Json, arguments, operands, values_in
+from fatwood._rows.checks import Checks
+from fatwood._rows.walk import (
+    ANY,
+    MEAN,
+    Cause,
+    Descendants,
+    Mixed,
+    Rows,
+    State,
+    Walk,
+    described,
+    has_rule,
+    made_by,
+    name_of,
 )
+from fatwood.distributed._layout import Shape
+from fatwood.distributed._planning import affine
+
+_ADVICE = "Use fd.plan, which keeps the batch whole, or one micro-batch and one replica."
+_FIXES = {
+    Cause.NORMALISES: "Put that layer in eval mode, or use group norm or layer norm. Or else: ",
+}
 
 
-def _check_rows_are_apart(graph: Json, symbols: set[str]) -> None:
-    forward = graph["stages"][0]
-    bindings = Analysis(graph).bindings
-
-    def batch_dims(value: int) -> int:
-        return sum(_has(size, symbols) for size in bindings[value]["shape"])
-
-    inputs = {each["value"]: each["name"] for each in forward["inputs"]}
-    needed = {forward["outputs"][0]["value"]}
-    after_batch = set(needed)  # What the loss reads by a way that meets no batch.
-    for node in reversed(forward["nodes"]):
-        made, read = values_in(node.get("results")), values_in(operands(node))
-        if needed.isdisjoint(made):
-            continue
-        if any(batch_dims(value) > 1 for value in made):
-            raise ValueError(
-                f"{node['op']} ({node.get('source', 'in the model')}) pairs every row of the batch "
-                f"with every other, which micro-batches cannot. {_ADVICE}"
-            )
-        needed.update(read)
-        if after_batch.intersection(made) and not any(map(batch_dims, read)):
-            after_batch.update(read)
-    for value in after_batch.intersection(inputs):
-        if bindings[value]["shape"]:
-            raise ValueError(f"The loss reads `{inputs[value]}`, which has no batch. {_ADVICE}")
-
-
-def _has(size: Any, symbols: set[str]) -> bool:
-    return any(isinstance(each, str) and each in symbols for each in nodes.flattened(size))
-
-
-def inputs_to_cut(graph: Json, shapes: Sequence[Shape], parts: int) -> list[bool]:
-    """Those whose first dimension is the batch, or follows from it, as flattened labels do."""
-    if parts == 1:
-        return [False] * len(shapes)
+def batch_symbols(graph: Json, shapes: Sequence[Shape], parts: int) -> set[str]:
+    """The first size to vary in dimension 0 of an input, and the others there that equal it."""
     firsts = [
-        (given["shape"][0], shape[0]) if shape and given["shape"] else (0, 0)
+        (given["shape"][0], shape[0])
         for given, shape in zip(graph["stages"][0]["inputs"], shapes, strict=True)
+        if shape and isinstance(given["shape"][0], str)
     ]
-    batch = next((size for form, size in firsts if isinstance(form, str)), 0)
-    if not batch:
+    if not firsts:
         raise ValueError(
             "No input's first dimension varies, so there are no micro-batches. Generate the "
             "artifacts without dynamic_shapes."
         )
-    if batch % parts:
+    if (batch := firsts[0][1]) % parts or not batch:
         raise ValueError(
             f"A batch of {batch} does not divide into {parts} parts, one for each micro-batch of "
             "each replica. Change either."
         )
-    symbols = {form for form, size in firsts if isinstance(form, str) and size == batch}
-    _check_rows_are_apart(graph, symbols)
-    return [_has(form, symbols) for form, _ in firsts]
+    return {symbol for symbol, size in firsts if size == batch}
+
+
+def _refuse(fault: Mixed | str) -> ValueError:
+    fix = _FIXES.get(fault.cause, "") if isinstance(fault, Mixed) else ""
+    return ValueError(f"Micro-batches would change this step: {fault}. {fix}{_ADVICE}")
+
+
+@dataclass
+class Handling:
+    """Of one node."""
+
+    on_whole: bool = False  # It reads only the inputs, and so can run on the whole batch.
+    on_part: bool = True  # If not, the micro-batch takes its results from the whole.
+    is_void: bool = False  # On a micro-batch its results would mean nothing.
+    sums: list[int] = field(default_factory=list)  # Its results that add up the rows.
+    means: list[int] = field(default_factory=list)  # Those that average them.
+    shares: list[int] = field(default_factory=list)  # Gradients of such a mean.
+
+
+class Division:
+    """How a step divides into micro-batches.
+
+    Attributes:
+        handlings: One for each node of both passes.
+        cuts: For each input, the dimension that has the batch, if one does.
+        state: The weights that it changes.
+        needs_totals: Whether estimates do not suffice.
+        averages_gradients: Or else they are added. It is so if a part of one comes from no row.
+    """
+
+    def __init__(self, step: Draft, batch: Collection[str]) -> None:
+        forward, backward = step.json["stages"]
+        self._walk = walk = Walk(step, batch, takes_numbers=True)
+        facts, self._checks = walk.facts, Checks(walk)
+        states = [walk.state(value) for value in values_in(forward["inputs"])]
+        self.cuts = [state.dim if isinstance(state, Rows) else None for state in states]
+        self.needs_totals = self.averages_gradients = False
+
+        given = [*step.json["weights"], *forward["inputs"]]
+        changing = [x["value"] for x in given if walk.is_written(x["value"])]
+        self.state = [x for x in step.json["weights"] if x["value"] in changing]
+        sources = [x["value"] for x in given if x.get("role") in ("parameter", "frozen")]
+        sources += [value for value in changing if not walk.state(value)]
+        self._own = Descendants(facts, sources)  # What only a micro-batch computes.
+        self._estimates, self._terms = Descendants(facts, ()), Descendants(facts, ())
+        self._batched = {facts.memory(v) for v in facts.bindings if self._has_batch(v)}
+
+        self.handlings = [self._handle(node, False) for node in forward["nodes"]]
+        self.handlings += [self._handle(node, True) for node in backward["nodes"]]
+        for value in values_in([forward["outputs"], self.state, backward["outputs"]]):
+            if isinstance(fault := walk.settled(value), Mixed):
+                raise _refuse(fault)
+        self.needs_totals |= any(value in self._estimates for value in values_in(self.state))
+        self.needs_totals |= any(v in self._estimates for v in values_in(backward["outputs"]))
+        self.averages_gradients |= any(v not in self._terms for v in values_in(backward["outputs"]))
+
+    def _has_batch(self, value: int) -> bool:
+        return any(map(self._walk.sizes.mentions_batch, self._walk.facts.bindings[value]["shape"]))
+
+    def _is_one_for_all(self, node: Json) -> bool:
+        """Whether the whole batch's results can stand for a micro-batch's own."""
+        memory, is_written = self._walk.facts.memory, self._walk.is_written
+        return not any(
+            self._has_batch(value) or (is_written(value) and memory(value) in self._batched)
+            for value in made_by(node)
+        )
+
+    def _handle(self, node: Json, is_backward: bool) -> Handling:
+        if "op" not in node or node["op"] == "fatwood::check_strides":
+            return Handling(on_part=False)
+        walk, call = self._walk, self._walk.call_of(node)
+        is_known = node["op"].startswith("aten::") or has_rule(node)
+        handling = Handling(is_known and not (self._own.reach(node) or call.is_random()))
+        states = walk.infer(node)
+        if handling.on_whole and self._is_one_for_all(node):
+            walk.note(node, dict.fromkeys(states))
+            return Handling(on_whole=True, on_part=False)
+        if handling.on_whole:
+            handling.is_void = all(isinstance(state, Mixed) for state in states.values())
+        else:
+            self._own.add(node)
+            if not states and (fault := walk.fault_in(node)) and not self._checks.is_safe(node):
+                raise _refuse(f"{fault}, which {described(node)} then tests")
+        if is_backward and "backward" in node["op"] and not has_rule(node):
+            states = self._by_calculus(node, states)
+        self._follow_sums(node, states, is_backward)
+        for value, state in states.items():
+            if isinstance(state, Mixed) and state.node is node and not self._has_batch(value):
+                if state.cause == Cause.ADDS or (is_backward and state.cause == Cause.SCATTERS):
+                    handling.sums.append(value)
+                elif state.cause == Cause.AVERAGES and not is_backward:
+                    handling.means.append(value)
+            elif isinstance(state, Rows) and self._is_gradient_of_mean(node):
+                handling.shares.append(value)
+        for value in handling.sums + handling.means:
+            (self._terms if is_backward else self._estimates).add_value(value)
+            states[value], handling.is_void = None, False
+        walk.note(node, states)
+        return handling
+
+    @staticmethod
+    def _is_gradient_of_mean(node: Json) -> bool:
+        """Cross-entropy's is given its divisor. The others count their own elements."""
+        given = arguments(node)
+        is_mean = given.get("reduction") == MEAN and "total_weight" not in given
+        return is_mean and "backward" in node["op"]
+
+    def _by_calculus(self, node: Json, states: dict[int, State]) -> dict[int, State]:
+        """If an op keeps rows apart, its gradient does too, and adds them up for its weights."""
+        read = [self._walk.settled(value) for value in values_in(operands(node))]
+        is_torchs = node["op"].startswith(("aten::", "fatwood::"))
+        if not is_torchs or any(isinstance(state, Mixed) for state in read):
+            return states
+        summed = Mixed(node, Cause.ADDS) if any(read) else None
+        return {value: self._walk.by_shape(value, node, ANY) or summed for value in states}
+
+    def _follow_sums(self, node: Json, states: dict[int, State], is_backward: bool) -> None:
+        name, call = name_of(node), self._walk.call_of(node)
+        has_rows = any(isinstance(self._walk.state(v), Rows) for v in values_in(operands(node)))
+        has_rows |= any(map(self._has_batch, states))
+        if self._estimates.reach(node) and is_backward:
+            self.needs_totals = True
+        elif self._estimates.reach(node):
+            self.needs_totals |= not affine.is_affine(name, call, self._estimates)
+            self._estimates.add(node)
+            if has_rows:
+                states.update(dict.fromkeys(states, Mixed(node, Cause.SPREADS)))
+        if self._terms.reach(node):
+            is_torchs = node["op"].startswith("aten::") and "backward" in name
+            if has_rows or not (is_torchs or affine.is_affine(name, call, self._terms)):
+                cause = Cause.SPREADS if has_rows else Cause.BENDS
+                states.update(dict.fromkeys(states, Mixed(node, cause)))
+            self.averages_gradients |= not affine.is_linear(name, call, self._terms)
+            self._terms.add(node)

@@ -110,3 +110,8 @@ def call_of(node: Json, bindings: Mapping[int, Json]) -> Call:
     named = {name: decode(each, tensor, {}, "meta") for name, each in arguments(node).items()}
     results = [each and tensor(each["value"]) for each in flattened(node["results"])]
     return Call(op_named(node["op"]), named, results)
+
+
+def is_number(argument: Any) -> bool:
+    """Whether an op computes with that argument of its schema, which is then no size or place."""
+    return "int" not in str(argument.type)

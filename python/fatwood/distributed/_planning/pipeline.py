@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from fatwood import _C
-from fatwood._passes.analysis import Draft, Json
+from fatwood._passes.analysis import Analysis, Draft, Json
 from fatwood.distributed import _job
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import Layout, Placement
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
-from fatwood.distributed._planning import batch, buckets, loss, nodes, optimizer, stages, step
+from fatwood.distributed._planning import buckets, micro, nodes, optimizer, stages, step
 from fatwood.distributed._planning.channel import Channel
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.profiler import span
@@ -36,24 +36,25 @@ class PipelinePlan(Plan):
         placement: Placement,
         costs: Costs,
         micro_batches: int,
-        reduction: str | None,
     ) -> None:
         self._grid: list[list[int]] = np.reshape(placement._flat, (placement.shape[0], -1)).tolist()
         self._micro_batches, count = micro_batches, len(self._grid)
         self._parts = micro_batches * len(self._grid[0])
         shapes = artifacts.shapes_of(examples)
-        self._is_cut = batch.inputs_to_cut(artifacts.training.json, shapes, self._parts)
-        small = [
-            (x[0] // self._parts, *x[1:]) if cut else x
-            for x, cut in zip(shapes, self._is_cut, strict=True)
-        ]
-        prepared = step.prepare(artifacts.training, small, placement.type, False)
-        self._is_sum = (
-            reduction == "sum" if reduction else self._parts > 1 and loss.is_sum(prepared)
-        )
-        self._stages = stages.cut(
-            prepared if self._is_sum else loss.with_count(prepared), count, costs
-        )
+        self._micro, self._divisor = None, 1  # What the sums of the gradients are divided by.
+        if self._parts == 1:
+            prepared = step.prepare(artifacts.training, shapes, placement.type, False)
+        else:
+            self._micro = own = micro.micro_step(artifacts.training, shapes, self._parts)
+            self._divisor = self._parts if own.averages_gradients else 1
+            prepared = step.prepare(
+                own.draft, own.shapes, placement.type, False, 1 + len(own.totals)
+            )
+        self._totals = self._micro.totals if self._micro else []
+        self._stages = stages.cut(prepared, count, costs)
+        forward, bindings = prepared.json["stages"][0], Analysis(prepared.json).bindings
+        self._given = len(forward["inputs"])
+        self._outputs = [bindings[output["value"]] for output in forward["outputs"]]
 
         homes = {}
         for each in (x for x in prepared.json["weights"] if x["role"] != "constant"):
@@ -69,7 +70,7 @@ class PipelinePlan(Plan):
             + each.kept_bytes * min(count - index, micro_batches)
             for index, each in enumerate(self._stages)
         ]
-        times = [each.seconds for each in self._stages]
+        times = [each.seconds + each.forward_seconds * bool(self._totals) for each in self._stages]
         # After the last micro-batch, replicas add up their gradients and the optimizer runs.
         per_byte = 2 * (1 - 1 / len(self._grid[0])) / costs.links[-1].bandwidth
         per_byte += (2 * max(copies.values()) - 1) / costs.memory_bandwidth
@@ -96,7 +97,7 @@ class PipelinePlan(Plan):
         return self._stages[self._position(rank)[0]].program
 
     def _signature(self) -> object:
-        return [self._micro_batches, self._is_sum, [each.program.text() for each in self._stages]]
+        return [self._micro_batches, self._divisor, [each.program.text() for each in self._stages]]
 
     def _channels(self, index: int, replica: int) -> dict[tuple[str, int], Channel]:
         """By their direction, and the stage at the other end."""
@@ -107,65 +108,94 @@ class PipelinePlan(Plan):
             channels["backward", other] = Channel(second, first, "backward", device)
         return channels
 
-    def _run(
-        self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
-    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    def _inputs_of(
+        self, inputs: Sequence[torch.Tensor], part: int, is_last: bool
+    ) -> list[torch.Tensor]:
+        if not self._micro:
+            return list(inputs)
+        pairs = list(zip(inputs, self._micro.cuts, strict=True))
+        own = [x if dim is None else x.tensor_split(self._parts, dim)[part] for x, dim in pairs]
+        flag = torch.full((), is_last, device=_job.device_for(self.placement.type))
+        return [*own, *(x for x, dim in pairs if dim is not None), flag]
+
+    def _pass(
+        self,
+        program: _C.RankProgram,
+        inputs: Sequence[torch.Tensor],
+        seed: int,
+        totals: list[torch.Tensor],
+        is_forward_only: bool,
+    ) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]:
+        """The means of the step's outputs, and the sums of this stage's gradients."""
         (index, replica), count = self._position(_job.rank()), len(self._grid)
         stage, device = self._stages[index], _job.device_for(self.placement.type)
         forward, backward = stage.program.json["stages"]
-        arriving = {"forward": forward["inputs"][len(inputs) :], "backward": backward["inputs"]}
+        arriving = {"forward": forward["inputs"][self._given :], "backward": backward["inputs"]}
         channels, runs = self._channels(index, replica), {}
-        totals = torch.zeros(2, dtype=torch.float64, device=device)  # The loss, and its divisor.
+        outputs = [
+            torch.zeros(x["shape"], dtype=_widest(getattr(torch, x["type"])), device=device)
+            for x in self._outputs
+        ]
         sums: dict[str, torch.Tensor] = {}
-        for phase, micro in schedule(index, count, self._micro_batches):
+        for phase, turn in schedule(index, count, self._micro_batches):
+            if phase == "backward" and is_forward_only:
+                continue
             ahead = 1 if phase == "forward" else -1
             source, target = (
                 channels.get((phase, index - ahead)),
                 channels.get((phase, index + ahead)),
             )
             given = source.receive(arriving[phase]) if source else []
-            with span(f"stage {index} {phase} {micro}"):
+            with span(f"stage {index} {'totals' if is_forward_only else phase} {turn}"):
                 if phase == "forward":
-                    part = replica * self._micro_batches + micro
-                    pairs = zip(inputs, self._is_cut, strict=True)
-                    own = [
-                        x.unflatten(0, (self._parts, -1))[part] if cut else x for x, cut in pairs
-                    ]
-                    runs[micro] = program.start(seed + micro)
-                    leaving = runs[micro].next_stage(own + given)
+                    is_last = turn + 1 == self._micro_batches and not is_forward_only
+                    own = self._inputs_of(inputs, replica * self._micro_batches + turn, is_last)
+                    runs[turn] = program.start(seed + turn)
+                    leaving = runs[turn].next_stage(own + totals + given)
+                    if is_forward_only:
+                        del runs[turn]
                 else:
-                    leaving = runs.pop(micro).next_stage(given)
+                    leaving = runs.pop(turn).next_stage(given)
                     for name, gradient in zip(stage.trained, leaving, strict=False):
-                        sums[name] = sums[name].add_(gradient) if micro else gradient.clone()
+                        sums[name] = sums[name].add_(gradient) if turn else gradient.clone()
                     leaving = leaving[len(stage.trained) :]
             if target:
                 target.send(leaving)
                 target.settle(count)
             elif phase == "forward":
-                totals[0] += leaving[0].reshape(())
-                totals[1] += leaving[1] if len(leaving) > 1 else 1
+                for total, output in zip(outputs, leaving, strict=True):
+                    total += output.to(device)
         for channel in channels.values():
             channel.settle()
         with span("wait"):
-            totals = torch.ops.fatwood_comm.all_reduce(totals, sorted(self.placement._flat), False)
-        divisor = torch.ones_like(totals[1]) if self._is_sum else totals[1]
-        with span("gradients"):
-            gradients = self._averaged(sums, divisor)
-        return (totals[0] / divisor).to(self._loss_type).reshape(self._loss_shape), gradients
+            ranks, add = sorted(self.placement._flat), torch.ops.fatwood_comm.all_reduce
+            wanted = outputs[1:] if is_forward_only else outputs[:1]
+            return [add(output, ranks, False) / self._parts for output in wanted], sums
 
-    def _averaged(
-        self, sums: Mapping[str, torch.Tensor], divisor: torch.Tensor
-    ) -> list[torch.Tensor]:
+    def _run(
+        self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        device = _job.device_for(self.placement.type)
+        totals = [torch.ones_like(nodes.without_data(x), device=device) for x in self._totals]
+        if totals:
+            found, _ = self._pass(program, inputs, seed, totals, True)
+            totals = [mean.to(like.dtype) for mean, like in zip(found, totals, strict=True)]
+        (loss,), sums = self._pass(program, inputs, seed, totals, False)
+        with span("gradients"):
+            return loss.to(self._loss_type), self._added_up(sums)
+
+    def _added_up(self, sums: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
         """Over micro-batches and replicas. A weight that stages share gets its gradient in each."""
         rank, gradients, terms = _job.rank(), {}, {}
-        # If every label is ignored, the loss is NaN and the gradients are 0, as in torch.
-        divisor = divisor.where(divisor != 0, 1)
+        device = _job.device_for(self.placement.type)
         for name in self._gradients:
             home, dtype = self._homes[name], getattr(torch, self._weights[name]["type"])
             if name in sums:
-                gradients[name] = sums[name].div_(divisor)
+                gradients[name] = (
+                    sums[name].div_(self._divisor) if self._divisor > 1 else sums[name]
+                )
             else:
-                gradients[name] = divisor.new_zeros(home.local_shape(rank), dtype=dtype)
+                gradients[name] = torch.zeros(home.local_shape(rank), dtype=dtype, device=device)
             if rank in (ranks := home.layout.placement._flat) and len(ranks) > 1:
                 terms[name] = tuple(sorted(ranks)), gradients[name]
         for ranks, names in buckets.fill(terms):
@@ -183,7 +213,14 @@ class PipelinePlan(Plan):
             held = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
             figures = in_seconds(stage.seconds), in_bytes(self._memories[index])
             rows.append((str(index), str(self._grid[index]), *figures, held))
-        return [f"Each replica takes {self._micro_batches} micro-batches.", "", *table(rows)]
+        lines = [f"Each replica takes {self._micro_batches} micro-batches."]
+        if self._totals:
+            lines.append("The step is not linear in its sums, so they pass forward twice.")
+        return [*lines, "", *table(rows)]
+
+
+def _widest(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float64)
 
 
 def _holds(stage: stages.Stage, weight: Json) -> bool:

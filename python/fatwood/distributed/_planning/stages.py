@@ -30,6 +30,7 @@ class Stage:
     program: Draft
     trained: list[str]
     seconds: float  # For one micro-batch.
+    forward_seconds: float
     kept_bytes: int  # Between its two passes.
 
 
@@ -184,5 +185,7 @@ def cut(step: Draft, count: int, costs: Costs) -> list[Stage]:
         kept = own.intersection(values_in([operands(node) for node in backward["nodes"]]))
         time = seconds[0][b] - seconds[0][a] + seconds[1][c] - seconds[1][d]
         size = sum(nodes.bytes_of(uses.facts.bindings[value]) for value in kept)
-        stages.append(Stage(program, trained, float(time), size))
+        stages.append(
+            Stage(program, trained, float(time), float(seconds[0][b] - seconds[0][a]), size)
+        )
     return stages

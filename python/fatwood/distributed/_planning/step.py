@@ -1,6 +1,6 @@
 """Reads a training step, and traces it again in the form that plans are made from.
 
-Its sizes are fixed, and its only output but the gradients is the loss. Nothing changes in place,
+Its sizes are fixed, and it returns the loss and the gradients. Nothing changes in place,
 except that `aten::copy_` gives a buffer its last value. The backward pass makes its own views, so
 all that it takes from the forward pass has memory of its own.
 """
@@ -76,7 +76,7 @@ class Artifacts:
         return [tuple(each.shape) for each in examples]
 
 
-def _symbols(graph: Json, shapes: Sequence[Shape]) -> dict[str, int]:
+def symbols_of(graph: Json, shapes: Sequence[Shape]) -> dict[str, int]:
     pairs = list(zip(graph["stages"][0]["inputs"], shapes, strict=True))
     symbols: dict[str, int] = {}
     for given, shape in pairs:
@@ -113,7 +113,10 @@ def _symbols(graph: Json, shapes: Sequence[Shape]) -> dict[str, int]:
 class _Replay:
     """Runs the stored nodes under the tracer."""
 
-    def __init__(self, source: Json, symbols: Mapping[str, int], decomposes: bool) -> None:
+    def __init__(
+        self, source: Json, symbols: Mapping[str, int], decomposes: bool, returned: int
+    ) -> None:
+        self._returned = returned
         self.graph = Graph("training")
         self._source, self._symbols, self._decomposes = source, symbols, decomposes
         self._values: dict[int, torch.Tensor] = {}
@@ -147,12 +150,13 @@ class _Replay:
                     self._values[binding["value"]] = each
 
     def run(self, given: Mapping[int, torch.Tensor], written: Sequence[int], device: Any) -> Any:
-        """The loss, the gradients, and the last values of the weights that are written to."""
+        """The outputs, the gradients, and the last values of the weights that are written to."""
         self._values, self._uncopied = dict(given), set(written)
         forward, backward = self._source["stages"]
+        returned = forward["outputs"][: self._returned]
         for stage in forward, backward:
             if stage is backward:
-                loss = self._tensor(forward["outputs"][0]["value"]).clone()
+                outputs = {x["name"]: self._tensor(x["value"]).clone() for x in returned}
                 self.graph.begin_stage("backward")
             for node in stage["nodes"]:
                 if node.get("op", "fatwood::check_strides") != "fatwood::check_strides":
@@ -162,7 +166,7 @@ class _Replay:
                         added["source"] = node.get("source", "")
         trained = [each for each in backward["outputs"] if not each.get("of_input")]
         gradients = {each["name"]: self._tensor(each["value"]) for each in trained}
-        return loss, gradients, [self._tensor(value) for value in written]
+        return outputs, gradients, [self._tensor(value) for value in written]
 
 
 def _written(graph: Json, decomposes: bool) -> list[int]:
@@ -211,13 +215,15 @@ def _add_update(graph: Json, weight: Json, source: Json) -> None:
                 return
 
 
-def prepare(training: Draft, shapes: Sequence[Shape], kind: str, decomposes: bool) -> Draft:
-    """For inputs of those shapes, on that kind of device."""
+def prepare(
+    training: Draft, shapes: Sequence[Shape], kind: str, decomposes: bool, returned: int = 1
+) -> Draft:
+    """For inputs of those shapes, on that kind of device. `returned` outputs are kept."""
     source, device = training.json, torch.device(kind)
     if kind == "cuda":  # The tensors are fake, so there need be no GPU.
         device = torch.device(kind, torch.cuda.current_device() if torch.cuda.is_available() else 0)
-    symbols, written = _symbols(source, shapes), _written(source, decomposes)
-    replay = _Replay(source, symbols, decomposes)
+    symbols, written = symbols_of(source, shapes), _written(source, decomposes)
+    replay = _Replay(source, symbols, decomposes, returned)
     graph = replay.graph
     graph.json["settings"] = source["settings"]
     graph.begin_stage("forward")
@@ -234,8 +240,10 @@ def prepare(training: Draft, shapes: Sequence[Shape], kind: str, decomposes: boo
 
     pure = torch.func.functionalize(lambda given: replay.run(given, written, device))
     with ONE_AT_A_TIME, torch.inference_mode(False):
-        loss, gradients, last = tracer.run_traced(lambda: pure(fakes))
-    graph.json["stages"][0]["outputs"] = [{"name": "loss", **reference(tracer.value_of(loss))}]
+        outputs, gradients, last = tracer.run_traced(lambda: pure(fakes))
+    graph.json["stages"][0]["outputs"] = [
+        {"name": name, **reference(tracer.value_of(x))} for name, x in outputs.items()
+    ]
     for name, gradient in gradients.items():
         graph.add_output(name, tracer.value_of(gradient))
     for value, tensor in zip(written, last, strict=True):

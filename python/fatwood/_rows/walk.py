@@ -1,0 +1,440 @@
+"""Follows the rows of a batch through a graph, by the sharding rules of its ops.
+
+Think of the batch as split into pieces that run alone. Each value is then one of three things: the
+same in every piece (None), split as the batch is (Rows), or neither (Mixed).
+"""
+
+import enum
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from fatwood import _op_table
+from fatwood._passes.analysis import Analysis, Draft, Json, arguments, operands, tagged, values_in
+from fatwood._passes.analysis import written_by as _written_by
+from fatwood._rows.sizes import Sizes, symbols_in
+from fatwood._rows.spans import FALSE, Span, Spans
+from fatwood.distributed import _patterns
+from fatwood.distributed._patterns import Call, Row, Shaped
+from fatwood.distributed._planning import nodes
+
+ANY = 0  # The `outer` of a value that does not vary along its dimension.
+MEAN = 1  # The `reduction` of a loss.
+_TABLE = -1  # The number of a value that no graph has, and that is the same in every piece.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Dimension `dim` has the factors `outer`, the batch size, and the rest, in that order."""
+
+    dim: int
+    outer: int = 1
+    numbered_by: Json | None = None  # Its elements depend on their rows' numbers, from this node.
+
+
+class Cause(enum.Enum):
+    """Each completes a sentence about a node."""
+
+    ADDS = "adds up the rows of the batch"
+    AVERAGES = "takes a mean over the batch"
+    BENDS = "is not linear in a gradient that is a sum over the batch"
+    COMBINES = "works across the rows of the batch"
+    DRAWS = "draws one random number for the whole batch"
+    INTERLEAVES = "lines up each row of the batch with other rows"
+    NORMALISES = "normalises over the batch"
+    NUMBER = "uses the batch size as a number"
+    POSITION = "gives each row its position in the batch"
+    READS = "takes a number from the batch's values"
+    RESIZES = "makes a tensor that does not have one part for each row of the batch"
+    SCATTERS = "adds the rows of the batch into one tensor"
+    SPREADS = "gives each row something that was summed over the batch"
+    UNKNOWN = "has no rule that shows it to keep the rows of a batch apart"
+
+
+@dataclass(frozen=True)
+class Mixed:
+    node: Json
+    cause: Cause
+
+    def __str__(self) -> str:
+        return f"{described(self.node)} {self.cause.value}"
+
+
+State = Rows | Mixed | None
+
+
+def described(node: Json) -> str:
+    name = {"fatwood::fused": "An elementwise op", None: "A condition"}.get(node.get("op"))
+    return f"{name or node['op']} ({node.get('source') or 'in the model'})"
+
+
+def name_of(node: Json) -> str:
+    """Such as "add", for aten::add_.Tensor too."""
+    name: str = node.get("op", "")
+    return name.partition(".")[0].removeprefix("aten::").removesuffix("_")
+
+
+def _rows_of(node: Json) -> list[Row]:
+    key = node["op"].partition(".")[0].removesuffix("_")
+    return list(map(Row._make, _op_table.APART.get(key, []) + _op_table.SHARDING.get(key, [])))
+
+
+def has_rule(node: Json) -> bool:
+    """Whether the op table names its op, for these arguments or for others."""
+    return node["op"] == "fatwood::fused" or bool(_rows_of(node))
+
+
+def written_by(node: Json) -> list[int]:
+    """Batch norm changes its statistics only in training."""
+    found = _written_by(node)
+    return [] if found and "batch_norm" in node["op"] and not _is_training(node) else found
+
+
+def _is_training(node: Json) -> bool:
+    return bool(arguments(node).get("training", True))
+
+
+def made_by(node: Json) -> list[int]:
+    """Its results, and what it changes."""
+    return values_in(node.get("results")) + written_by(node)
+
+
+class Walk:
+    """Give it each node in turn: `note(node, infer(node))`.
+
+    With `takes_numbers`, its owner gives every piece the whole batch's size where that is a number.
+    """
+
+    def __init__(self, draft: Draft, batch: Collection[str], takes_numbers: bool = False) -> None:
+        graph = draft.json
+        self.facts, self.sizes = Analysis(graph), Sizes(batch)
+        self.numbers: dict[str, Mixed] = {}  # The symbols that differ between pieces.
+        self._takes_numbers = takes_numbers
+        self._states: dict[int, State] = {}
+        self._spoiled: dict[int, Mixed] = {}  # By memory.
+        self._first: dict[int, State] = {}  # Of each memory's first value.
+        self._written = {self.facts.memory(v) for n in self.facts.nodes for v in written_by(n)}
+        self._symbols: set[str] = set()
+        for given in [*graph["weights"], *graph["stages"][0]["inputs"]]:
+            self._symbols.update(_symbols_of(given))
+            self._set(given["value"], self.by_shape(given["value"], {"op": given["name"]}, 1))
+        self.given_symbols = frozenset(self._symbols)
+        self._spans = Spans(self.sizes, self.facts.bindings, self._symbols)
+        for weight in graph["weights"]:
+            if weight["role"] == "constant" and not self.is_written(weight["value"]):
+                self._spans.add_constant(weight["value"], draft.tensors[weight["name"]])
+
+    def shape(self, value: int) -> tuple[int, ...]:
+        return tuple(map(self.sizes.of, self.facts.bindings[value]["shape"]))
+
+    def is_written(self, value: int) -> bool:
+        return self.facts.memory(value) in self._written
+
+    def state(self, value: int) -> State:
+        return self._spoiled.get(self.facts.memory(value)) or self._states.get(value)
+
+    def settled(self, value: int) -> State:
+        """For a use that is not as an index."""
+        found = self.state(value)
+        if isinstance(found, Rows) and found.numbered_by:
+            return Mixed(found.numbered_by, Cause.POSITION)
+        return found
+
+    def by_shape(self, value: int, node: Json, outer: int) -> State:
+        shape = self.shape(value)
+        if not self.sizes.is_regular(shape):
+            return Mixed(node, Cause.RESIZES)
+        dims = [dim for dim, size in enumerate(shape) if self.sizes.has_rows(size)]
+        return Rows(dims[0], outer) if dims else None
+
+    def call_of(self, node: Json) -> Call:
+        def stand_in(item: Any) -> Any:
+            if isinstance(item, list):
+                return list(map(stand_in, item))
+            if not isinstance(item, dict) or "value" not in item:
+                return item
+            value = item["value"]
+            dtype = getattr(torch, self.facts.bindings[value]["type"])
+            return Shaped(value, self.shape(value), dtype)
+
+        named = {name: stand_in(item) for name, item in arguments(node).items()}
+        if name_of(node) == "cat":  # It skips empty vectors.
+            named["tensors"] = [x for x in named["tensors"] if x.shape != (0,)]
+        results = [stand_in(item) for item in nodes.flattened(node["results"])]
+        results = [result if isinstance(result, Shaped) else None for result in results]
+        if not any(results) and isinstance(own := named.get("self"), Shaped):
+            results = [own] if own.value in written_by(node) else results
+        return Call(nodes.op_named(node["op"]), named, results)
+
+    def infer(self, node: Json) -> dict[int, State]:
+        """The state of each value that the node makes or changes."""
+        made, call = made_by(node), self.call_of(node)
+        span = self._spans.infer(name_of(node), call)
+        if (chosen := self._chosen(node, call)) is not None:
+            span, found = self._spans.of(chosen), self.state(chosen.value)
+        else:
+            found = self._with_numbers(node, call, span)
+        if span and not self.is_written(made[0]):
+            self._spans.known[made[0]] = span
+        if not isinstance(found, dict):
+            return dict.fromkeys(made, found)
+        return {value: found.get(value, Mixed(node, Cause.COMBINES)) for value in made}
+
+    def note(self, node: Json, states: Mapping[int, State]) -> None:
+        written = written_by(node)
+        for value, state in states.items():
+            memory = self.facts.memory(value)
+            if isinstance(state, Rows) and memory in self._written:
+                state = replace(state, outer=state.outer or 1)
+                state = Mixed(state.numbered_by, Cause.POSITION) if state.numbered_by else state
+            if value in written and isinstance(state, Rows) and self._first[memory] is None:
+                state = Mixed(node, Cause.COMBINES)  # Every row is a view of the same elements.
+            if value in written and isinstance(state, Mixed):
+                self._spoiled.setdefault(memory, state)
+            self._set(value, state)
+        if fresh := set(_symbols_of(node["results"])) - self._symbols:
+            self._symbols |= fresh
+            if fault := self.fault_in(node):
+                self.numbers |= dict.fromkeys(fresh, fault)
+
+    def fault_in(self, node: Json) -> Mixed | None:
+        """Unless all that it reads is the same in every piece."""
+        if fault := self._number_in(node):
+            return fault
+        states = [self.settled(value) for value in values_in(operands(node))]
+        fault = next((state for state in states if isinstance(state, Mixed)), None)
+        if not fault and (any(states) or any(map(self.sizes.mentions_batch, _sizes_in(node)))):
+            return Mixed(node, Cause.READS if any(states) else Cause.NUMBER)
+        return fault
+
+    def _set(self, value: int, state: State) -> None:
+        self._states[value] = state
+        self._first.setdefault(self.facts.memory(value), state)
+
+    def _number_in(self, node: Json) -> Mixed | None:
+        if not self.numbers:
+            return None
+        names = [name for size in _sizes_in(node) for name in symbols_in(size)]
+        names += _symbols_of(node.get("results"))
+        return next((self.numbers[name] for name in names if name in self.numbers), None)
+
+    def _chosen(self, node: Json, call: Call) -> Shaped | None:
+        """The operand that it returns, if it is a `where` whose condition never holds."""
+        if node["op"] != "aten::where.self" or self._spans.of(call.arguments["condition"]) != FALSE:
+            return None
+        other, (result,) = call.arguments["other"], call.results
+        return other if (other.shape, other.dtype) == (result.shape, result.dtype) else None
+
+    def _with_numbers(self, node: Json, call: Call, span: Span | None) -> dict[int, State] | State:
+        """Rows' own numbers may go into an index of those rows, and into nothing else."""
+        if name_of(node) == "arange" and self.fault_in(node):
+            return Rows(0, numbered_by=node) if span and span.step else Mixed(node, Cause.POSITION)
+        row = _patterns.row_for(call, apart=True)
+        numbered = {
+            x.value: fault
+            for _, x in ([] if row and row.shape_only else call.operands())
+            if isinstance(fault := self.settled(x.value), Mixed) and fault != self.state(x.value)
+        }
+        if not numbered:
+            return self._infer(node, call, row)
+        fault = next(iter(numbered.values()))
+        if span is None:
+            return (row and self._picked(node, call, row, numbered)) or fault
+        found = self._infer(node, call, row)
+        state = found[call.results[0].value] if isinstance(found, dict) else found
+        if not isinstance(state, Rows):
+            return fault
+        return replace(state, numbered_by=fault.node) if span.step else state
+
+    def _picked(
+        self, node: Json, call: Call, row: Row, numbered: Collection[int]
+    ) -> dict[int, State] | None:
+        """If each row indexes its own part of a tensor, that is as good as a table for all rows."""
+        if row.rule not in ("index", "pick") and name_of(node) != "embedding":
+            return None
+        given, key = call.arguments, "self" if "self" in call.arguments else "weight"
+        source, indices = given[key], given.get("indices", given.get("index"))
+        own, (result,) = self.state(source.value), call.results
+        if not isinstance(own, Rows) or own.outer > 1:
+            return None
+        listed = enumerate(indices) if row.rule == "index" else [(given.get("dim", 0), indices)]
+        index = {dim % len(source.shape): tensor for dim, tensor in listed}.get(own.dim)
+        others = [x.value for _, x in call.operands() if x is not index]
+        if not index or any(value in numbered for value in others):
+            return None
+        if not self._spans.stays_within(index, source, own.dim):
+            return None
+        shape = tuple(2 if dim == own.dim else size for dim, size in enumerate(source.shape))
+        table = Shaped(_TABLE, shape, source.dtype)
+        writes = any(name in given for name in ("values", "source", "value"))
+        alone = Call(call.op, {**given, key: table}, [table if writes else result])
+        if any(isinstance(self.state(value), Mixed) for value in others):
+            return None
+        found = self._by_labels(node, alone, row)
+        if isinstance(found, Mixed):
+            return None
+        return {result.value: Rows(own.dim)} if writes else found
+
+    def _infer(self, node: Json, call: Call, row: Row | None) -> dict[int, State] | State:
+        """One state stands for all that the node makes."""
+        read = [] if row and row.shape_only else [x.value for _, x in call.operands()]
+        states = [self.state(value) for value in read]
+        if fault := self._number_in(node) or next(
+            (x for x in states if isinstance(x, Mixed)), None
+        ):
+            return fault
+        counted = {
+            name
+            for name, given in arguments(node).items()
+            if any(self.sizes.mentions_batch(item["size"]) for item in tagged(given, "size"))
+        }
+        shaped = {x.value: self.by_shape(x.value, node, ANY) for x in call.results if x}
+        if counted - self._sizes_among(call, row):
+            return Mixed(node, Cause.NUMBER)
+        if not any(states):
+            return self._without_rows(node, call, row, shaped)
+        if row is None or row.rule == "whole":
+            return Mixed(node, Cause.UNKNOWN)
+        if fault := next((x for x in shaped.values() if isinstance(x, Mixed)), None):
+            return fault
+        is_reshape = row.rule == "reshape"
+        found = self._reshaped(node, call) if is_reshape else self._by_labels(node, call, row)
+        if isinstance(found, Mixed) and "batch_norm" in node["op"] and _is_training(node):
+            return Mixed(node, Cause.NORMALISES)
+        return found
+
+    def _sizes_among(self, call: Call, row: Row | None) -> set[str]:
+        """The arguments that may follow from the batch size."""
+        schema = call.op._schema.arguments
+        found = {x.name for x in schema if self._takes_numbers and nodes.is_number(x)}
+        if row and row.rule == "reshape":
+            found |= {"shape", "size"}
+        if row and row.rule == "slice" and len(set(call.shapes())) == 1:
+            found |= {"start", "end"}
+        return found | set(row.sized.split() if row else ())
+
+    def _without_rows(
+        self, node: Json, call: Call, row: Row | None, shaped: Mapping[int, State]
+    ) -> dict[int, State] | State:
+        if row is None and not node["op"].startswith("aten::"):  # It may keep state of its own.
+            return Mixed(node, Cause.UNKNOWN)
+        if not any(shaped.values()):
+            return Mixed(node, Cause.DRAWS) if call.is_random() else None
+        if row is None or row.rule not in ("*", "repeat"):
+            return Mixed(node, Cause.NUMBER)
+        (value, state), *others = shaped.items()
+        if others:
+            return Mixed(node, Cause.NUMBER)
+        if isinstance(state, Rows) and row.rule == "repeat":
+            return replace(state, outer=1)
+        if row.shape_only and (like := call.arguments["self"]).shape == self.shape(value):
+            own = self.state(like.value)  # Later writes are likely to have their rows there too.
+            return Rows(own.dim, own.outer) if isinstance(own, Rows) else state
+        return state
+
+    def _reshaped(self, node: Json, call: Call) -> dict[int, State] | Mixed:
+        """Elements keep their order, so the rows stay if as much comes before them, or after."""
+        source, (result,), batch = call.arguments["self"], call.results, self.sizes.batch
+        own, new = self.state(source.value), self.by_shape(result.value, node, 1)
+        if not isinstance(own, Rows) or not isinstance(new, Rows):
+            return Mixed(node, Cause.RESIZES)
+        parts, room = source.shape[own.dim] // batch, result.shape[new.dim] // batch
+        for outer in [own.outer] if own.outer else [1, parts]:
+            before = math.prod(source.shape[: own.dim]) * outer
+            after = math.prod(source.shape[own.dim + 1 :]) * parts // outer
+            ahead, behind = (
+                math.prod(result.shape[: new.dim]),
+                math.prod(result.shape[new.dim + 1 :]),
+            )
+            if before and ahead and before % ahead == 0 and room % (before // ahead) == 0:
+                return {result.value: Rows(new.dim, before // ahead)}
+            if after and behind and after % behind == 0 and room % (after // behind) == 0:
+                return {result.value: Rows(new.dim, room // (after // behind))}
+        return Mixed(node, Cause.INTERLEAVES)
+
+    def _by_labels(self, node: Json, call: Call, row: Row) -> dict[int, State] | Mixed:
+        try:
+            pattern = _patterns.pattern_of(call, row)
+        except (LookupError, TypeError, ValueError):  # An overload that the rule is not for.
+            return Mixed(node, Cause.UNKNOWN)
+        tensors = [x for _, x in call.operands()] + [x for x in call.results if x]
+        batched = {
+            i: state
+            for i, tensor in enumerate(tensors[: pattern.operands])
+            if isinstance(state := self.state(tensor.value), Rows)
+        }
+        labels = [label for label in pattern.labels if self.sizes.has_rows(label[1])]
+        if len(labels) != 1:
+            return Mixed(node, Cause.COMBINES)
+        ((label, size, found),) = labels
+        places = {tensor: (dim, outer) for tensor, dim, outer in found}
+        if any(places.get(i, (None,))[0] != state.dim for i, state in batched.items()):
+            return Mixed(node, Cause.COMBINES)
+        # Within the label, what comes before the rows.
+        within = {divmod(x.outer, places[i][1]) for i, x in batched.items() if x.outer != ANY}
+        if not within and any(tensors[i].shape[dim] != size for i, (dim, _) in places.items()):
+            within = {(1, 0)}
+        before, remainder = min(within, default=(ANY, 0))
+        if len(within) > 1 or remainder or (before and size % (before * self.sizes.batch)):
+            return Mixed(node, Cause.INTERLEAVES)
+
+        is_mean = name_of(node) == "mean" or call.arguments.get("reduction") == MEAN
+        is_sum = row.rule in ("reduce", "rows") or row.rule not in _patterns.NAMED_RULES
+        cause = (Cause.AVERAGES if is_mean else Cause.ADDS) if is_sum else Cause.COMBINES
+        if pattern.added or name_of(node) == "index_add" or call.arguments.get("accumulate"):
+            cause = Cause.SCATTERS
+        states: dict[int, State] = {}
+        for i, tensor in list(enumerate(tensors))[pattern.operands :]:
+            if i in places and is_mean and "backward" in node["op"] and not self._takes_numbers:
+                states[tensor.value] = Mixed(node, Cause.NUMBER)
+            elif i in places:
+                states[tensor.value] = Rows(places[i][0], places[i][1] * before)
+            elif any(map(self.sizes.has_rows, tensor.shape)):
+                states[tensor.value] = Mixed(node, Cause.COMBINES)
+            elif (i, label) in pattern.independent or 0 in tensor.shape:
+                states[tensor.value] = None
+            else:
+                states[tensor.value] = Mixed(node, cause)
+        return states
+
+
+def _sizes_in(node: Json) -> list[Any]:
+    """The expressions that it reads."""
+    return [node.get("guard"), *(item["size"] for item in tagged(operands(node), "size"))]
+
+
+def _symbols_of(bindings: Any) -> Iterator[str]:
+    for binding in tagged(bindings, "symbol"):
+        yield binding["symbol"]
+    for binding in tagged(bindings, "shape"):
+        for size in binding["shape"]:
+            yield from symbols_in(size)
+
+
+class Descendants:
+    """What may depend on the elements of some values. Give it each node in turn."""
+
+    def __init__(self, facts: Analysis, sources: Collection[int]) -> None:
+        self._facts = facts
+        self._memories = set(map(facts.memory, sources))
+        self._symbols: set[str] = set()
+
+    def __contains__(self, value: Any) -> bool:
+        return self._facts.memory(value) in self._memories
+
+    def reach(self, node: Json) -> bool:
+        """Whether it reads one of them."""
+        read = [] if any(row.shape_only for row in _rows_of(node)) else values_in(operands(node))
+        return any(value in self for value in read) or any(
+            name in self._symbols for size in _sizes_in(node) for name in symbols_in(size)
+        )
+
+    def add_value(self, value: int) -> None:
+        self._memories.add(self._facts.memory(value))
+
+    def add(self, node: Json) -> None:
+        self._memories.update(map(self._facts.memory, made_by(node)))
+        self._symbols.update(result["symbol"] for result in tagged(node["results"], "symbol"))
