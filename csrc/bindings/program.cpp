@@ -4,7 +4,9 @@
 
 #include "csrc/bindings/registry.h"
 #include "csrc/executor/device.h"
+#include "csrc/executor/errors.h"
 #include "csrc/files/atomic_file.h"
+#include "csrc/program/alternatives.h"
 #include "csrc/program/print.h"
 #include "csrc/program/prune.h"
 #include "csrc/program/signature.h"
@@ -59,7 +61,7 @@ py::tuple signature(const Stored& stored) {
     }
     return all;
   };
-  const program::Signature found(*stored.graph);
+  const program::Signature found(stored);
   return py::make_tuple(convert(found.inputs), convert(found.outputs));
 }
 
@@ -72,7 +74,31 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pi
   file.commit();
 }
 
+std::string show(const Stored& stored) {
+  std::string text;
+  for (size_t i = 0; i < stored.graphs.size(); ++i) {
+    if (stored.graphs.size() > 1) {
+      text += c10::str(i ? "\n" : "", "# Graph ", i + 1, " of ", stored.graphs.size(), "\n");
+    }
+    text += program::show_graph(Json::parse(stored.graphs[i]->text));
+  }
+  return text;
+}
+
+void bind_guard_error(py::module_& m) {
+  static const py::handle type =
+      py::exception<executor::GuardError>(m, "GuardError", PyExc_ValueError).release();
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const executor::GuardError& error) {
+      py::set_error(type, error.what_without_backtrace());
+    }
+  });
+}
+
 const Registration registration([](py::module_& m) {
+  bind_guard_error(m);
   py::class_<Stored>(m, "StoredProgram")
       .def("save", &program::save, Released())
       .def("text", [](const Stored& self) { return self.graph->text; })
@@ -81,10 +107,9 @@ const Registration registration([](py::module_& m) {
       .def("input_names", &input_names)
       .def("output_count", [](const Stored& self) { return self.graph->returned; })
       .def("calling_convention", &calling_convention, Released())
-      .def(
-          "show",
-          [](const Stored& self) { return program::show_graph(Json::parse(self.graph->text)); },
-          Released());
+      .def("graphs", &program::split, Released())
+      .def("show", &show, Released());
+  m.def("join_programs", &program::join, Released());
   m.def("write_file", &write_file, Released());
   m.def("read_safetensors", &storage::read_safetensors, Released());
   m.def(

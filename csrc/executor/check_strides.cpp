@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 #include <torch/library.h>
 
+#include "csrc/executor/errors.h"
+
 namespace fatwood::executor {
 namespace {
 
@@ -12,9 +14,12 @@ void check_strides(const at::Tensor& tensor, at::IntArrayRef strides,
   for (int64_t i = 0; fits && i < tensor.dim(); ++i) {
     fits = tensor.size(i) < 2 || tensor.stride(i) == strides[i];
   }
-  TORCH_CHECK_VALUE(fits || tensor.numel() == 0, "The model addresses a tensor by its strides. ",
-                    "They were ", strides, " when it was captured, and are now ", tensor.strides(),
-                    " at offset ", tensor.storage_offset(), ". Give it a contiguous clone.");
+  if (!fits && tensor.numel() != 0) {
+    throw GuardError(c10::str("The model addresses a tensor by its strides. They were ", strides,
+                              " when it was captured, and are now ", tensor.strides(),
+                              " at offset ", tensor.storage_offset(), "."),
+                     "Give it a contiguous clone.");
+  }
 }
 
 }  // namespace

@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "csrc/executor/arenas.h"
+#include "csrc/executor/errors.h"
 #include "csrc/executor/inputs.h"
+#include "csrc/executor/shapes.h"
 #include "csrc/profiler/span.h"
 #include "csrc/storage/types.h"
 
@@ -39,18 +42,46 @@ std::vector<Slot> inputs_written(const program::Stage& stage) {
   return inputs;
 }
 
+// The ops themselves skip autograd.
+void tell_autograd(const std::vector<Slot>& written, const Frame& frame) {
+  for (const Slot input : written) {
+    if (frame.values[input].defined() && !frame.values[input].is_inference()) {
+      frame.values[input].unsafeGetTensorImpl()->bump_version();
+    }
+  }
+}
+
+// A condition that divides by zero or overflows is outside the sizes that the graph was made for.
+bool holds(const Node& guard, const Frame& frame) {
+  try {
+    return guard.condition.evaluate(frame.symbols).toBool();
+  } catch (const c10::ValueError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Executable::Executable(std::shared_ptr<const program::Graph> graph, c10::Device device)
     : graph_(std::move(graph)), device_(device) {
+  const program::Effects effects(*graph_);
+  assumed_apart_ = assumed_apart(*graph_, effects);
   std::unordered_set<const Node*> direct;
   for (const program::Stage& stage : graph_->stages) {
+    const bool is_first = schedules_.empty();
     Schedule& schedule = schedules_.emplace_back();
     schedule.written_inputs = inputs_written(stage);
     schedule.steps.reserve(stage.nodes.size());
     for (const Node& node : stage.nodes) {
+      if (is_first && !node.op && graph_->follows_from_inputs(node.condition)) {
+        input_guards_.push_back(&node);
+        continue;
+      }
       if (schedule.steps.emplace_back(*graph_, node, device.type()).is_direct()) {
         direct.insert(&node);
+      }
+      if (is_first && &node < stage.nodes.data() + effects.first_lasting()) {
+        schedule.first_lasting = schedule.steps.size();
       }
       is_random_ |= node.op && node.op->is_random;
     }
@@ -64,6 +95,13 @@ Executable::Executable(std::shared_ptr<const program::Graph> graph, c10::Device 
       }
     }
   }
+}
+
+Executable::~Executable() { free_arenas_of(this); }
+
+bool Executable::writes_inputs() const {
+  return std::ranges::any_of(
+      schedules_, [](const Schedule& schedule) { return !schedule.written_inputs.empty(); });
 }
 
 void Executable::plan_releases() {
@@ -98,113 +136,121 @@ Executable::Run Executable::start(const std::vector<at::Tensor>& weights) const 
   if (!run) {
     run.reset(new Workspace(*graph_, device_));
   }
+  run->hidden.clear();
   for (size_t i = 0; i < weights.size(); ++i) {
     run->frame.values[graph_->weights[i].value] = weights[i];
+    if (weights[i].has_storage()) {
+      run->hidden.push_back(weights[i].storage().unsafeGetStorageImpl());
+    }
   }
   return run;
 }
 
 void Executable::Finish::operator()(Workspace* workspace) const {
-  workspace->stack.clear();
-  for (Slot value = 0; value < workspace->frame.values.size(); ++value) {
-    if (workspace->frame.values[value].defined()) {
-      workspace->release(value);
-    }
-  }
+  workspace->finish(owner);
   const std::lock_guard lock(owner->mutex_);
   owner->idle_.emplace_back(workspace);
 }
 
-void Executable::check_replayable() const {
-  TORCH_CHECK_VALUE(device_.is_cuda(), "A CUDA graph needs a CUDA device, and this is ", device_,
-                    ".");
-  for (const Schedule& schedule : schedules_) {
-    TORCH_CHECK_VALUE(schedule.written_inputs.empty(),
-                      "The model changes an input in place, and a ",
-                      "CUDA graph works on copies. Clone the input in the model.");
-    for (const Step& step : schedule.steps) {
-      std::vector<Slot> symbols;
-      for (const Binding& result : step.node.results) {
-        result.list_bound_symbols(symbols);
-      }
-      TORCH_CHECK_VALUE(symbols.empty(), step.node.op->name, place_of(step.node), " brings a ",
-                        "value to the host, which a CUDA graph cannot do. Run it without one.");
-    }
-  }
-}
-
 void Executable::check_guard(const Node& node, const Frame& frame) const {
-  if (!node.condition.evaluate(frame.symbols).toBool()) {
+  if (!holds(node, frame)) {
     std::vector<Slot> symbols;
     node.condition.list_symbols(symbols);
-    C10_THROW_ERROR(ValueError,
-                    "The program holds only for " + node.condition_text + place_of(node) +
-                        ", and this call has " + show_symbols(*graph_, symbols, frame) +
-                        ". Change the inputs, or export the model with such an example.");
+    throw GuardError("The program holds only for " + node.condition_text + place_of(node) +
+                         ", and this call has " + show_symbols(*graph_, symbols, frame) + ".",
+                     "Change the inputs, or export the model with such an example.");
   }
 }
 
 bool Executable::accepts(c10::ArrayRef<c10::IValue> inputs) const {
-  const Run run = start({});
+  Frame frame{device_, {}, std::vector<c10::Scalar>(graph_->input_symbols)};
   try {
-    bind_inputs(*graph_, graph_->stages[0], inputs, run->frame);
-    for (const Node& node : graph_->stages[0].nodes) {
-      if (node.op) {
-        break;
-      }
-      check_guard(node, run->frame);
-    }
-    return true;
+    return inputs_fit(graph_->stages[0], inputs, frame) &&
+           std::ranges::all_of(input_guards_,
+                               [&](const Node* node) { return holds(*node, frame); });
   } catch (const c10::ValueError&) {
     return false;
-  } catch (const c10::TypeError&) {
-    return false;
+  }
+}
+
+void Executable::admit(Workspace& workspace) const {
+  for (const Node* node : input_guards_) {
+    check_guard(*node, workspace.frame);
+  }
+  for (const AssumedApart& pair : assumed_apart_) {
+    check_apart(pair, workspace.frame);
+  }
+  // Shapes follow from the symbols, so those that have held once for these will hold again.
+  workspace.checks_shapes = graph_->kind != program::Kind::kOptimizer &&
+                            !std::ranges::equal(workspace.checked_symbols, workspace.frame.symbols,
+                                                {}, {}, &c10::Scalar::toDouble);
+  if (planner_) {
+    workspace.follow(planner_->plan_for(workspace.frame));
+  }
+}
+
+void Executable::run_steps(const Schedule& schedule, Workspace& workspace,
+                           const std::optional<at::Generator>& generator) const {
+  size_t index = 0;
+  try {
+    for (; index < schedule.steps.size(); ++index) {
+      if (index == schedule.first_lasting) {
+        tell_autograd(schedule.written_inputs, workspace.frame);
+      }
+      const Step& step = schedule.steps[index];
+      if (!step.node.op) {
+        check_guard(step.node, workspace.frame);
+        continue;
+      }
+      const profiler::Scope span(step.span);
+      try {
+        step.run(workspace, generator);
+        if (workspace.checks_shapes || step.node.op->squeezes) {
+          check_shapes(*graph_, step.node, workspace.frame);
+        }
+      } catch (c10::Error& error) {
+        error.add_context("in " + step.node.op->name + place_of(step.node));
+        throw;
+      }
+      for (const Slot value : step.released) {
+        workspace.release(value);
+      }
+    }
+  } catch (const GuardError& error) {
+    TORCH_CHECK_VALUE(index < schedule.first_lasting, error.what_without_backtrace());
+    throw;
   }
 }
 
 std::vector<at::Tensor> Executable::run(size_t stage, Workspace& workspace,
                                         c10::ArrayRef<c10::IValue> inputs,
                                         const std::optional<at::Generator>& generator) const {
-  const Schedule& schedule = schedules_[stage];
-  Frame& frame = workspace.frame;
-  bind_inputs(*graph_, graph_->stages[stage], inputs, frame);
-  if (planner_ && stage == 0) {
-    workspace.follow(planner_->plan_for(frame));
-  }
-  for (const Slot input : schedule.written_inputs) {
-    if (!frame.values[input].is_inference()) {  // Tells autograd, which the ops themselves skip.
-      frame.values[input].unsafeGetTensorImpl()->bump_version();
-    }
-  }
-
   const PlainDispatch plain;
+  bind_inputs(*graph_, graph_->stages[stage], inputs, workspace.frame);
+  if (stage == 0) {
+    admit(workspace);
+  }
   const c10::OptionalDeviceGuard on_device(device_.is_cpu() ? std::nullopt
                                                             : std::optional(device_));
-  for (const Step& step : schedule.steps) {
-    const Node& node = step.node;
-    if (!node.op) {
-      check_guard(node, frame);
-      continue;
-    }
-    const profiler::Scope span(step.span);
-    try {
-      step.run(workspace, generator);
-    } catch (c10::Error& error) {
-      error.add_context("in " + node.op->name + place_of(node));
-      throw;
-    }
-    for (const Slot value : step.released) {
-      workspace.release(value);
+  run_steps(schedules_[stage], workspace, generator);
+  if (workspace.checks_shapes && stage + 1 == schedules_.size() &&
+      graph_->input_symbols == graph_->symbols.size()) {
+    workspace.checked_symbols.clear();
+    for (const c10::Scalar& symbol : workspace.frame.symbols) {
+      workspace.checked_symbols.push_back(symbol.toDouble());
     }
   }
 
   std::vector<at::Tensor> outputs;
   outputs.reserve(graph_->stages[stage].outputs.size());
   for (const program::Output& output : graph_->stages[stage].outputs) {
-    outputs.push_back(frame.values[output.value]);
+    outputs.push_back(workspace.frame.values[output.value]);
   }
-  for (const Slot value : schedule.released) {
+  for (const Slot value : schedules_[stage].released) {
     workspace.release(value);
+  }
+  for (at::Tensor& output : outputs) {
+    output = workspace.hand_over(std::move(output));
   }
   return outputs;
 }

@@ -11,19 +11,7 @@ using program::Frame;
 using program::Slot;
 using Form = Binding::Form;
 
-// Tracing assumes that sizes are at least 2. Below that, an op such as squeeze gives another shape.
-void check_shape(const Binding& binding, const at::Tensor& tensor, const Frame& frame) {
-  std::vector<int64_t> expected;
-  for (const program::Dimension& dimension : binding.shape) {
-    expected.push_back(dimension.size.evaluate(frame.symbols).toLong());
-  }
-  TORCH_CHECK_VALUE(tensor.sizes() == expected, "With a size of 0 or 1, the model makes a tensor ",
-                    "of shape ", tensor.sizes(), " where the program has ",
-                    at::IntArrayRef(expected), ". Export it for that size alone, or name the ",
-                    "dimensions that it squeezes.");
-}
-
-void store(const Binding& binding, c10::IValue&& result, Frame& frame, bool checks_shape) {
+void store(const Binding& binding, c10::IValue&& result, Frame& frame) {
   switch (binding.form) {
     case Form::kUnused:
       return;
@@ -35,7 +23,7 @@ void store(const Binding& binding, c10::IValue&& result, Frame& frame, bool chec
       TORCH_CHECK_VALUE(list.size() == binding.items.size(), "It returned ", list.size(),
                         " items, and the program expects ", binding.items.size(), ".");
       for (size_t i = 0; i < list.size(); ++i) {
-        store(binding.items[i], c10::IValue(list.get(i)), frame, checks_shape);
+        store(binding.items[i], c10::IValue(list.get(i)), frame);
       }
       return;
     }
@@ -46,9 +34,6 @@ void store(const Binding& binding, c10::IValue&& result, Frame& frame, bool chec
         if (binding.shape[i].binds) {
           frame.symbols[*binding.shape[i].size.symbol()] = tensor.size(i);
         }
-      }
-      if (checks_shape) {
-        check_shape(binding, tensor, frame);
       }
   }
 }
@@ -89,6 +74,8 @@ Step::Step(const program::Graph& graph, const program::Node& given, c10::DeviceT
     return;
   }
   span = "node " + node.op->name;
+  origin = node.module + '\n' + node.source;
+  read = node.values_read();
   adapter_ = adapter_for(*node.op, device, graph.kind == program::Kind::kTraining);
   if (!adapter_) {
     node.op->check_runs_on(device);
@@ -162,7 +149,7 @@ void Step::dispatch(Workspace& workspace, const std::optional<at::Generator>& ge
     if (op.viewed.empty() && stack[i].isTensor() && workspace.holds(stack[i].toTensor())) {
       stack[i] = stack[i].toTensor().clone();
     }
-    store(node.results[i], std::move(stack[i]), workspace.frame, op.squeezes);
+    store(node.results[i], std::move(stack[i]), workspace.frame);
   }
 }
 

@@ -23,7 +23,8 @@ class Step {
   void run(Workspace& workspace, const std::optional<at::Generator>& generator) const;
 
   const program::Node& node;
-  std::string span;
+  std::string span, origin;  // For the profiler.
+  std::vector<program::Slot> read;
   std::vector<program::Slot> released;  // The values whose last use this is.
 
  private:

@@ -3,28 +3,20 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/InferenceMode.h>
-#include <sys/mman.h>
 
+#include <algorithm>
+
+#include "csrc/executor/arenas.h"
 #include "csrc/kernels/kernel.h"
 
 namespace fatwood::executor {
 namespace {
 
-// Faulting in small pages takes longer than any simple pass over them. It is only advice.
-void ask_for_huge_pages(const c10::Storage& storage) {
-  constexpr uintptr_t kPage = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(storage.data());
-  const uintptr_t begin = (start + kPage - 1) / kPage * kPage;
-  const uintptr_t end = (start + storage.nbytes()) / kPage * kPage;
-  if (begin < end) {
-    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-  }
-}
+// A smaller arena stays with its workspace, which spares a small model the pool's lock.
+constexpr size_t kLeastShared = 128 << 10;
 
-c10::Storage new_storage(size_t bytes) {
-  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(), false);
-  ask_for_huge_pages(storage);
-  return storage;
+c10::Storage empty_storage() {
+  return c10::Storage(c10::Storage::use_byte_size_t(), 0, c10::GetCPUAllocator(), false);
 }
 
 }  // namespace
@@ -32,29 +24,58 @@ c10::Storage new_storage(size_t bytes) {
 at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type) {
   at::Tensor tensor = strides.empty() ? at::detail::empty_cpu(sizes, type)
                                       : at::detail::empty_strided_cpu(sizes, strides, type);
-  ask_for_huge_pages(tensor.storage());
+  ask_for_huge_pages(tensor.storage().data(), tensor.storage().nbytes());
   return tensor;
 }
 
 Workspace::Workspace(const program::Graph& graph, c10::Device device)
     : frame{device, std::vector<at::Tensor>(graph.value_count),
             std::vector<c10::Scalar>(graph.symbols.size())},
-      arena_(new_storage(0)),
+      arena_(empty_storage()),
       shells_(graph.value_count),
       views_(graph.value_count) {}
 
 void Workspace::follow(std::shared_ptr<const Plan> plan) {
-  if (plan == plan_) {
-    return;
-  }
   if (plan->bytes > arena_.nbytes()) {
-    plan_.reset();
-    std::ranges::fill(shells_, at::Tensor());
-    arena_ = new_storage(0);  // First, so that the two are never held at once.
-    arena_ = new_storage(plan->bytes);
+    // What was lent keeps the old memory.
+    if (arena_.nbytes()) {
+      std::ranges::fill(shells_, at::Tensor());
+      arena_ = empty_storage();
+      has_lent_ = false;
+    }
+    Arena arena = take_arena(plan->bytes);
+    arena_.set_data_ptr_noswap(std::move(arena.memory));
+    arena_.set_nbytes(arena.bytes);
   }
-  plan_ = std::move(plan);
-  ++plan_number_;
+  if (plan != plan_) {
+    plan_ = std::move(plan);
+    ++plan_number_;
+  }
+}
+
+void Workspace::finish(const void* user) {
+  stack.clear();
+  for (program::Slot value = 0; value < frame.values.size(); ++value) {
+    if (frame.values[value].defined()) {
+      release(value);
+    }
+  }
+  // The storage itself stays, so that the tensors in it need no change when it has memory again.
+  if (const size_t bytes = arena_.nbytes(); bytes >= kLeastShared && !has_lent_) {
+    arena_.set_nbytes(0);
+    give_back_arena({arena_.set_data_ptr({nullptr, c10::kCPU}), bytes}, user);
+  }
+}
+
+at::Tensor Workspace::hand_over(at::Tensor output) {
+  if (holds(output)) {
+    has_lent_ = true;
+  } else if (output.defined() && output.has_storage() &&
+             (output.use_count() > 1 || output.storage().use_count() > 1) &&
+             std::ranges::count(hidden, output.storage().unsafeGetStorageImpl())) {
+    return output.clone();
+  }
+  return output;
 }
 
 const at::Tensor& Workspace::point(program::Slot value, const c10::Storage& storage, int64_t offset,

@@ -7,16 +7,25 @@
 namespace fatwood::executor {
 
 // All that one run changes. It is used again by later runs, which is why a steady step allocates
-// no tensor: it has the arena, and a tensor object for each private value.
+// no tensor: it borrows an arena, and has a tensor object for each private value.
 class Workspace {
  public:
   Workspace(const program::Graph& graph, c10::Device device);
 
   program::Frame frame;
   torch::jit::Stack stack;
+  std::vector<const c10::StorageImpl*> hidden;  // The weights that no output may share.
+  bool checks_shapes = false;
+  std::vector<double> checked_symbols;  // Of the last whole run that checked them.
 
-  // Grows the arena if the plan needs more.
+  // Gets an arena that is large enough for the plan.
   void follow(std::shared_ptr<const Plan> plan);
+
+  // Lets go of the run's tensors, and of the arena unless an output lies in it.
+  void finish(const void* user);
+
+  // The output as a caller may have it.
+  at::Tensor hand_over(at::Tensor output);
 
   // Defines a value: in the arena if the plan has room for it there.
   const at::Tensor& make(program::Slot value, at::IntArrayRef sizes, at::IntArrayRef strides,
@@ -46,6 +55,7 @@ class Workspace {
   std::shared_ptr<const Plan> plan_;
   uint64_t plan_number_ = 0;
   c10::Storage arena_;
+  bool has_lent_ = false;
   std::vector<at::Tensor> shells_;  // By slot.
   std::vector<std::unique_ptr<View>> views_;
 };

@@ -2,6 +2,9 @@
 
 #include <ATen/ops/from_blob.h>
 
+#include "csrc/program/alternatives.h"
+#include "csrc/program/effects.h"
+#include "csrc/program/turns.h"
 #include "csrc/storage/types.h"
 
 namespace fatwood::program {
@@ -10,10 +13,24 @@ namespace {
 using files::FormatError;
 using storage::shown;
 
-constexpr storage::Format kFormat{"program", 1};
+constexpr storage::Format kFormat{"program", 2};
 
 // A tensor, since safetensors limits its header to 100 MB.
-const std::string kGraph = "fatwood/graph";
+std::string graph_name(size_t index) {
+  return index ? "fatwood/graph/" + std::to_string(index) : "fatwood/graph";
+}
+
+// Copies, so that calls need not wait for the disk.
+void copy_changing(const Stored& program, storage::Tensors& tensors) {
+  c10::Device device = c10::kCPU;
+  for (const std::string& name : program.changing) {
+    device = device.is_cpu() ? tensors.at(name).device() : device;
+  }
+  const auto turn = program.turns->take(device);
+  for (const std::string& name : program.changing) {
+    tensors.at(name) = tensors.at(name).to(at::kCPU, tensors.at(name).scalar_type(), false, true);
+  }
+}
 
 std::string_view user_of(Kind kind) {
   switch (kind) {
@@ -31,15 +48,27 @@ std::string_view user_of(Kind kind) {
 }  // namespace
 
 Stored::Stored(Graph given, const storage::Tensors& available)
-    : graph(std::make_shared<const Graph>(std::move(given))) {
-  for (const Weight& weight : graph->weights) {
-    if (graph->stores(weight)) {
-      const auto found = available.find(weight.name);
-      if (found == available.end()) {
-        throw FormatError("It lacks the tensor " + shown(weight.name) + ".");
+    : Stored(Graphs{std::make_shared<const Graph>(std::move(given))}, available) {}
+
+Stored::Stored(Graphs given, const storage::Tensors& available)
+    : graphs(std::move(given)), graph(graphs.at(0)), turns(std::make_shared<Turns>()) {
+  if (graphs.size() > 1) {
+    check_alternatives(graphs);
+  }
+  for (const auto& alternative : graphs) {
+    const Effects effects(*alternative);
+    for (const Weight& weight : alternative->weights) {
+      if (alternative->stores(weight)) {
+        const auto found = available.find(weight.name);
+        if (found == available.end()) {
+          throw FormatError("It lacks the tensor " + shown(weight.name) + ".");
+        }
+        check_fits(weight, found->second, "the file");
+        tensors.insert(*found);
+        if (effects.writes(weight.value)) {
+          changing.insert(weight.name);
+        }
       }
-      check_fits(weight, found->second, "the file");
-      tensors.insert(*found);
     }
   }
 }
@@ -54,9 +83,13 @@ void check_fits(const Weight& weight, const at::Tensor& tensor, std::string_view
 }
 
 void save(const Stored& program, const std::string& path) {
-  const std::string& text = program.graph->text;
   storage::TensorFile file{program.tensors, std::string(name_of(program.graph->kind))};
-  file.add(kGraph, at::from_blob(const_cast<char*>(text.data()), std::ssize(text), at::kByte));
+  copy_changing(program, file.tensors);
+  for (size_t i = 0; i < program.graphs.size(); ++i) {
+    const std::string& text = program.graphs[i]->text;
+    file.add(graph_name(i),
+             at::from_blob(const_cast<char*>(text.data()), std::ssize(text), at::kByte));
+  }
   storage::write_tensor_file(path, kFormat, file);
 }
 
@@ -68,14 +101,18 @@ Stored load(const std::string& path, Kind kind) {
 Stored load(files::InputFile& input, Kind kind) {
   return storage::reading(input.path(), [&] {
     storage::TensorFile file = storage::read_tensor_file(input, kFormat);
-    const at::Tensor text = file.take(kGraph);
-    Graph graph(std::string(static_cast<const char*>(text.const_data_ptr()), text.nbytes()));
-    if (graph.kind != kind) {
-      throw FormatError(c10::str("It is a program for ", name_of(graph.kind), ", and one for ",
-                                 name_of(kind), " is needed here. Give it to ", user_of(graph.kind),
+    Stored::Graphs graphs;
+    do {
+      const at::Tensor text = file.take(graph_name(graphs.size()));
+      graphs.push_back(std::make_shared<const Graph>(
+          std::string(static_cast<const char*>(text.const_data_ptr()), text.nbytes())));
+    } while (file.tensors.contains(graph_name(graphs.size())));
+    if (const Kind found = graphs[0]->kind; found != kind) {
+      throw FormatError(c10::str("It is a program for ", name_of(found), ", and one for ",
+                                 name_of(kind), " is needed here. Give it to ", user_of(found),
                                  "."));
     }
-    Stored stored(std::move(graph), file.tensors);
+    Stored stored(std::move(graphs), file.tensors);
     if (stored.tensors.size() != file.tensors.size()) {
       throw FormatError("It has tensors that its graph does not name.");
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 
 #include "csrc/program/graph.h"
@@ -8,15 +9,25 @@
 
 namespace fatwood::program {
 
-// What a program's file holds.
-struct Stored {
-  // Takes from `available` the weights that the graph stores, and checks them against it.
-  Stored(Graph graph, const storage::Tensors& available);
+class Turns;
 
-  std::shared_ptr<const Graph> graph;
+// What a program's file holds. Copies share their tensors.
+struct Stored {
+  using Graphs = std::vector<std::shared_ptr<const Graph>>;
+
+  // Takes from `available` the weights that the graphs store, and checks them against it.
+  Stored(Graph graph, const storage::Tensors& available);
+  Stored(Graphs graphs, const storage::Tensors& available);
+
+  Graphs graphs;  // Alternatives, for inference alone: a call runs the first that takes it.
+  std::shared_ptr<const Graph> graph;  // The first.
   storage::Tensors tensors;
+
+  std::set<std::string> changing;  // The tensors that a call may write to.
+  std::shared_ptr<Turns> turns;    // Whoever uses those takes a turn.
 };
 
+// Calls may be under way. The file then has the weights as they were between two of them.
 void save(const Stored& program, const std::string& path);
 
 // A file of another kind is refused.

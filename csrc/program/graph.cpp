@@ -1,5 +1,7 @@
 #include "csrc/program/graph.h"
 
+#include <algorithm>
+
 namespace fatwood::program {
 
 void Binding::list_values(std::vector<Slot>& out) const {
@@ -56,6 +58,12 @@ std::vector<Slot> Node::values_of(const std::vector<size_t>& argument_indices) c
     arguments[index].list_values(values);
   }
   return values;
+}
+
+bool Graph::follows_from_inputs(const Expression& expression) const {
+  std::vector<Slot> used;
+  expression.list_symbols(used);
+  return std::ranges::all_of(used, [&](Slot symbol) { return symbol < input_symbols; });
 }
 
 }  // namespace fatwood::program

@@ -65,7 +65,8 @@ struct Node {
   std::shared_ptr<const fusion::Code> code;  // Of a fused op.
   Expression condition;
   std::string condition_text;
-  std::string source;
+  std::string source;  // Such as "model.py:17".
+  std::string module;  // Such as "encoder.layer.0.attention".
 
   std::vector<Slot> values_read() const;
   std::vector<Slot> values_defined() const;
@@ -98,6 +99,12 @@ struct Graph {
   bool direct;      // Whether direct kernels and planned memory are used.
   bool scales_loss;
   double learning_rate;
+  bool inputs_may_overlap;  // Whether the passes allowed for a write to one input changing another.
+  storage::Json rows;       // What export has proven for the batcher, or null.
+
+  // The first stage's inputs give the symbols below this. The others are found as it runs.
+  size_t input_symbols;
+  bool follows_from_inputs(const Expression& expression) const;
 
   // Whether the program's own file holds that weight. A checkpoint holds the others.
   bool stores(const Weight& weight) const {

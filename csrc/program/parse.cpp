@@ -48,6 +48,10 @@ void check_python_node(const std::string& op, const Json::Array& arguments) {
   }
 }
 
+std::string label(const Json& node, std::string_view key) {
+  return node.find(key) ? files::printable(node[key].text()) : "";
+}
+
 class Parser {
  public:
   Scope scope;
@@ -71,10 +75,10 @@ class Parser {
     Stage stage{json["name"].text(), inputs(json["inputs"].array()), {}, {}};
     check_names_differ(stage.inputs, "inputs");
     stage.nodes.reserve(json["nodes"].array().size());
-    for (const Json& each : json["nodes"].array()) {
-      stage.nodes.push_back(each.find("guard") ? guard(each) : call(each));
-      stage.nodes.back().source =
-          each.find("source") ? files::printable(each["source"].text()) : "";
+    for (const Json& node : json["nodes"].array()) {
+      stage.nodes.push_back(node.find("guard") ? guard(node) : call(node));
+      stage.nodes.back().source = label(node, "source");
+      stage.nodes.back().module = label(node, "module");
     }
     for (const Json& each : json["outputs"].array()) {
       each.allow_keys({"name", "value", "of_input"});
@@ -127,7 +131,7 @@ class Parser {
   }
 
   Node guard(const Json& json) const {
-    json.allow_keys({"guard", "source"});
+    json.allow_keys({"guard", "source", "module"});
     Node node;
     node.condition = Expression(json["guard"], scope.symbols);
     node.condition_text = show_expression(json["guard"]);
@@ -135,7 +139,7 @@ class Parser {
   }
 
   Node call(const Json& json) {
-    json.allow_keys({"op", "args", "kwargs", "results", "source"});
+    json.allow_keys({"op", "args", "kwargs", "results", "source", "module"});
     if (const std::string& name = json["op"].text(); name.starts_with("fatwood_python::")) {
       check_python_node(name, json["args"].array());
     }
@@ -262,9 +266,15 @@ Graph::Graph(std::string json_text) : text(std::move(json_text)) {
   check_names_differ(stages[0].outputs, "outputs");
   symbols = std::move(parser.scope.symbols);
   value_count = parser.scope.value_count();
+  std::vector<Slot> given;
+  for (const Input& input : stages[0].inputs) {
+    input.list_bound_symbols(given);
+  }
+  input_symbols = given.size();
 
   const Json& settings = json["settings"];
-  settings.allow_keys({"returned", "direct", "scales_loss", "learning_rate"});
+  settings.allow_keys(
+      {"returned", "direct", "scales_loss", "learning_rate", "inputs_may_overlap", "rows"});
   returned = settings.find("returned") ? settings["returned"].count() : stages[0].outputs.size();
   if (returned > stages[0].outputs.size()) {
     settings["returned"].refuse("a number of outputs");
@@ -272,6 +282,8 @@ Graph::Graph(std::string json_text) : text(std::move(json_text)) {
   direct = settings.flag("direct");
   scales_loss = settings.flag("scales_loss");
   learning_rate = kind == Kind::kOptimizer ? settings["learning_rate"].real() : 0;
+  inputs_may_overlap = settings.flag("inputs_may_overlap");
+  rows = settings.find("rows") ? settings["rows"] : Json();
 }
 
 }  // namespace fatwood::program

@@ -21,6 +21,15 @@ std::string joined(const Items& items, Show show) {
   return text;
 }
 
+// Such as "  # model.py:17 in encoder.norm".
+std::string origin(const Json& node) {
+  std::string text = node.find("source") ? " " + printable(node["source"].text()) : "";
+  if (const Json* module = node.find("module"); module && !module->text().empty()) {
+    text += " in " + printable(module->text());
+  }
+  return text.empty() ? "" : "  #" + text;
+}
+
 class Printer {
  public:
   std::string graph(const Json& json) {
@@ -30,9 +39,8 @@ class Printer {
     }
     for (const Json& stage : json["stages"].array()) {
       text += "\n" + stage["name"].text() + "(" + bindings(stage["inputs"]) + "):\n";
-      for (const Json& each : stage["nodes"].array()) {
-        text += "  " + node(each);
-        text += each.find("source") ? "  # " + printable(each["source"].text()) + "\n" : "\n";
+      for (const Json& line : stage["nodes"].array()) {
+        text += "  " + node(line) + origin(line) + "\n";
       }
       text +=
           "  return " + joined(stage["outputs"].array(), [&](const Json& output) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "csrc/files/errors.h"
+#include "csrc/program/file.h"
 #include "csrc/program/print.h"
 #include "csrc/storage/types.h"
 
@@ -43,7 +44,31 @@ Port port(const Json& name, const Json& binding) {
   return result;
 }
 
+void widen(std::vector<Port>& ports, const std::vector<Port>& others) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    std::vector<Port::Size>& shape = ports[i].shape;
+    std::string sizes;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape.size() != others[i].shape.size() ||
+          shape[axis].text != others[i].shape[axis].text) {
+        shape[axis] = {-1, "?", {}};
+      }
+      sizes += (axis ? ", " : "") + shape[axis].text;
+    }
+    std::string& description = ports[i].description;
+    description = description.substr(0, description.find('[')) + "[" + sizes + "]";
+  }
+}
+
 }  // namespace
+
+Signature::Signature(const Stored& program) : Signature(*program.graph) {
+  for (const auto& graph : std::span(program.graphs).subspan(1)) {
+    const Signature other(*graph);
+    widen(inputs, other.inputs);
+    widen(outputs, other.outputs);
+  }
+}
 
 Signature::Signature(const Graph& graph) {
   const Json json = Json::parse(graph.text);

@@ -8,6 +8,8 @@
 
 namespace fatwood::program {
 
+struct Stored;
+
 struct Port {
   struct Size {
     int64_t fixed;     // -1 if it varies.
@@ -24,6 +26,9 @@ struct Port {
 struct Signature {
   // Of the first stage. Throws if an input is a number, which only an optimizer's can be.
   explicit Signature(const Graph& graph);
+
+  // That of the first graph, with "?" for each size that is another in a later graph.
+  explicit Signature(const Stored& program);
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;

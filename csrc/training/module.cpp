@@ -8,6 +8,7 @@
 
 #include "csrc/executor/inputs.h"
 #include "csrc/executor/random.h"
+#include "csrc/executor/replayable.h"
 #include "csrc/profiler/span.h"
 #include "csrc/storage/types.h"
 #include "csrc/training/inference.h"
@@ -48,7 +49,7 @@ Module::Module(const std::string& train_path, std::shared_ptr<Checkpoint> checkp
   }
 
   if (cuda_graph) {
-    train_->executable.check_replayable();
+    executor::check_replayable(train_->executable);
     TORCH_CHECK_VALUE(has_loss(),
                       "A CUDA graph holds a whole step, so it needs artifacts with a loss.");
     replays_.emplace();

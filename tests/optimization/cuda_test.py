@@ -153,7 +153,7 @@ def test_a_program_replays(tmp_path):
     inputs = [torch.randn(size, 4).cuda() for size in [*range(1, 12), 3, 5] for _ in range(3)]
     with fatwood.profiler.profile() as profile:
         outputs = list(map(program, inputs))
-    assert profile.totals()["replay"].calls >= 2 * 13
+    assert profile.totals()["replay"].calls >= 13
     torch.testing.assert_close(outputs, list(map(model, inputs)))
 
     fatwood.export(models.Function(lambda x: x[x > 0]), torch.ones(2)).save(tmp_path / "model.fw")
@@ -182,6 +182,6 @@ def test_replayed_steps_train_as_plain_ones_do(precision, tmp_path):
                 if index % 3 == 2:
                     run.optimizer.step()
                     run.module.lazy_reset_grad()
-    assert profile.totals()["replay"].calls == 10
+    assert profile.totals()["replay"].calls == 8
     torch.testing.assert_close(*losses.values())
     torch.testing.assert_close(plain.state.state_dict(), replayed.state.state_dict())

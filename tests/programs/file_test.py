@@ -80,11 +80,11 @@ def test_wrong_graphs_with_a_right_checksum_raise_or_run(sound, tmp_path):
 
 def test_other_files(sound, tmp_path):
     newer = Stored(sound)
-    newer.metadata["version"] = "2"
+    newer.metadata["version"] = "3"
     torch.save({"a": torch.ones(1)}, tmp_path / "pickle")
     safetensors.torch.save_file({"a": torch.ones(1)}, tmp_path / "plain")
     for path, message in [
-        (newer.write(tmp_path / "newer"), "format version 2, and this Fatwood reads up to 1"),
+        (newer.write(tmp_path / "newer"), "format version 3, and this Fatwood reads up to 2"),
         (tmp_path / "pickle", "not a Fatwood program"),
         (tmp_path / "plain", "a safetensors file, but not"),
     ]:

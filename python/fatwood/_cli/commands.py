@@ -38,11 +38,13 @@ def inspect(options: argparse.Namespace) -> Facts | str:
         return stored.show()
     inputs, outputs = stored.signature()
     weights = stored.tensors().values()
-    nodes = json.loads(stored.text())["stages"][0]["nodes"]
+    graphs = [json.loads(graph.text()) for graph in stored.graphs()]
+    nodes = [node for graph in graphs for node in graph["stages"][0]["nodes"]]
     return {
         "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
         "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
         "weights": {"tensors": len(weights), "bytes": sum(each.nbytes for each in weights)},
+        **({"graphs": len(graphs)} if len(graphs) > 1 else {}),
         "ops": dict(collections.Counter(n["op"] for n in nodes if "op" in n).most_common()),
     }
 
@@ -74,7 +76,7 @@ def run(options: argparse.Namespace) -> Facts:
 
 def bench(options: argparse.Namespace) -> Facts:
     program = _load(options)
-    ports = program.stored().signature()[0]
+    ports = program.stored().graphs()[0].signature()[0]
     given = tensors.read(options.inputs, [name for name, *_ in ports])
     inputs = _placed(program, tensors.make_up(ports, given, dict(options.size)), options.device)
 

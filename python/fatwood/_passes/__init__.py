@@ -48,5 +48,9 @@ def optimize(draft: Draft, passes: Passes) -> Draft:
             draft = _IN_ORDER[name](draft)
         if name in passes.print_after:
             print(f"After {name}: {_C.show_graph(draft.text())}")
-    settings = {**draft.json["settings"], "direct": passes.direct_kernels}
+    settings = {
+        **draft.json["settings"],
+        "direct": passes.direct_kernels,
+        "inputs_may_overlap": True,
+    }
     return Draft({**draft.json, "settings": settings}, draft.tensors)

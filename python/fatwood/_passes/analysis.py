@@ -13,7 +13,16 @@ from fatwood import _C
 
 Json = dict[str, Any]
 
-_ANY_STRIDES = ("aten::", "fatwood::fused", "fatwood_comm::")
+_ANY_STRIDES = (
+    "aten::",
+    "fatwood::ctc_loss",
+    "fatwood::fused",
+    "fatwood::onnx_recurrent",
+    "fatwood::packing",
+    "fatwood::recurrent",
+    "fatwood::unpacking",
+    "fatwood_comm::",
+)
 
 
 @dataclass(frozen=True)
@@ -125,6 +134,8 @@ class Analysis:
         self.given = {self.memory(value) for value in values_in(given)}
         self.returned = {self.memory(value) for value in outputs}
         self.written = {self.memory(v) for node in self.nodes for v in written_by(node)}
+        self._callers = self.memories([item for item in given if item.get("role") != "constant"])
+        self.changed: set[int] = set().union(*map(self.changed_by, self.nodes))
         # When an op last relies on a memory's strides being those of eager torch.
         self.strides_matter_until = {
             self.memory(value): time
@@ -154,6 +165,11 @@ class Analysis:
 
     def memories(self, item: Any) -> set[int]:
         return set(map(self.memory, values_in(item)))
+
+    def changed_by(self, node: Json) -> set[int]:
+        """The memories that it may change. A caller's inputs and weights may overlap."""
+        memories = set(map(self.memory, written_by(node)))
+        return memories if memories.isdisjoint(self._callers) else memories | self._callers
 
     def touches_host(self, node: Json) -> bool:
         return not self.on_host.isdisjoint(values_in([operands(node), node["results"]]))

@@ -21,7 +21,7 @@ def _is_foldable(node: Json, known: set[int], facts: Analysis) -> bool:
         or any(math.prod(each["shape"]) > MAX_ELEMENTS for each in results)
         or any(each["type"] in ("complex32", "complex128") for each in results)
         or facts.touches_host(node)
-        or not memories.isdisjoint(facts.written)
+        or not (memories | facts.memories(operands(node))).isdisjoint(facts.changed)
         or not memories.isdisjoint(facts.returned)
         or any(memory in facts.strides_matter_until for memory in memories)
     )

@@ -17,7 +17,7 @@ def merge(draft: Draft) -> Draft:
             # Two outputs stay two tensors, since the caller may change one.
             if (
                 is_pure(node)
-                and facts.memories([operands(node), node["results"]]).isdisjoint(facts.written)
+                and facts.memories([operands(node), node["results"]]).isdisjoint(facts.changed)
                 and facts.memories(node["results"]).isdisjoint(facts.returned)
                 and not any(tagged(node["results"], "symbol"))
             ):

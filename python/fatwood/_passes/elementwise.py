@@ -28,7 +28,7 @@ class Step:
     operands: list[Any]
     result: Json
     precision: str  # The type that torch converts the operands to.
-    source: str = ""
+    origin: Json  # The node's source and module.
 
 
 def _is_number(operand: Any) -> bool:
@@ -57,7 +57,8 @@ def match(node: Json, result: Json, bindings: Mapping[int, Json]) -> Step | None
             and (not compares or result["type"] == "bool")
             and all(_is_number(each) or "value" in each for each in operands)
         ):
-            return Step(formula, operands, result, precision, node.get("source", ""))
+            origin = {key: node[key] for key in ("source", "module") if node.get(key)}
+            return Step(formula, operands, result, precision, origin)
     return None
 
 

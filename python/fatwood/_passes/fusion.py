@@ -133,11 +133,11 @@ def _find_groups(times: range, facts: Analysis) -> dict[int, _Group]:
                 if producer.ordered()[0].result["shape"] == step.result["shape"] and joined.fits():
                     group = joined
             groups.update(dict.fromkeys(group.steps, group))
-            for memory in facts.memories(step.operands) & facts.written:
+            for memory in facts.memories(step.operands) & facts.changed:
                 readers[memory].append(time)
         closed.update(producers)
-        for value in written_by(node):
-            closed.update(groups[each] for each in readers.pop(facts.memory(value), ()))
+        for memory in facts.changed_by(node):
+            closed.update(groups[reader] for reader in readers.pop(memory, ()))
     return groups
 
 
@@ -154,8 +154,8 @@ def _fused_node(group: _Group, read_at: dict[int, set[float]], facts: Analysis) 
         list(elementwise.scalars_of(steps).values()),
         code,
     ]
-    source = {"source": steps[0].source} if steps[0].source else {}
-    return {"op": "fatwood::fused", "args": args, "results": [stored], **source}
+    origin = next((step.origin for step in steps if step.origin), {})
+    return {"op": "fatwood::fused", "args": args, "results": [stored], **origin}
 
 
 def fuse(draft: Draft) -> Draft:

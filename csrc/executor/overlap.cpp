@@ -1,0 +1,80 @@
+#include "csrc/executor/overlap.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/zeros.h>
+
+namespace fatwood::executor {
+namespace {
+
+using storage::shown;
+
+// Addresses, since the C API gives each input a storage of its own.
+std::pair<int64_t, int64_t> extent_of(const at::Tensor& tensor) {
+  const auto begin = reinterpret_cast<int64_t>(tensor.const_data_ptr());
+  return {begin, begin + at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
+                                                          tensor.itemsize())};
+}
+
+bool overlap(const at::Tensor& a, const at::Tensor& b) {
+  if (a.device() != b.device() || a.numel() == 0 || b.numel() == 0) {
+    return false;
+  }
+  const auto [a_begin, a_end] = extent_of(a);
+  const auto [b_begin, b_end] = extent_of(b);
+  if (a_end <= b_begin || b_end <= a_begin) {
+    return false;
+  }
+  // They may still be interleaved, as two columns of a matrix are.
+  const int64_t origin = std::min(a_begin, b_begin);
+  const at::Tensor marks = at::zeros({std::max(a_end, b_end) - origin}, at::kBool);
+  const auto bytes_of = [&](const at::Tensor& tensor) {
+    at::DimVector sizes(tensor.sizes()), strides;
+    for (const int64_t stride : tensor.strides()) {
+      strides.push_back(stride * tensor.element_size());
+    }
+    sizes.push_back(tensor.element_size());
+    strides.push_back(1);
+    return marks.as_strided(sizes, strides, extent_of(tensor).first - origin);
+  };
+  bytes_of(a).fill_(true);
+  return bytes_of(b).any().item<bool>();
+}
+
+}  // namespace
+
+std::vector<AssumedApart> assumed_apart(const program::Graph& graph,
+                                        const program::Effects& effects) {
+  std::vector<AssumedApart> pairs;
+  if (graph.inputs_may_overlap || graph.kind == program::Kind::kOptimizer) {
+    return pairs;
+  }
+  for (const program::Input& input : graph.stages[0].inputs) {
+    const auto consider = [&](program::Slot value, const std::string& name) {
+      if (value != input.slot && (effects.writes(input.slot) || effects.writes(value))) {
+        pairs.push_back({input.slot, value, shown(input.name) + " and " + shown(name)});
+      }
+    };
+    if (input.form != program::Binding::Form::kTensor) {
+      continue;
+    }
+    for (const program::Input& other : graph.stages[0].inputs) {
+      if (other.form == program::Binding::Form::kTensor && other.slot > input.slot) {
+        consider(other.slot, other.name);
+      }
+    }
+    for (const program::Weight& weight : graph.weights) {
+      if (!graph.stores(weight)) {  // No caller has the memory of the others.
+        consider(weight.value, weight.name);
+      }
+    }
+  }
+  return pairs;
+}
+
+void check_apart(const AssumedApart& pair, const program::Frame& frame) {
+  TORCH_CHECK_VALUE(!overlap(frame.values[pair.first], frame.values[pair.second]), pair.names,
+                    " share memory, the model changes one in place, and the program was optimized "
+                    "for separate tensors. Export it again, or give it a clone.");
+}
+
+}  // namespace fatwood::executor

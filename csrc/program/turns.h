@@ -1,0 +1,21 @@
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include <mutex>
+#include <optional>
+
+namespace fatwood::program {
+
+// Puts the users of some tensors in one order, on the host and on a device.
+class Turns {
+ public:
+  // Waits until the turn before has ended, and has the current stream wait for that turn's work.
+  [[nodiscard]] std::unique_lock<std::mutex> take(c10::Device device);
+
+ private:
+  std::mutex mutex_;
+  std::optional<c10::Stream> last_;
+};
+
+}  // namespace fatwood::program
