@@ -31,6 +31,7 @@ def _compare(name: str, sign: str) -> Formula:
 
 _BINARY = "self other"
 _BACKWARD = "grad_output self"
+_CLAMPED = "minimum(c, maximum(b, a))"  # In this order, a zero at a bound keeps its sign.
 _ROOT_HALF = "R(0.7071067811865476)"
 _INNER = "R(0.7978845608028654) * ({0} + R(0.044715) * {0} * {0} * {0})"  # Of GELU's tanh form.
 
@@ -39,9 +40,9 @@ FORMULAS = (
     Formula("add", "multiply_add(c, b, a)", "self other alpha"),
     Formula("addcdiv", "a + d * b / c", "self tensor1 tensor2 value"),
     Formula("addcmul", "a + d * b * c", "self tensor1 tensor2 value"),
-    Formula("clamp", "minimum(maximum(a, b), c)", "self min max"),
-    Formula("clamp_max", "minimum(a, b)", "self max", "clamp clamp_max", {"min": None}),
-    Formula("clamp_min", "maximum(a, b)", "self min", "clamp clamp_min", {"max": None}),
+    Formula("clamp", _CLAMPED, "self min max"),
+    Formula("clamp_max", "minimum(b, a)", "self max", "clamp clamp_max", {"min": None}),
+    Formula("clamp_min", "maximum(b, a)", "self min", "clamp clamp_min", {"max": None}),
     Formula(
         "copy",
         "a",
@@ -80,7 +81,7 @@ FORMULAS = (
         {"approximate": "tanh"},
     ),
     _compare("gt", ">"),
-    Formula("hardtanh", "minimum(maximum(a, b), c)", "self min_val max_val"),
+    Formula("hardtanh", _CLAMPED, "self min_val max_val"),
     Formula("hardtanh_backward", "b <= c || b >= d ? R(0) : a", f"{_BACKWARD} min_val max_val"),
     _compare("le", "<="),
     Formula("leaky_relu", "a > 0 ? a : a * b", "self negative_slope"),

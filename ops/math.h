@@ -105,7 +105,7 @@ FATWOOD_MATH R multiply_add(R a, R b, R c) {
 #endif
 }
 
-// As in torch, a NaN on either side is the result.
+// As in torch, a NaN on either side is the result. Of two zeros, it is the second.
 template <typename R>
 FATWOOD_MATH R maximum(R a, R b) {
   return a != a || a > b ? a : b;

@@ -151,9 +151,14 @@ bool attention_backward(Arguments arguments, Results& results) {
       for_rows(rows, 0, [=](int64_t row) FATWOOD_LAMBDA {
         float *const p = weights + row * columns, *const g = slopes + row * columns;
         const float shift = shifts[row * stride];
-        const auto mean = static_cast<float>(sum_of(columns, [=](int64_t j) FATWOOD_LAMBDA {
-          return g[j] * (p[j] = ops::exponential(p[j] - shift));
-        }));
+        // The shift is the sum of the largest score and the total's logarithm, whose digits it has
+        // lost if that score is large, as under a mask of -1e9. So the weights need a total anew.
+        const double sum = sum_of(columns, [=](int64_t j) FATWOOD_LAMBDA {
+          return p[j] = ops::exponential(p[j] - shift);
+        });
+        const auto total = static_cast<float>(sum == 0 ? 1 : sum);
+        const auto mean = static_cast<float>(
+            sum_of(columns, [=](int64_t j) FATWOOD_LAMBDA { return g[j] * (p[j] /= total); }));
         FATWOOD_VECTORISE
         for (int64_t j = 0; j < columns; ++j) {
           g[j] = (g[j] - mean) * p[j] * scale;

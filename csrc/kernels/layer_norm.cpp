@@ -12,6 +12,10 @@ bool fits(const at::Tensor* input, const c10::IValue& shape, const at::Tensor* w
          sizes[0].toInt() == input->size(-1) && weight->sizes() == at::IntArrayRef(input->size(-1));
 }
 
+FATWOOD_INLINE float median(float a, float b, float c) {
+  return std::max(std::min(a, b), std::min(std::max(a, b), c));
+}
+
 }  // namespace
 
 bool layer_norm(Arguments arguments, Results& results) {
@@ -31,8 +35,11 @@ bool layer_norm(Arguments arguments, Results& results) {
   float* const scales = results.floats(2, one_each);
   for_rows(input->numel() / width, width * 4, [=](int64_t row) FATWOOD_LAMBDA {
     const float* const x = inputs + row * width;
-    const auto mean =
-        static_cast<float>(sum_of(width, [=](int64_t i) FATWOOD_LAMBDA { return x[i]; }) / width);
+    // Summed as distances from a typical element, so that an offset leaves no rounding error. A
+    // small eps would magnify that, in a row that is constant.
+    const float typical = median(x[0], x[width / 2], x[width - 1]);
+    const auto mean = static_cast<float>(
+        typical + sum_of(width, [=](int64_t i) FATWOOD_LAMBDA { return x[i] - typical; }) / width);
     const double squares =
         sum_of(width, [=](int64_t i) FATWOOD_LAMBDA { return (x[i] - mean) * (x[i] - mean); });
     const auto scale = static_cast<float>(1 / std::sqrt(squares / width + eps));

@@ -55,12 +55,12 @@ Scalar multiply(const Scalar& a, const Scalar& b) {
   return product;
 }
 
-Scalar divide(const Scalar& a, const Scalar& b) {
-  TORCH_CHECK_VALUE(b.toDouble() != 0, "The program divides by a size that is 0.");
-  return a.toDouble() / b.toDouble();
-}
+// As in C++ and not in Python, since torch's own gradients divide by counts that may be 0.
+Scalar divide(const Scalar& a, const Scalar& b) { return a.toDouble() / b.toDouble(); }
 
 Scalar floor_divide(const Scalar& a, const Scalar& b) {
+  TORCH_CHECK_VALUE(b.toDouble() != 0, "The program divides by a size that is 0. Change the ",
+                    "inputs, or export the model with such an example.");
   const double quotient = divide(a, b).toDouble();
   if (!are_whole(a, b)) {
     return std::floor(quotient);
