@@ -4,6 +4,7 @@
 #include "csrc/bindings/registry.h"
 #include "csrc/profiler/process.h"
 #include "csrc/profiler/recording.h"
+#include "csrc/profiler/sites.h"
 #include "csrc/profiler/summary.h"
 #include "csrc/profiler/trace.h"
 
@@ -28,6 +29,20 @@ py::list rows_of(const SharedSnapshot& shared) {
   return rows;
 }
 
+py::list groups_of(const SharedSnapshot& shared, const std::vector<std::string>& group_by) {
+  const std::vector<size_t> keys = site_keys(group_by);
+  py::list rows;
+  for (const Site& group : group_sites(*shared.data, keys)) {
+    py::list labels;
+    for (const size_t key : keys) {
+      labels.append(group.labels[key]);
+    }
+    rows.append(py::make_tuple(py::tuple(labels), group.calls, group.total_ns, group.self_ns,
+                               group.max_ns, group.device_ns));
+  }
+  return rows;
+}
+
 const Registration registration([](py::module_& m) {
   py::enum_<Mode>(m, "ProfilerMode")
       .value("cpu", Mode::kCpu)
@@ -37,10 +52,12 @@ const Registration registration([](py::module_& m) {
 
   py::class_<SharedSnapshot>(m, "Snapshot")
       .def("rows", &rows_of)
+      .def("groups", &groups_of)
       .def("overwritten", [](const SharedSnapshot& self) { return self.data->overwritten; })
       .def("summary",
-           [](const SharedSnapshot& self, std::optional<size_t> limit) {
-             const Summary summary(*self.data, limit.value_or(SIZE_MAX));
+           [](const SharedSnapshot& self, std::optional<size_t> limit,
+              const std::vector<std::string>& group_by) {
+             const Summary summary(*self.data, limit.value_or(SIZE_MAX), group_by);
              return py::make_tuple(summary.text(), summary.cells, summary.notes);
            })
       .def(

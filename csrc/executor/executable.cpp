@@ -42,6 +42,18 @@ std::vector<Slot> inputs_written(const program::Stage& stage) {
   return inputs;
 }
 
+// In the profiler's form.
+c10::SmallVector<int64_t, 32> shapes_of(const std::vector<Slot>& values, const Frame& frame) {
+  c10::SmallVector<int64_t, 32> words;
+  for (const Slot value : values) {
+    const at::Tensor& tensor = frame.values[value];
+    const at::IntArrayRef sizes = tensor.defined() ? tensor.sizes() : at::IntArrayRef();
+    words.push_back(std::ssize(sizes));
+    words.append(sizes.begin(), sizes.end());
+  }
+  return words;
+}
+
 // The ops themselves skip autograd.
 void tell_autograd(const std::vector<Slot>& written, const Frame& frame) {
   for (const Slot input : written) {
@@ -202,7 +214,9 @@ void Executable::run_steps(const Schedule& schedule, Workspace& workspace,
         check_guard(step.node, workspace.frame);
         continue;
       }
-      const profiler::Scope span(step.span);
+      const profiler::Scope span(step.span, [&](const auto& begin) {
+        begin({.shapes = shapes_of(step.read, workspace.frame), .origin = step.origin});
+      });
       try {
         step.run(workspace, generator);
         if (workspace.checks_shapes || step.node.op->squeezes) {

@@ -2,6 +2,7 @@
 
 #include "csrc/executor/random.h"
 #include "csrc/fusion/cpu.h"
+#include "csrc/profiler/sites.h"
 
 namespace fatwood::executor {
 namespace {
@@ -74,7 +75,7 @@ Step::Step(const program::Graph& graph, const program::Node& given, c10::DeviceT
     return;
   }
   span = "node " + node.op->name;
-  origin = node.module + '\n' + node.source;
+  origin = profiler::origin_of(node.op->name, node.module, node.source);
   read = node.values_read();
   adapter_ = adapter_for(*node.op, device, graph.kind == program::Kind::kTraining);
   if (!adapter_) {

@@ -66,6 +66,11 @@ void write_arguments(Writer& out, const Snapshot& snapshot, const Event& event) 
   if (event.shapes >= 0) {
     key("shapes") << snapshot.shapes[event.shapes];
   }
+  for (size_t i = Site::kShapes; event.site && i < std::size(kSiteKeys); ++i) {
+    if (const std::string& label = snapshot.sites.at(event.site).labels[i]; !label.empty()) {
+      key(kSiteKeys[i]) << (i == Site::kShapes ? label : files::json_string(label));
+    }
+  }
   if (event.unfinished) {
     key("unfinished") << "true";
   }

@@ -83,7 +83,7 @@ DeviceTimer::Stamp* DeviceTimer::begin(bool may_start_device) {
   return stream ? stamp(*stream) : nullptr;
 }
 
-void DeviceTimer::end(Stamp* began, NameId name) {
+void DeviceTimer::end(Stamp* began, NameId name, SiteId site) {
   DeviceTimer& timer = *began->timer;
   const auto give_up = [&timer](Stamp* stamp) {
     const std::lock_guard lock(timer.mutex_);
@@ -102,7 +102,7 @@ void DeviceTimer::end(Stamp* began, NameId name) {
   }
   Stamp* const ended = timer.stamp(*stream);
   std::unique_lock lock(timer.mutex_);
-  timer.pending_.push_back({unpaired.release(), ended, name});
+  timer.pending_.push_back({unpaired.release(), ended, name, site});
   if (timer.pending_.size() >= kMaxPending) {
     lock.unlock();
     timer.catch_up(kMaxPending - 1);
@@ -116,8 +116,12 @@ void DeviceTimer::add(const Pending& span) {
   const Time end = began.anchor == ended.anchor
                        ? Time{start.anchor_ticks, start.later_ns + duration}
                        : Time{ended.anchor->ticks, ns_between(*ended.anchor->event, *ended.event)};
-  timed_.push({start, end, began.stream.id, began.stream.device, span.name});
+  timed_.push({start, end, began.stream.id, static_cast<int16_t>(began.stream.device), span.name,
+               span.site});
   totals_ns_[span.name] += duration;
+  if (span.site) {
+    site_totals_ns_[span.site] += duration;
+  }
 }
 
 void DeviceTimer::collect() {
@@ -148,7 +152,7 @@ void DeviceTimer::catch_up(size_t pending) {
   }
 }
 
-uint64_t DeviceTimer::read(const Timebase& timebase, std::vector<Event>& events,
+uint64_t DeviceTimer::read(const Timebase& timebase, Snapshot& snapshot,
                            std::map<NameId, int64_t>& totals_ns) {
   const std::lock_guard lock(mutex_);
   collect();
@@ -158,12 +162,15 @@ uint64_t DeviceTimer::read(const Timebase& timebase, std::vector<Event>& events,
   const auto copy = timed_.copy();
   for (const Timed& span : copy.items) {
     const int64_t start = unix_ns(span.start);
-    events.push_back({start, std::max(start, unix_ns(span.end)), span.stream, Link{}, -1,
-                      static_cast<int16_t>(span.device), static_cast<NameId>(span.name),
-                      Kind::kDevice, false});
+    snapshot.events.push_back({start, std::max(start, unix_ns(span.end)), span.stream, Link{}, -1,
+                               span.device, span.name, Kind::kDevice, false, span.site});
   }
   for (const auto& [name, total] : totals_ns_) {
     totals_ns[name] += total;
+  }
+  for (const auto& [id, total] : site_totals_ns_) {
+    std::optional<int64_t>& sum = snapshot.sites[id].device_ns;
+    sum = sum.value_or(0) + total;
   }
   return copy.first;
 }

@@ -30,14 +30,13 @@ class DeviceTimer {
   Stamp* begin(bool may_start_device);
 
   // From any thread.
-  static void end(Stamp* began, NameId name);
+  static void end(Stamp* began, NameId name, SiteId site);
 
   // Waits until at most `pending` spans have not happened on the device.
   void catch_up(size_t pending);
 
   // Adds the spans that have happened, and returns how many of them were overwritten.
-  uint64_t read(const Timebase& timebase, std::vector<Event>& events,
-                std::map<NameId, int64_t>& totals_ns);
+  uint64_t read(const Timebase& timebase, Snapshot& snapshot, std::map<NameId, int64_t>& totals_ns);
 
   void discard() { timed_.discard(); }
 
@@ -58,6 +57,7 @@ class DeviceTimer {
   struct Pending {
     Stamp *began, *ended;
     NameId name;
+    SiteId site;
   };
 
   struct Time {
@@ -68,8 +68,9 @@ class DeviceTimer {
   struct Timed {
     Time start, end;
     int64_t stream;
-    int32_t device;
-    uint32_t name;
+    int16_t device;
+    NameId name;
+    SiteId site;
   };
 
   static std::shared_ptr<const Anchor> make_anchor();
@@ -86,6 +87,7 @@ class DeviceTimer {
   std::deque<Pending> pending_;
   Ring<Timed> timed_;
   std::map<NameId, int64_t> totals_ns_;
+  std::map<SiteId, int64_t> site_totals_ns_;
 };
 
 }  // namespace fatwood::profiler

@@ -21,37 +21,46 @@ std::optional<uint32_t> reserve(std::atomic<uint32_t>& used, size_t amount, uint
 
 }  // namespace
 
-Names::Names() { store("(other names)"); }
+template <typename Id, uint32_t kCount, uint32_t kBytes>
+TextTable<Id, kCount, kBytes>::TextTable() {
+  store("(other names)", false);
+}
 
-NameId Names::store(std::string_view name) {
-  if (count() == kMaxCount) {
+template <typename Id, uint32_t kCount, uint32_t kBytes>
+Id TextTable<Id, kCount, kBytes>::store(std::string_view text, bool sparingly) {
+  if (count() == kMaxCount ||
+      (sparingly && (count() >= kMaxCount / 4 * 3 || bytes_ >= kMaxBytes / 4 * 3))) {
     return kOther;
   }
-  const auto start = reserve(bytes_, name.size() + 1, kMaxBytes);
+  const auto start = reserve(bytes_, text.size() + 1, kMaxBytes);
   const auto id = start ? reserve(count_, 1, kMaxCount) : std::nullopt;
   if (!id) {
     return kOther;
   }
-  name.copy(&text_[*start], name.size());
-  places_[*id] = {*start, static_cast<uint32_t>(name.size())};
-  return static_cast<NameId>(*id);
+  text.copy(&text_[*start], text.size());
+  places_[*id] = {*start, static_cast<uint32_t>(text.size())};
+  return static_cast<Id>(*id);
 }
 
-NameId Names::intern(std::string_view name) {
-  NameId stored = kOther;
-  for (uint64_t slot = XXH3_64bits(name.data(), name.size());; ++slot) {
-    NameId found = slots_[slot % kSlots].load(std::memory_order_acquire);
+template <typename Id, uint32_t kCount, uint32_t kBytes>
+Id TextTable<Id, kCount, kBytes>::intern(std::string_view wanted, bool sparingly) {
+  Id stored = kOther;
+  for (uint64_t slot = XXH3_64bits(wanted.data(), wanted.size());; ++slot) {
+    Id found = slots_[slot % kSlots].load(std::memory_order_acquire);
     if (found == kOther) {
-      stored = stored == kOther ? store(name) : stored;
-      // If another thread wins the slot with the same name, `stored` is simply never used.
+      stored = stored == kOther ? store(wanted, sparingly) : stored;
+      // If another thread wins the slot with the same text, `stored` is simply never used.
       if (stored == kOther || slots_[slot % kSlots].compare_exchange_strong(found, stored)) {
         return stored;
       }
     }
-    if (text(found) == name) {
+    if (text(found) == wanted) {
       return found;
     }
   }
 }
+
+template class TextTable<NameId, Names::kMaxCount, Names::kMaxBytes>;
+template class TextTable<SiteId, Sites::kMaxCount, Sites::kMaxBytes>;
 
 }  // namespace fatwood::profiler

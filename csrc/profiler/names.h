@@ -13,38 +13,46 @@ namespace fatwood::profiler {
 
 using NameId = uint16_t;
 
-// Numbers the names of a session, for all its threads, with no lock and in fixed memory.
-class Names {
+// Numbers the texts of a session, for all its threads, with no lock and in fixed memory.
+template <typename Id, uint32_t kCount, uint32_t kBytes>
+class TextTable {
  public:
-  static constexpr uint32_t kMaxCount = 8192;
-  static constexpr uint32_t kMaxBytes = 16 << 20;
-  // Stands for every name that came after the table was full.
-  static constexpr NameId kOther = 0;
+  static constexpr uint32_t kMaxCount = kCount;
+  static constexpr uint32_t kMaxBytes = kBytes;
+  // Stands for every text that came after the table was full.
+  static constexpr Id kOther = 0;
 
-  Names();
+  TextTable();
 
-  NameId intern(std::string_view name);
+  // With `sparingly`, a new text must leave a quarter of the table to others.
+  Id intern(std::string_view text, bool sparingly = false);
 
   // A null follows the text.
-  std::string_view text(NameId id) const { return {&text_[places_[id].start], places_[id].size}; }
+  std::string_view text(Id id) const { return {&text_[places_[id].start], places_[id].size}; }
 
   // All ids so far are below this.
   uint32_t count() const { return count_.load(std::memory_order_acquire); }
 
  private:
-  static constexpr uint32_t kSlots = 4 * kMaxCount;
+  static constexpr uint32_t kSlots = 2 * kMaxCount;
 
   struct Place {
     uint32_t start, size;
   };
 
-  NameId store(std::string_view name);
+  Id store(std::string_view text, bool sparingly);
 
-  Pages<std::atomic<NameId>> slots_{kSlots};  // A hash table, in which kOther is a free slot.
+  Pages<std::atomic<Id>> slots_{kSlots};  // A hash table, in which kOther is a free slot.
   Pages<Place> places_{kMaxCount};
   Pages<char> text_{kMaxBytes};
   std::atomic<uint32_t> count_{0}, bytes_{0};
 };
+
+using Names = TextTable<NameId, 1 << 13, 16 << 20>;
+
+// What tells apart the nodes that share a name. sites.h has the form of their texts.
+using SiteId = uint32_t;
+using Sites = TextTable<SiteId, 1 << 18, 64 << 20>;
 
 // One thread's recent names. It spares a short name the hash, the shared table and any call.
 class RecentNames {

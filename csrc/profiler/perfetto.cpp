@@ -8,8 +8,8 @@ namespace {
 
 using namespace perfetto;
 
-enum Annotation { kSequence = 1, kShapes, kUnfinished };
-constexpr const char* kAnnotationNames[] = {"sequence", "shapes", "unfinished"};
+enum Annotation { kSequence = 1, kUnfinished, kShapes, kModule, kSource };
+constexpr const char* kAnnotationNames[] = {"sequence", "unfinished", "shapes", "module", "source"};
 
 // All ids come from the salt, so that traces can be joined without renumbering their events.
 class Writer {
@@ -143,6 +143,13 @@ class Writer {
     if (event.shapes >= 0) {
       annotate(kShapes,
                [&] { out_.text(DebugAnnotation::kString, snapshot_.shapes[event.shapes]); });
+    }
+    for (const auto& [name, key] :
+         {std::pair(kShapes, Site::kShapes), {kModule, Site::kModule}, {kSource, Site::kSource}}) {
+      const std::string* label = event.site ? &snapshot_.sites.at(event.site).labels[key] : nullptr;
+      if (label && !label->empty()) {
+        annotate(name, [&] { out_.text(DebugAnnotation::kString, *label); });
+      }
     }
     if (event.unfinished) {
       annotate(kUnfinished, [&] { out_.number(DebugAnnotation::kBool, true); });

@@ -17,15 +17,21 @@ std::atomic<uint32_t> generations{0};
 struct LogCopy {
   Ring<Record>::Copy records;
   std::map<NameId, Totals> totals;
+  std::vector<std::pair<SiteId, LiveSiteTotals::Copy>> sites;
 };
 
 // With `settled`, the totals are of exactly the records so far. That needs a writer that stops.
-LogCopy copy_of(const Log& log, const Names& names, bool settled) {
+LogCopy copy_of(const Log& log, const Names& names, const Sites& sites, bool settled) {
   for (;; std::this_thread::yield()) {
-    LogCopy copy{log.records.copy(), {}};
+    LogCopy copy{log.records.copy(), {}, {}};
     for (uint32_t id = 0, count = names.count(); id < count; ++id) {
       if (!Totals::is_empty(log.totals[id])) {
         copy.totals[id].add(log.totals[id]);
+      }
+    }
+    for (uint32_t id = 0, count = sites.count(); id < count; ++id) {
+      if (const auto share = log.site_totals[id].copy(); share.calls) {
+        copy.sites.emplace_back(id, share);
       }
     }
     if (!settled || log.records.is_at(copy.records.first + copy.records.items.size())) {
@@ -45,7 +51,8 @@ void add_events(const Log& log, const std::vector<Record>& records, const Timeba
       snapshot.shapes.push_back(std::move(*text));
     }
     snapshot.events.push_back({time.unix_ns(record.start), time.unix_ns(record.end), record.thread,
-                               record.link, index, -1, record.name, record.kind, false});
+                               record.link, index, -1, record.name, record.kind, false,
+                               record.shapes.site()});
   }
 }
 
@@ -83,6 +90,37 @@ void add_names(const Names& names, Snapshot& snapshot) {
     snapshot.losses.push_back("Names after the first " + std::to_string(Names::kMaxCount - 1) +
                               ", or " + std::to_string(Names::kMaxBytes >> 20) +
                               " MiB, share one row. Keep counters and ids out of names.");
+  }
+}
+
+void add_site_totals(const LogCopy& copy, const Timebase& time, Snapshot& snapshot) {
+  const auto ns = [&](uint64_t ticks) { return time.duration_ns(static_cast<double>(ticks)); };
+  for (const auto& [id, share] : copy.sites) {
+    Site& site = snapshot.sites[id];
+    site.calls += share.calls;
+    site.total_ns += ns(share.total);
+    site.self_ns += ns(share.self);
+    site.max_ns = std::max(site.max_ns, ns(share.longest));
+  }
+}
+
+// As with names, only those in use are read.
+void add_site_labels(const Sites& sites, Snapshot& snapshot) {
+  for (const Event& event : snapshot.events) {
+    if (event.site) {
+      snapshot.sites.try_emplace(event.site);
+    }
+  }
+  bool lacks_shapes = false;
+  for (auto& [id, site] : snapshot.sites) {
+    site.labels = labels_of(sites, id);
+    lacks_shapes |= site.labels[Site::kShapes].empty();
+  }
+  if (lacks_shapes) {
+    snapshot.losses.push_back("Some nodes are counted without their shapes, which were too many.");
+  }
+  if (sites.count() == Sites::kMaxCount) {
+    snapshot.losses.push_back("There were too many nodes, and the later ones are in no group.");
   }
 }
 
@@ -133,12 +171,13 @@ std::shared_ptr<const Snapshot> Session::read(bool settled) {
   std::map<NameId, Totals> totals;
   std::map<NameId, int64_t> device_ns;
   for (const auto& log : logs_) {
-    const LogCopy copy = copy_of(*log, names_, settled);
+    const LogCopy copy = copy_of(*log, names_, sites_, settled);
     result->overwritten += copy.records.first;
     result->thread_names[log->thread] = log->thread_name;
     for (const auto& [name, share] : copy.totals) {
       totals[name].add(share);
     }
+    add_site_totals(copy, time, *result);
     add_events(*log, copy.records.items, time, *result);
     if (log->open_spans) {
       const uint64_t now = ticks();
@@ -150,7 +189,7 @@ std::shared_ptr<const Snapshot> Session::read(bool settled) {
       });
     }
     if (log->device_timer) {
-      log->device_timer->read(time, result->events, device_ns);
+      log->device_timer->read(time, *result, device_ns);
     }
   }
   result->rows = rows_of(totals, device_ns, time);
@@ -159,6 +198,7 @@ std::shared_ptr<const Snapshot> Session::read(bool settled) {
                              " older events were overwritten. The totals include them.");
   }
   add_names(names_, *result);
+  add_site_labels(sites_, *result);
   const std::lock_guard lock(loss_mutex_);
   if (lost_) {
     result->losses.push_back(std::to_string(lost_) + " timings were lost: " + loss_reason_);
@@ -190,6 +230,7 @@ void Session::finish() {
     log->records.discard();
     log->shapes.discard();
     log->totals.discard();
+    log->site_totals.discard();
     if (log->device_timer) {
       log->device_timer->discard();
     }

@@ -10,6 +10,7 @@
 #include "csrc/profiler/open_spans.h"
 #include "csrc/profiler/options.h"
 #include "csrc/profiler/shapes.h"
+#include "csrc/profiler/sites.h"
 #include "csrc/profiler/totals.h"
 
 namespace fatwood::profiler {
@@ -34,6 +35,7 @@ struct Log {
   Ring<Record> records;
   Ring<int64_t> shapes;
   Pages<LiveTotals> totals{Names::kMaxCount};
+  Pages<LiveSiteTotals> site_totals{Sites::kMaxCount};
   std::unique_ptr<DeviceTimer> device_timer;
 
   // The present or last writer. The session's lock guards these.
@@ -53,6 +55,7 @@ class Session {
   uint32_t generation() const { return generation_; }
 
   Names& names() { return names_; }
+  Sites& sites() { return sites_; }
 
   // A log for the calling thread, until it is given back.
   Log* take_log(const OpenSpans& open_spans, uint32_t thread);
@@ -74,6 +77,7 @@ class Session {
   const uint32_t generation_;
   const Moment began_ = Moment::now();
   Names names_;
+  Sites sites_;
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<Log>> logs_;

@@ -24,9 +24,13 @@ std::optional<std::string> describe_shapes(const Ring<int64_t>::Copy& ring, Shap
   if (!place.words || start < ring.first || start + place.words > ring.first + ring.items.size()) {
     return std::nullopt;
   }
+  return describe_shapes(std::span(ring.items).subspan(start - ring.first, place.words));
+}
+
+std::string describe_shapes(std::span<const int64_t> words) {
   std::string text = "[";
-  const int64_t* word = &ring.items[start - ring.first];
-  for (const int64_t* const end = word + place.words; word < end;) {
+  const int64_t* word = words.data();
+  for (const int64_t* const end = word + words.size(); word < end;) {
     describe_item(word, text);
     text += word < end ? ", " : "";
   }

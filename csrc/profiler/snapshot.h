@@ -1,6 +1,7 @@
 // A copy of what a session holds, in nanoseconds. Summaries and traces are made from it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -38,6 +39,20 @@ struct Event {
   NameId name;
   Kind kind;
   bool unfinished;  // It was open, and ends where the snapshot does.
+  SiteId site = 0;  // A node's. Zero is none.
+};
+
+inline constexpr const char* kSiteKeys[] = {"op", "shapes", "module", "source"};
+
+// The calls of a node with inputs of the same shapes, or of a group of such.
+struct Site {
+  enum Key : size_t { kOp, kShapes, kModule, kSource };
+  using Labels = std::array<std::string, std::size(kSiteKeys)>;  // One that is unknown is empty.
+
+  Labels labels;
+  uint64_t calls = 0;
+  int64_t total_ns = 0, self_ns = 0, max_ns = 0;
+  std::optional<int64_t> device_ns = {};
 };
 
 struct Row {
@@ -57,6 +72,8 @@ struct Snapshot {
   std::vector<std::string> shapes;  // JSON, with a list of sizes for each input.
   std::vector<Event> events;        // Of each thread, in the order that they ended.
   std::vector<Row> rows;            // The longest in total first.
+
+  std::map<SiteId, Site> sites;
 
   uint64_t overwritten = 0;
   std::vector<std::string> losses;  // A sentence for each way in which this is incomplete.

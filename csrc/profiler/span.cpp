@@ -139,8 +139,12 @@ void unwind(Thread& thread) {
 
 [[gnu::always_inline]] inline void add(Thread& thread, const Record& record, uint64_t self_time) {
   Log& log = *thread.log;
-  log.records.push(record,
-                   [&] { log.totals[record.name].add(record.end - record.start, self_time); });
+  log.records.push(record, [&] {
+    log.totals[record.name].add(record.end - record.start, self_time);
+    if (const SiteId site = record.shapes.site()) {
+      log.site_totals[site].add(record.end - record.start, self_time);
+    }
+  });
 }
 
 [[gnu::always_inline]] inline void begin_in(Thread* thread, Token& token, std::string_view name,
@@ -155,7 +159,9 @@ void unwind(Thread& thread) {
   token.name = thread->names.intern(name);
   token.kind = details.kind;
   token.has_range = false;
-  if (!details.shapes.empty() && thread->session->options().shapes) {
+  if (!details.origin.empty()) {
+    token.shapes = {find_site(thread->session->sites(), details.origin, details.shapes), 0};
+  } else if (!details.shapes.empty() && thread->session->options().shapes) {
     token.shapes = {thread->log->shapes.pushed(), details.shapes.size()};
     for (const int64_t word : details.shapes) {
       thread->log->shapes.push(word);
@@ -201,7 +207,7 @@ void unwind(Thread& thread) {
       self_time);
   if (token.stamp) {
     try {
-      DeviceTimer::end(token.stamp, token.name);
+      DeviceTimer::end(token.stamp, token.name, token.shapes.site());
     } catch (const std::exception& error) {
       thread->session->lose(error.what());
       throw;

@@ -37,6 +37,7 @@ struct Details {
   Link link = {};
   std::span<const int64_t> shapes = {};
   bool is_async = false;  // It is not part of this thread's work: no range, and no device time.
+  std::string_view origin = {};  // Of a node, from `origin_of`. It then always keeps its shapes.
 };
 
 // The generation of the session that spans go to, or zero.
@@ -66,6 +67,13 @@ class Scope {
   explicit Scope(std::string_view name) {
     if (is_recording()) {
       begin(token_, name);
+    }
+  }
+  // For a caller whose details take time to find. `describe` is given the means to begin.
+  template <typename Describe>
+  Scope(std::string_view name, Describe describe) {
+    if (is_recording()) {
+      describe([&](const Details& details) { begin(token_, name, details); });
     }
   }
   ~Scope() {

@@ -9,7 +9,7 @@ p.export("trace.pftrace")
 
 from fatwood._C import mark
 from fatwood.profiler._merge import merge
-from fatwood.profiler._profile import Profile, Snapshot, Totals, profile
+from fatwood.profiler._profile import NodeTotals, Profile, Snapshot, Totals, profile
 from fatwood.profiler._span import span
 
-__all__ = ["Profile", "Snapshot", "Totals", "mark", "merge", "profile", "span"]
+__all__ = ["NodeTotals", "Profile", "Snapshot", "Totals", "mark", "merge", "profile", "span"]

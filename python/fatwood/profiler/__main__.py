@@ -44,6 +44,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--shapes", action="store_true", help="record the shapes of each op's inputs")
     add("--signal", type=_signal, help="write the trace so far whenever this arrives")
     add("--rows", type=int, default=30, help="of the summary (default: %(default)s)")
+    add(
+        "--group-by",
+        action="append",
+        choices=["op", "shapes", "module", "source"],
+        help="also summarise the nodes of programs by this; it may be repeated",
+    )
     add("--merge", nargs="+", metavar="TRACE", help="put these on one timeline")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -61,13 +67,17 @@ def _run(command: list[str], is_module: bool) -> None:
         runpy.run_path(command[0], run_name="__main__")
 
 
-def _report(recording: Profile, pattern: str, rows: int, pid: int) -> None:
+def _report(
+    recording: Profile, pattern: str, rows: int, group_by: list[str] | None, pid: int
+) -> None:
     # A child of a fork would overwrite its parent's trace.
     if os.getpid() != pid and "{pid}" not in pattern:
         return
     recording.stop()
     path = os.fsdecode(_C.path_for_process(os.fsencode(pattern)))
     print(recording.summary(max(rows, 0)), file=sys.stderr)
+    if group_by:
+        print(f"\n{recording.summary(max(rows, 0), group_by=group_by)}", file=sys.stderr)
     recording.export(path)
     print(f"fatwood: wrote a trace to {path}", file=sys.stderr)
 
@@ -98,7 +108,7 @@ def main() -> None:
         parser.exit(2, f"fatwood.profiler: {error}\n")
 
     # At exit, so that the script's threads have ended and its traceback has been printed.
-    atexit.register(_report, recording, output, options.rows, os.getpid())
+    atexit.register(_report, recording, output, options.rows, options.group_by, os.getpid())
     _run(command, bool(options.module))
 
 

@@ -1,7 +1,8 @@
 import html
 import operator
 import os
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, overload
 
 from fatwood import _C
 
@@ -21,19 +22,35 @@ class Totals(NamedTuple):
     device_ns: int | None
 
 
+class NodeTotals(NamedTuple):
+    """All the calls of one group of nodes."""
+
+    calls: int
+    total_ns: int
+    self_ns: int
+    max_ns: int
+    device_ns: int | None
+
+
+def _keys(group_by: str | Sequence[str]) -> list[str]:
+    return [group_by] if isinstance(group_by, str) else list(group_by)
+
+
 class _Summary(str):
     """Text that a notebook shows as a table, and a prompt without quotes."""
 
     cells: list[list[str]]
     notes: list[str]
+    text_columns: int
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
         def row(cells: list[str], tag: str) -> str:
-            name, *numbers = map(html.escape, cells)
-            parts = [f'<{tag} style="text-align: left"><code>{name}</code></{tag}>']
+            texts = list(map(html.escape, cells))
+            names, numbers = texts[: self.text_columns], texts[self.text_columns :]
+            parts = [f'<{tag} style="text-align: left"><code>{x}</code></{tag}>' for x in names]
             parts += [f'<{tag} style="text-align: right">{number}</{tag}>' for number in numbers]
             return f"<tr>{''.join(parts)}</tr>"
 
@@ -48,18 +65,37 @@ class _Results:
     def _read(self) -> _C.Snapshot:
         raise NotImplementedError
 
-    def summary(self, limit: int | None = None) -> str:
-        """A table with a row for each name, or for the `limit` that took longest."""
+    def summary(self, limit: int | None = None, *, group_by: str | Sequence[str] = ()) -> str:
+        """A table with a row for each name, or for the `limit` that took longest.
+
+        With `group_by`, it has the nodes of programs alone, with a row for those that agree in
+        "op", "shapes", "module" or "source", or in several of them.
+        """
         if limit is not None and limit < 0:
             raise ValueError(f"limit is {limit}, and must be at least 0.")
-        text, cells, notes = self._read().summary(limit)
+        text, cells, notes = self._read().summary(limit, _keys(group_by))
         result = _Summary(text)
         result.cells, result.notes = cells, notes
+        result.text_columns = len(_keys(group_by)) or 1
         return result
 
-    def totals(self) -> dict[str, Totals]:
-        """The summary's numbers, in its order."""
-        return {row[0]: Totals(*row[1:]) for row in self._read().rows()}
+    @overload
+    def totals(self) -> dict[str, Totals]: ...
+    @overload
+    def totals(self, *, group_by: str) -> dict[str, NodeTotals]: ...
+    @overload
+    def totals(
+        self, *, group_by: list[str] | tuple[str, ...]
+    ) -> dict[tuple[str, ...], NodeTotals]: ...
+    def totals(self, *, group_by: str | Sequence[str] = ()) -> Mapping[Any, Totals | NodeTotals]:
+        """The summary's numbers, in its order. For a list of keys, each label is a tuple."""
+        if not (keys := _keys(group_by)):
+            return {row[0]: Totals(*row[1:]) for row in self._read().rows()}
+        is_single = isinstance(group_by, str)
+        return {
+            row[0][0] if is_single else row[0]: NodeTotals(*row[1:])
+            for row in self._read().groups(keys)
+        }
 
     @property
     def overwritten(self) -> int:
@@ -135,7 +171,7 @@ def profile(
         Both need `--config=cuda`.
       capacity: How many of its latest events each thread keeps, at 40 bytes each.
       record_ops: Whether to record torch's ops, or only Fatwood's spans and marks.
-      record_shapes: Whether the trace has the shapes of each op's inputs.
+      record_shapes: Whether the trace has the shapes of each op's inputs. A node always has its.
       dump_path: Gets a trace if an exception leaves the block. It may hold {pid} and {rank}.
       dump_signal: Writes `dump_path` whenever it arrives, even while the program hangs.
     """
