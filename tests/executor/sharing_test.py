@@ -148,7 +148,7 @@ def test_a_graph_that_was_optimized_for_separate_inputs_refuses_others():
     program = edited(program, lambda graph: graph["settings"].pop("inputs_may_overlap"))
     matrix = torch.ones(3, 3)
     assert program(matrix[:, 0], matrix[:, 1]).tolist() == [2, 2, 2]
-    with pytest.raises(ValueError, match="share memory.*Export it again"):
+    with pytest.raises(ValueError, match=r"share memory.*Export it again"):
         program(matrix[:, 2], matrix[2])
     assert matrix[:, 2].tolist() == [1, 1, 1]
 
