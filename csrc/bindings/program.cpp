@@ -74,6 +74,17 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pi
   file.commit();
 }
 
+// For graphs that differ from the program's own in their settings alone.
+Stored with_graphs(const Stored& stored, const std::vector<std::string>& texts) {
+  Stored::Graphs graphs;
+  for (const std::string& text : texts) {
+    graphs.push_back(std::make_shared<const program::Graph>(text));
+  }
+  Stored changed(std::move(graphs), stored.tensors);
+  changed.turns = stored.turns;
+  return changed;
+}
+
 std::string show(const Stored& stored) {
   std::string text;
   for (size_t i = 0; i < stored.graphs.size(); ++i) {
@@ -108,6 +119,7 @@ const Registration registration([](py::module_& m) {
       .def("output_count", [](const Stored& self) { return self.graph->returned; })
       .def("calling_convention", &calling_convention, Released())
       .def("graphs", &program::split, Released())
+      .def("with_graphs", &with_graphs, Released())
       .def("show", &show, Released());
   m.def("join_programs", &program::join, Released());
   m.def("write_file", &write_file, Released());

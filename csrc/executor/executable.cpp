@@ -57,7 +57,7 @@ c10::SmallVector<int64_t, 32> shapes_of(const std::vector<Slot>& values, const F
 // The ops themselves skip autograd.
 void tell_autograd(const std::vector<Slot>& written, const Frame& frame) {
   for (const Slot input : written) {
-    if (frame.values[input].defined() && !frame.values[input].is_inference()) {
+    if (!frame.values[input].is_inference()) {
       frame.values[input].unsafeGetTensorImpl()->bump_version();
     }
   }
@@ -128,6 +128,9 @@ void Executable::plan_releases() {
     Schedule& schedule = schedules_[i];
     for (const program::Output& output : graph_->stages[i].outputs) {
       note_use(output.value, schedule.released);
+    }
+    for (const Slot input : schedule.written_inputs) {  // Autograd is told of them on the way.
+      note_use(input, schedule.released);
     }
     for (auto step = schedule.steps.rbegin(); step != schedule.steps.rend(); ++step) {
       for (const auto& values : {step->node.values_read(), step->node.values_defined()}) {

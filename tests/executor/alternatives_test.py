@@ -1,6 +1,7 @@
 """Programs with several graphs: which one a call runs, and what the others leave behind."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -155,3 +156,10 @@ def test_it_is_described_as_a_whole(tmp_path, capsys):
     program.save(tmp_path / "both.fw")
     main(["inspect", "--json", str(tmp_path / "both.fw")])
     assert json.loads(capsys.readouterr().out)["graphs"] == 2
+
+
+def test_the_file_of_version_2_still_runs():
+    program = fatwood.load(Path(__file__).with_name("version_2") / "model.fw")
+    assert program(torch.ones(5, 3)).tolist() == [[21, 68]] * 5
+    assert program(torch.ones(2, 3)).tolist() == [[23, 70]] * 2
+    assert "# model.py:7 in head" in str(program)

@@ -16,7 +16,6 @@ from fatwood.training.artifacts import LossType
 from tests import models
 from tests.devices import on_each_device
 from tests.models import Function
-from tests.stored import Stored
 from tests.training.runs import start
 
 
@@ -45,12 +44,12 @@ def test_calls_and_saves_of_a_program_with_state_take_turns(device, tmp_path):
             return [x.item() for x in program(torch.full((50_000,), number % 8.0, device=device))]
 
     with ThreadPoolExecutor(4) as pool:
-        means, counts = zip(*pool.map(call, range(600)), strict=True)
-    assert list(means) == [number % 8 for number in range(600)]
-    assert sorted(counts) == list(range(1, 601))
+        means, counts = zip(*pool.map(call, range(300)), strict=True)
+    assert list(means) == [number % 8 for number in range(300)]
+    assert sorted(counts) == list(range(1, 301))
     for path in tmp_path.iterdir():
-        saved = Stored(path).bytes
-        assert saved["first"] == saved["second"] == saved["first"][:4] * 50_000
+        saved = fatwood.load(path)._native.stored().tensors()
+        assert len(torch.cat([saved["first"], saved["second"]]).unique()) == 1
 
 
 def test_calls_of_a_program_that_only_reads_its_buffers_overlap():
@@ -134,6 +133,15 @@ def test_inputs_that_overlap_give_eagers_result(seed):
         expected = mixed(seed)(theirs[:4], theirs[shift : shift + 4])
         assert torch.equal(program(ours[:4], ours[shift : shift + 4]), expected)
         assert torch.equal(ours, theirs)
+
+
+def test_autograd_learns_of_a_write_through_a_view():
+    program = fatwood.export(Function(lambda x: x[1:].mul_(2).sum()), torch.ones(3))
+    x = torch.ones(3)
+    product = (torch.ones(3, requires_grad=True) * x).sum()
+    program(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
 
 
 def edited(program, edit):

@@ -58,6 +58,22 @@ SMOOTH = [
 ]
 
 
+class Call(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def dispatched(function):
+    """The ops that reach torch's dispatcher."""
+    with fatwood.profiler.profile() as profile:
+        function()
+    return {name for name in profile.totals() if name.startswith("aten::")}
+
+
 class Chain(torch.nn.Module):
     def __init__(self, seed, steps, length=12):
         super().__init__()

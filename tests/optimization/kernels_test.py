@@ -13,26 +13,10 @@ import fatwood
 from fatwood.training import artifacts
 from fatwood.training.artifacts import LossType
 from tests import models
-from tests.optimization.graphs import scattered
+from tests.optimization.graphs import Call, dispatched, scattered
 from tests.training.runs import classify, start
 
 ANY = Dim.DYNAMIC
-
-
-class Call(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
-def dispatched(function):
-    """The ops that reach torch's dispatcher."""
-    with fatwood.profiler.profile() as profile:
-        function()
-    return {name for name in profile.totals() if name.startswith("aten::")}
 
 
 def allocations(function):

@@ -1,6 +1,7 @@
 """Matches nodes with the op table's formulas, and writes the code of a fused op."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,30 @@ def _is_number(operand: Any) -> bool:
     return isinstance(operand, int | float) or any(tag in operand for tag in ("size", "float"))
 
 
+def _fits_16_bits(number: float) -> bool:
+    """In bfloat16's eight digits and float16's range."""
+    fraction, exponent = math.frexp(number)
+    return (fraction * 256).is_integer() and -13 <= exponent <= 16
+
+
+def _rounds_by_device(
+    formula: str, operands: Sequence[Any], precision: str, bindings: Mapping[int, Json]
+) -> bool:
+    """Whether torch's kernels disagree on rounding a lone number to 16 bits before they use it."""
+    if precision not in ("float16", "bfloat16"):
+        return False
+    if formula in ("mul", "div"):
+        tensors = (bindings[operand["value"]] for operand in tagged(list(operands), "value"))
+        return any(
+            tensor["type"] not in _HOLDS[precision] and all(size == 1 for size in tensor["shape"])
+            for tensor in tensors
+        )
+    return formula in ("add", "sub", "rsub", "hardtanh_backward") and (
+        any(tagged(list(operands), "size"))
+        or not all(_fits_16_bits(x) for x in operands if isinstance(x, int | float))
+    )
+
+
 def match(node: Json, result: Json, bindings: Mapping[int, Json]) -> Step | None:
     """For a node whose result is floating-point, or compares such tensors of one type."""
     given = arguments(node)
@@ -56,6 +81,7 @@ def match(node: Json, result: Json, bindings: Mapping[int, Json]) -> Step | None
             and precision in _FLOATS
             and (not compares or result["type"] == "bool")
             and all(_is_number(each) or "value" in each for each in operands)
+            and not _rounds_by_device(formula, operands, precision, bindings)
         ):
             origin = {key: node[key] for key in ("source", "module") if node.get(key)}
             return Step(formula, operands, result, precision, origin)
