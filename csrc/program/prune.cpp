@@ -1,6 +1,7 @@
 #include "csrc/program/prune.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "csrc/program/memories.h"
 
@@ -65,6 +66,8 @@ class Needs {
       symbols_[symbol] = true;
     }
   }
+
+  void add_symbol(Slot symbol) { symbols_[symbol] = true; }
 
   // An input that is read gives its symbols, even those that an earlier input gives now.
   void settle_symbols_of(const Input& input) {
@@ -153,10 +156,8 @@ void keep_guards(const Stage& stage, const std::vector<bool>& inputs, std::vecto
   }
 }
 
-}  // namespace
-
-Graph prune(const Graph& graph, bool drop_inputs) {
-  Needs needs(graph);
+// For each stage, which of its calls are needed.
+std::vector<std::vector<bool>> calls_to_keep(const Graph& graph, Needs& needs) {
   std::vector<std::vector<bool>> nodes(graph.stages.size());
   for (size_t s = graph.stages.size(); s-- > 0;) {
     const std::vector<Node>& all = graph.stages[s].nodes;
@@ -168,6 +169,59 @@ Graph prune(const Graph& graph, bool drop_inputs) {
       }
     }
   }
+  return nodes;
+}
+
+// The numbers that are found as it runs and that a guard tests. The path that was captured holds
+// only for them, though no call may read them. Those that follow from `dropped` values go too.
+std::vector<Slot> guarded_numbers(const Graph& graph, std::vector<bool> dropped) {
+  std::vector<bool> is_found(graph.symbols.size());
+  std::vector<Slot> guarded;
+  for (const Stage& stage : graph.stages) {
+    for (const Node& node : stage.nodes) {
+      std::vector<Slot> symbols;
+      if (!node.op) {
+        node.condition.list_symbols(symbols);
+        std::ranges::copy_if(symbols, std::back_inserter(guarded),
+                             [&](Slot symbol) { return is_found[symbol]; });
+        continue;
+      }
+      const bool goes =
+          std::ranges::any_of(node.values_read(), [&](Slot value) { return dropped[value]; });
+      for (const Slot value : node.values_defined()) {
+        dropped[value] = goes;
+      }
+      for (const Binding& result : node.results) {
+        result.list_bound_symbols(symbols);
+      }
+      for (const Slot symbol : symbols) {
+        is_found[symbol] = !goes;
+      }
+    }
+  }
+  return guarded;
+}
+
+}  // namespace
+
+Graph prune(const Graph& graph, bool drop_inputs) {
+  std::vector<bool> dropped(graph.value_count);
+  if (drop_inputs) {
+    Needs of_outputs(graph);
+    calls_to_keep(graph, of_outputs);
+    for (const Stage& stage : graph.stages) {
+      for (const Input& input : stage.inputs) {
+        if (input.form == Binding::Form::kTensor && !of_outputs.has_value(input.slot)) {
+          dropped[input.slot] = true;
+        }
+      }
+    }
+  }
+  Needs needs(graph);
+  for (const Slot symbol : guarded_numbers(graph, std::move(dropped))) {
+    needs.add_symbol(symbol);
+  }
+  std::vector<std::vector<bool>> nodes = calls_to_keep(graph, needs);
 
   Json json = Json::parse(graph.text);
   std::vector<bool> defined(graph.symbols.size());

@@ -47,7 +47,7 @@ def test_state_that_a_program_could_not_keep():
             return self.total
 
     model = Running()
-    with pytest.raises(fatwood.CaptureError, match="replaces its attribute `total`"):
+    with pytest.raises(fatwood.CaptureError, match="`total` changes from call to call"):
         fatwood.export(model, torch.ones(2))
     assert model.total == 0
     with pytest.raises(fatwood.CaptureError, match=r"x.data = x \+ 1\n.*copy_"):

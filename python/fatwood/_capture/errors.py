@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import linecache
 import os
 import sys
@@ -14,6 +15,8 @@ import torch
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FATWOOD = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
+_STANDARD = os.path.dirname(os.path.realpath(os.__file__))
+_LIBRARIES = {"fatwood", "google", "mpmath", "numpy", "onnx", "sympy", "torch"}
 _TRANSLATIONS = os.path.join(_FATWOOD, "onnx", "")
 _LAYERS = (
     _TRANSLATIONS,
@@ -29,6 +32,31 @@ _module = contextvars.ContextVar("module", default="")
 
 class CaptureError(RuntimeError):
     """A model does something that a program cannot hold."""
+
+
+class ModelRaisedError(CaptureError):
+    """The model raised an error of its own, as it would in eager torch."""
+
+    summary = ""
+
+
+class Retrace(BaseException):
+    """Something was learnt that a trace must know from its start. No model can catch this."""
+
+
+def is_translating() -> bool:
+    """Whether a graph is being walked, and no Python of a model's runs."""
+    return bool(_part.get())
+
+
+@functools.lru_cache(maxsize=4096)
+def is_library(module_name: str | None) -> bool:
+    """Whether a module is Python's, torch's or ours, and so keeps no state of a model's."""
+    top = str(module_name).partition(".")[0]
+    path = getattr(sys.modules.get(top), "__file__", None) or _STANDARD
+    return top in _LIBRARIES or (
+        top in sys.stdlib_module_names and os.path.realpath(path).startswith(_STANDARD)
+    )
 
 
 def is_model_code(frame: FrameType) -> bool:
@@ -72,9 +100,7 @@ def _choose(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
         path = frame.f_code.co_filename
         if path.startswith(_FATWOOD) and frame.f_code.co_name == "run_traced":
             break
-        if not path.startswith((_TORCH, _FATWOOD, "<frozen", "<__")) and not path.endswith(
-            (f"{os.sep}contextlib.py", f"{os.sep}functools.py")
-        ):
+        if not (is_library(frame.f_globals.get("__name__")) or path.startswith("<__")):
             return path, line
         if frame.f_code.co_name == "forward":
             layer = layer or (path, line)
@@ -89,12 +115,24 @@ def current_source() -> str:
     return f"{os.path.basename(place[0])}:{place[1]}" if place else ""
 
 
-def located(reason: str, error: BaseException) -> CaptureError:
-    kind = type(error) if isinstance(error, CaptureError) else CaptureError
-    if parts := vars(error).get("fatwood_parts"):
-        return kind(f"Cannot capture the node {' in '.join(parts)}. {reason}")
-    place = _choose(reversed(list(traceback.walk_tb(error.__traceback__))))
+def at(place: Place | None, reason: str, kind: type[CaptureError] = CaptureError) -> CaptureError:
     if not place:
         return kind(f"Cannot capture the model. {reason}")
     code = linecache.getline(*place).strip()
     return kind(f"Cannot capture {place[0]}:{place[1]}\n    {code}\n{reason}")
+
+
+def located(reason: str | None, error: BaseException) -> CaptureError:
+    """With no `reason`, the error is the model's own."""
+    kind = type(error) if isinstance(error, CaptureError) else CaptureError
+    summary = f"{type(error).__name__}: {error}"
+    kind, reason = (ModelRaisedError, summary) if reason is None else (kind, reason)
+    if parts := vars(error).get("fatwood_parts"):
+        made = kind(f"Cannot capture the node {' in '.join(parts)}. {reason}")
+    elif reason.startswith("Cannot capture"):
+        made = kind(reason)
+    else:
+        made = at(_choose(reversed(list(traceback.walk_tb(error.__traceback__)))), reason, kind)
+    if isinstance(made, ModelRaisedError):
+        made.summary = summary[:200]
+    return made

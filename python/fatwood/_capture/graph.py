@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fatwood import _C
+from fatwood import _C, _rows
 from fatwood._passes import Passes, optimize
 from fatwood._passes.analysis import Draft
 
@@ -79,6 +79,8 @@ class Graph:
             _C.assemble_program(draft.text(), tensors)
             draft = optimize(draft, passes)
         tensors = {name: each.contiguous() for name, each in draft.tensors.items()}
+        if is_whole:
+            draft = _rows.with_proof(Draft(draft.json, tensors))
         return _C.assemble_program(draft.text(), tensors)
 
 

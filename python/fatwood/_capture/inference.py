@@ -52,7 +52,7 @@ def capture(
         tensors = [current.add_input(each) for each in examples.inputs]
         with torch.no_grad():
             output = current.forward(
-                lambda: _trees.describe(examples.call(model, tensors), add_output)
+                lambda: _trees.describe(examples.call(current.model, tensors), add_output)
             )
         graph.json["python"] = {"inputs": list(examples.trees.items()), "output": output}
 

@@ -1,18 +1,24 @@
 """One capture of a model: its weights, its inputs' sizes, and the finished program."""
 
+import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import sympy
 import torch
+from torch.utils._pytree import tree_leaves
 
 from fatwood import _C
-from fatwood._capture import sizes, weights
-from fatwood._capture.errors import CaptureError
+from fatwood._capture import draws, sizes, state, twin, weights
+from fatwood._capture.branches import Choices, Explorer
+from fatwood._capture.digest import Digest
+from fatwood._capture.errors import CaptureError, Retrace
 from fatwood._capture.examples import Input, Size
 from fatwood._capture.graph import Graph, reference
-from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer, dense, expression
+from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer, dense, expression, is_traced, untraced
 from fatwood._capture.weights import Weight
 from fatwood._passes import Passes
 
@@ -26,36 +32,82 @@ def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
     return device
 
 
-class Session:
-    """A batch of 0 or 1 is traced as 2 in the first `small` inputs, and is fixed in the others."""
+@dataclass
+class Subject:
+    """What is captured, and what its traces have shown so far."""
 
-    def __init__(
-        self,
-        kind: str,
-        model: torch.nn.Module,
-        held: list[Weight],
-        device: torch.device,
-        small: int,
-    ) -> None:
-        self.graph = Graph(kind)
+    kind: str
+    model: torch.nn.Module
+    held: list[Weight]
+    inputs: Collection[Input]
+    shared: set[int] = field(default_factory=set)  # The objects that its twin may not copy.
+    steady: set[state.Path] = field(default_factory=set)  # What it changes, to no later effect.
+    keeps_layouts: bool = False  # It asks about strides, so it gets those of the examples.
+
+    def tensors(self) -> list[torch.Tensor]:
+        return [*(weight.tensor for weight in self.held), *(x.example for x in self.inputs)]
+
+
+class Session:
+    """One trace. `model` is the twin to call.
+
+    A batch of 0 or 1 is traced as 2 in the first `small` inputs, and is fixed in the others.
+    """
+
+    def __init__(self, subject: Subject, small: int, choices: Choices) -> None:
+        self.graph = Graph(subject.kind)
         self.graph.begin_stage("forward")
-        self.device = device
-        self.tracer = Tracer(self.graph, device)
+        self.device = device_of(subject.tensors())
+        self.choices = choices
+        self.tracer = Tracer(self.graph, self.device, choices)
+        self.tracer.questions.on_strides = self._keep_layouts
         self.warnings: list[str] = []
-        self._model = model
+        self._subject = subject
         self._small = small
-        self._held = held
         self._roots: dict[str, tuple[Any, int]] = {}
         self._names: dict[Any, str] = {}
         self._varying: list[tuple[Input, int, Size, Any]] = []
         self._declared: list[sizes.Guard] = []
-        self.fakes: dict[str, torch.Tensor] = {}
-        for weight in held:
-            binding = self.graph.add_weight(weight.name, weight.role, weight.tensor)
-            is_trained = kind == "training" and weight.role == "parameter"
-            self.fakes[weight.name] = self.tracer.stand_in(binding, weight.tensor, is_trained)
-            for holder, key in weight.places:
-                holder[key] = self.fakes[weight.name]
+        self._companions: list[Any] = []
+        self._generators = draws.Generators()
+        self.fakes = {weight.name: self._stand_in(weight) for weight in subject.held}
+        plain = [weight for weight in subject.held if not weights.overrides_ops(weight.tensor)]
+        stand_ins = {id(weight.tensor): self.fakes[weight.name] for weight in plain}
+        self._twin = twin.Twin(
+            subject.model, stand_ins | self._generators.stand_ins, subject.shared
+        )
+        self.model = self._twin.model
+        for module in self.model.modules():
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                self.tracer.questions.counters.add(id(module.num_batches_tracked))
+
+    def _stand_in(self, weight: Weight) -> torch.Tensor:
+        binding = self.graph.add_weight(weight.name, weight.role, weight.tensor)
+        is_trained = self._subject.kind == "training" and weight.role == "parameter"
+        if is_trained and weight.subclassed:
+            raise CaptureError(
+                f"Cannot capture the model. `{weight.subclassed}` is of a subclass of Tensor with "
+                "ops of its own, and only plain tensors can be trained. Freeze it."
+            )
+        fake = self.tracer.stand_in(binding, weight.tensor, is_trained, self._subject.keeps_layouts)
+        is_parameter = isinstance(weight.tensor, torch.nn.Parameter)
+        for name, value in {**vars(weight.tensor), "_is_param": is_parameter}.items():
+            vars(fake).setdefault(name, value)
+        return fake
+
+    def _keep_layouts(self) -> None:
+        if not self._subject.keeps_layouts:
+            with untraced():
+                if all(tensor.is_contiguous() for tensor in self._subject.tensors()):
+                    return
+            self._subject.keeps_layouts = True
+            raise Retrace
+
+    def twin_of(self, companion: T) -> T:
+        """Of something that runs with the model and may refer to it, such as a loss."""
+        self._companions.append(self._twin.of(companion))
+        copied: T = self._companions[-1]
+        return copied
 
     def add_input(self, given: Input, requires_grad: bool = False) -> torch.Tensor:
         shape = list(given.example.shape)
@@ -65,7 +117,15 @@ class Session:
                 shape[index] = self._vary(size, shape[index], given.name)
             self._varying.append((given, index, size, expression(shape[index])))
         example = dense(given.example, given.name)
-        return self.add_shaped(given.name, shape, example.dtype, example.device, requires_grad)
+        if weights.overrides_ops(example):
+            raise CaptureError(
+                f"Cannot capture the model. Its input `{given.name}` is a {type(example).__name__}"
+                ", which has ops of its own. Pass plain tensors, and wrap them in the model."
+            )
+        like = example if self._subject.keeps_layouts else None
+        return self.add_shaped(
+            given.name, shape, example.dtype, example.device, requires_grad, like
+        )
 
     def add_shaped(
         self,
@@ -74,10 +134,11 @@ class Session:
         dtype: torch.dtype,
         device: torch.device,
         requires_grad: bool = False,
+        like: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """An input whose sizes are those of tensors in the trace."""
         binding = self.graph.add_input(name, self.graph.value(dtype, list(map(expression, shape))))
-        return self.tracer.tensor(binding, shape, dtype, device, requires_grad)
+        return self.tracer.tensor(binding, shape, dtype, device, requires_grad, like)
 
     def _vary(self, size: Size, example: int, name: str) -> Any:
         root, remainder = divmod(example - size.shift, size.scale)
@@ -101,21 +162,105 @@ class Session:
 
     def forward(self, function: Callable[[], T]) -> T:
         """Traces `function`, with what it does to the model's buffers."""
-        before = weights.plain_tensors(self._model)
-        result = self.tracer.run_traced(function)
-        after = weights.plain_tensors(self._model)
-        for name, tensor in before.items():
-            if after.get(name) is not tensor and self.tracer.has_read(tensor):
-                raise CaptureError(
-                    f"The model reads and replaces its attribute `{name}`, and a program keeps "
-                    "only parameters and buffers between calls. Make it one with register_buffer."
-                )
-        for weight, binding in zip(self._held, list(self.graph.json["weights"]), strict=False):
-            for holder, key in weight.places:
-                if holder.get(key) is not self.fakes[weight.name]:
-                    self._write_back(binding, self.fakes[weight.name], holder.get(key))
-                    break
+        if twin.is_generated(self.model) and not self._companions:
+            result, assigned = self.tracer.run_traced(function), self._take_assigned()
+        else:
+            watch = state.Watch(self._twin, self._generators, self._subject.shared)
+            with contextlib.closing(watch):
+                watch.add([self.model, *self._companions])
+                result, assigned = self._watched(function, watch), self._take_assigned()
+                if suspects := {*watch.changes(), *watch.clocks()} - self._subject.steady:
+                    self._call_again(function, watch, result)
+                    self._subject.steady |= suspects
+                    raise Retrace
+        for binding, old, new in assigned:
+            self._write_back(binding, old, new)
         return result
+
+    def _watched(self, function: Callable[[], T], watch: state.Watch) -> T:
+        def run() -> T:
+            with watch.running():
+                return function()
+
+        return self.tracer.run_traced(run)
+
+    def _take_assigned(self) -> list[tuple[dict[str, Any], torch.Tensor, Any]]:
+        """The weights that the model has assigned to. It gets their stand-ins back."""
+        found = {}
+        for weight, binding in zip(self._subject.held, self.graph.json["weights"], strict=False):
+            for original, key in weight.places:
+                holder, fake = self._twin.of(original), self.fakes[weight.name]
+                if holder is not original and holder.get(key) is not fake:
+                    found[weight.name] = binding, fake, holder.get(key)
+                    holder[key] = fake
+        return list(found.values())
+
+    def _call_again(self, function: Callable[[], Any], watch: state.Watch, result: Any) -> None:
+        """Refuses a model unless its next call does the same, and leaves what this one left."""
+        stage = self.graph.stage
+
+        def take(returned: Any) -> tuple[int, list[Any]]:
+            tensors = [x for x in tree_leaves(returned) if isinstance(x, torch.Tensor)]
+            outputs, stage["outputs"] = stage["outputs"], []
+            values = [*outputs, *map(self.tracer.value_of, tensors)]
+            plain = [x for x in tree_leaves(returned) if isinstance(x, twin.PLAIN)]
+            return len(stage["nodes"]), [*map(reference, values), *plain]
+
+        def of_an_earlier_call(tensor: torch.Tensor) -> torch.Tensor:
+            is_weight = any(tensor is fake for fake in self.fakes.values())
+            if is_weight or not (is_traced(tensor) and so_far.varies(self.tracer.value_of(tensor))):
+                return tensor
+            binding = self.graph.value(tensor.dtype, ())
+            return self.tracer.tensor(binding, tensor.shape, tensor.dtype, tensor.device, False)
+
+        end, outputs = take(result)
+        (so_far := Digest(self.graph)).of(stage["nodes"], [])
+        watch.replace_tensors(of_an_earlier_call)
+        left = watch.changes()
+        suspects = [*left, *watch.clocks()]
+        try:
+            later_outputs = take(self._watched(function, watch))[1]
+        except CaptureError as error:
+            raise watch.refusal(suspects) from error
+        self._take_assigned()
+        now, digest = watch.changes(), Digest(self.graph)
+        if moving := [path for path in left | now if left.get(path) != now.get(path)]:
+            raise watch.refusal(moving)
+        first = digest.of(stage["nodes"][:end], outputs)
+        if first != digest.of(stage["nodes"][end:], later_outputs):
+            raise watch.refusal(suspects)
+
+    def digest(self, sizes_of: dict[Any, Any] | None = None) -> object:
+        stages = self.graph.json["stages"]
+        nodes = [node for stage in stages for node in stage["nodes"]]
+        outputs = [reference(output) for stage in stages for output in stage["outputs"]]
+        return Digest(self.graph, sizes_of).of(nodes, outputs), self.graph.json.get("python")
+
+    def admit_batch_of_one(self, trace_as_one: Callable[[dict[Any, Any]], "Session"]) -> None:
+        """Libraries test for a batch of 1 to skip an expand. Where that is all, the guard goes."""
+        shapes = self.tracer.shapes
+        firsts = (size for _, axis, _, size in self._varying if axis == 0)
+        ones = {
+            self.tracer.solve(x): sympy.Integer(1) for x in firsts if isinstance(x, sympy.Symbol)
+        }
+        ones = {symbol: one for symbol, one in ones.items() if symbol.is_Symbol}
+        refusing = [test for test in shapes.tests if test[0].xreplace(ones) == sympy.false]
+        if len(ones) != 1 or not refusing:
+            return
+        try:
+            other = trace_as_one(ones)
+        except CaptureError:
+            return
+        ours = {condition for condition, _ in self.tracer.guards()}
+        if other.digest(ones) == self.digest(ones) and all(
+            x in ours for x, _ in other.tracer.guards()
+        ):
+            (batch,) = ones
+            shapes.tests = [test for test in shapes.tests if test not in refusing] + [
+                (sympy.Or(condition, sympy.Eq(batch, 1)), source)
+                for condition, source in refusing
+                if condition not in (sympy.Ne(batch, 1), batch > 1, batch >= 2)
+            ]
 
     def _write_back(self, weight: dict[str, Any], old: torch.Tensor, new: Any) -> None:
         """The model assigned to a buffer. Its other code keeps a copy of the old values."""
@@ -200,7 +345,27 @@ def capture(
     A size of 1 in an example may be a batch, or may be there to broadcast. So this tries it as
     varying in all inputs, then in the first alone, and then in none.
     """
-    device = device_of([*(each.tensor for each in held), *(each.example for each in inputs)])
+    subject = Subject(kind, model, held, inputs)
+
+    def trace(small: int, choices: Choices, ones: dict[Any, Any] | None = None) -> Session:
+        while True:
+            with contextlib.suppress(Retrace):
+                choices.asked.clear()
+                session = Session(subject, small, choices)
+                session.tracer.shapes.as_one = ones or {}
+                record(session)
+                return session
+
+    def attempt(small: int) -> tuple[Session, _C.StoredProgram, bool]:
+        explorer = Explorer(functools.partial(trace, small))
+        session = explorer.explore()
+        session.admit_batch_of_one(functools.partial(trace, small, session.choices.again()))
+        stored, fits = session.finish(passes or Passes())
+        for other in explorer.alternatives if kind == "inference" else ():
+            with contextlib.suppress(CaptureError, ValueError):  # Its guard then refuses that way.
+                stored = _C.join_programs([stored, other.finish(passes or Passes())[0]])
+        return session, stored, fits
+
     has_small = any(
         0 in given.sizes and len(given.example) < 2 and not given.sizes[0].required
         for given in inputs
@@ -208,10 +373,8 @@ def capture(
     outcomes: list[tuple[_C.StoredProgram, Session]] = []
     for small in sorted({len(inputs), 1, 0}, reverse=True) if has_small else [0]:
         try:
-            with ONE_AT_A_TIME, weights.preserved(model), torch.inference_mode(False):
-                session = Session(kind, model, held, device, small)
-                record(session)
-                stored, fits = session.finish(passes or Passes())
+            with ONE_AT_A_TIME, torch.inference_mode(False):
+                session, stored, fits = attempt(small)
         except CaptureError:
             if small == 0 and not outcomes:
                 raise

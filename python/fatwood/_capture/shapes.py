@@ -94,6 +94,9 @@ class Shapes(symbolic_shapes.ShapeEnv):
     def __init__(self) -> None:
         super().__init__(duck_shape=False)
         self.conditions: list[Guard] = []
+        self._examples: dict[Any, Any] = {}
+        self.tests: list[Guard] = []  # The conditions that the model's own code asked about.
+        self.as_one: dict[Any, Any] = {}  # Symbols that the model is told are 1, with that 1.
         self.in_kernel = False
         self.may_fix_sizes = True
         self.has_refused = False
@@ -104,8 +107,12 @@ class Shapes(symbolic_shapes.ShapeEnv):
         symbol = self.create_symbol(
             hint, _SizeSource(), symbolic_shapes.DimDynamic.DYNAMIC, positive=None
         )
+        self._examples[symbol] = sympy.Integer(hint)
         self.var_to_range[symbol] = ValueRanges(2, int_oo)
         return self.create_symintnode(symbol, hint=hint)
+
+    def at_examples(self, formula: Any) -> Any:
+        return formula.xreplace(self._examples)
 
     def is_certain(self, claim: Any) -> bool:
         """For all sizes, though tracing otherwise takes them to be at least 2."""
@@ -123,6 +130,8 @@ class Shapes(symbolic_shapes.ShapeEnv):
         is_test = sym_node.pytype is bool
         frame, is_pythons = _asker()
         is_models = is_pythons and not self.in_kernel and errors.is_model_code(frame)
+        if is_models and asked.free_symbols <= self.as_one.keys():
+            return asked.xreplace(self.as_one)
         name = frame.f_code.co_name
         is_demand = not self.in_kernel and (not is_test or name == "_check_with")
         matters = is_models or is_demand or name in _BOUNDS
@@ -134,7 +143,7 @@ class Shapes(symbolic_shapes.ShapeEnv):
         try:
             answer = super().evaluate_sym_node(sym_node, *args, **kwargs)
         except symbolic_shapes.GuardOnDataDependentSymNode:
-            if not is_models or (chosen := self.decide(asked)) is None:
+            if not is_test or self.in_kernel or (chosen := self.decide(asked)) is None:
                 raise
             return sympy.sympify(chosen)
         found = [guard.expr for guard in self.guards[first:]]
@@ -143,11 +152,11 @@ class Shapes(symbolic_shapes.ShapeEnv):
             found = [claim] if is_models or not self.is_certain(claim) else []
         if found:
             source = errors.current_source()
-            self.conditions += [(condition, source) for condition in found]
+            (self.tests if is_models else self.conditions).extend((x, source) for x in found)
         return answer
 
     def all_guards(self) -> list[Guard]:
         """Without the tests of strides that only chose between equivalent ops."""
         asserted: list[Any] = [x for some in self.deferred_runtime_asserts.values() for x in some]
-        found = self.conditions + [(x.expr, "") for x in [*self.guards, *asserted]]
+        found = self.tests + self.conditions + [(x.expr, "") for x in [*self.guards, *asserted]]
         return [guard for guard in found if "IsNonOverlappingAndDense" not in str(guard[0])]

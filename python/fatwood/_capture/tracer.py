@@ -1,17 +1,15 @@
 """Runs a model on tensors without data, and records the ops that reach torch's dispatcher.
 
-This file holds every use of torch's tracing API, much of which is private. Autograd runs above the
-recorder, so a backward pass is recorded like any other code. In-place ops and views stay what they
-are, and a program runs the kernels that eager torch would.
+Autograd runs above the recorder, so a backward pass is recorded like any other code. In-place ops
+and views stay what they are, and a program runs the kernels that eager torch would.
 """
 
 import contextlib
-import logging
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
-from unittest import mock
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
@@ -19,13 +17,16 @@ from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils._mode_utils import no_dispatch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood import _op_table
-from fatwood._capture import errors, layers
+from fatwood._capture import errors, layers, patches, weights
+from fatwood._capture.branches import Choices
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.graph import Graph, Json, number, reference, torch_name
+from fatwood._capture.patches import assigned
+from fatwood._capture.questions import Questions
 from fatwood._capture.shapes import SYMBOLIC as SYMBOLIC
 from fatwood._capture.shapes import Shapes
 from fatwood._capture.shapes import expression as expression
@@ -35,7 +36,7 @@ T = TypeVar("T")
 
 aten = torch.ops.aten
 
-# Tracing changes the model and some of torch's settings while it runs.
+# Tracing replaces some of torch's functions while it runs.
 ONE_AT_A_TIME = threading.RLock()
 
 _SAME_VALUE = {"aten::alias", "aten::detach", "aten::detach_"}
@@ -43,14 +44,6 @@ _QUERIES = {"aten::is_same_size", "aten::_has_compatible_shallow_copy_type", "at
 # C++ that wants plain numbers asks for these in torch 2.11, where later versions raise an error.
 _SIZES = {"aten::numel", "aten::size", "aten::storage_offset", "aten::stride"}
 _VIEWS = {"aten::view", "aten::_unsafe_view", "aten::_reshape_alias"}
-_RESAMPLERS = [
-    *(
-        f"{kind}{rank}d"
-        for kind in ("upsample_nearest", "_upsample_nearest_exact")
-        for rank in "123"
-    ),
-    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
-]
 _ENUMS = {torch.dtype: "dtype", torch.layout: "layout", torch.memory_format: "memory_format"}
 
 
@@ -104,14 +97,6 @@ def keeps_graph() -> bool:
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
-def above_autograd() -> Any:
-    """Lets a Python op use autograd, which the executor has switched off."""
-    keys: Any = torch._C.DispatchKey
-    included = torch._C.DispatchKeySet(keys.BackendSelect).add(keys.ADInplaceOrView)
-    excluded = torch._C.DispatchKeySet(keys.AutocastCPU).add(keys.AutocastCUDA)
-    return torch._C._ForceDispatchKeyGuard(included, excluded)
-
-
 class _Ops(TorchDispatchMode):
     def __init__(self, record: Callable[..., Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -129,49 +114,8 @@ class _Functions(TorchFunctionMode):
         return self._call(func, args, kwargs or {})
 
 
-def _resampler(name: str) -> Callable[..., Any]:
-    """The op's overload for scale factors fixes every size, so this computes the sizes itself."""
-
-    def resample(input: Any, size: Any, *rest: Any) -> Any:
-        *flags, scales = rest
-        if size is None:
-            pairs = zip(input.shape[2:], scales, strict=True)
-            size = [n * int(s) if s == int(s) else torch.sym_int(n * s) for n, s in pairs]
-        return getattr(aten, name).default(input, size, *flags, *(scales or ()))
-
-    return resample
-
-
-@contextlib.contextmanager
-def _assigned(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-@contextlib.contextmanager
-def _as_if_exporting() -> Iterator[None]:
-    """Tells libraries to skip the shortcuts that look at a tensor's values."""
-    logger = logging.getLogger("torch._subclasses.fake_tensor")  # It logs what it then raises.
-    resamplers: dict[str, Any] = {name: _resampler(name) for name in _RESAMPLERS}
-    with (
-        mock.patch.multiple(torch.compiler, _is_compiling_flag=True, _is_exporting_flag=True),
-        mock.patch("torch.nn.RNNBase.flatten_parameters", return_value=None),
-        mock.patch("torch.backends.mha._is_fastpath_enabled", False),
-        mock.patch(
-            "torch.nn.modules.transformer._detect_is_causal_mask",
-            lambda mask, is_causal=None, size=None: is_causal is True,
-        ),
-        mock.patch.multiple(torch._C._nn, **resamplers),
-        _assigned(logger, "disabled", True),
-    ):
-        yield
-
-
-def _explain(error: Exception) -> str:
+def _explain(error: Exception) -> str | None:
+    """None for an error of the model's own."""
     if isinstance(error, CaptureError):
         return str(error)
     if isinstance(
@@ -192,36 +136,40 @@ def _explain(error: Exception) -> str:
         )
     if "numpy" in text or "data pointer" in text:
         return "It reads a tensor's memory outside torch. Use torch's ops, or make it a custom op."
-    return f"{type(error).__name__}: {text}"
+    return None
 
 
 class Tracer:
-    def __init__(self, graph: Graph, device: torch.device) -> None:
+    def __init__(self, graph: Graph, device: torch.device, choices: Choices | None = None) -> None:
         self._graph = graph
         self._device = device
-        self._shapes = Shapes()
+        self.shapes = Shapes()
         self._fakes = fake_tensor.FakeTensorMode(
-            shape_env=self._shapes, static_shapes=True, allow_fallback_kernels=False
+            shape_env=self.shapes, static_shapes=True, allow_fallback_kernels=False
         )
+        self._ops = _Ops(self._record)
+        self.questions = Questions(self, graph, self.shapes, choices or Choices())
         # By id. Holding the tensors keeps ids and storages from being used again.
         self._values: dict[int, tuple[torch.Tensor, Json]] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._symbols: set[Any] = set()
         self._constants: set[int] = set()  # Storages.
         self._views: dict[int, list[Json]] = {}  # By storage, since the last write to it.
+        self._copies: dict[int, torch.Tensor] = {}  # By storage: what a reshape had to copy.
+        self._last_clone: tuple[torch.Tensor, torch.Tensor] | None = None
         self._sources: dict[int, Json] = {}  # By autograd's sequence number.
 
     def symbol(self, hint: int) -> Any:
         """A size that varies."""
-        size = self._shapes.new_size(hint)
+        size = self.shapes.new_size(hint)
         self._symbols.add(expression(size))
         return size
 
     def solve(self, symbol: Any) -> Any:
-        return self._shapes.replace(symbol)
+        return self.shapes.replace(symbol)
 
     def guards(self) -> list[Guard]:
-        return self._shapes.all_guards()
+        return self.questions.guards() + self.shapes.all_guards()
 
     def tensor(
         self,
@@ -230,19 +178,27 @@ class Tracer:
         dtype: torch.dtype,
         device: torch.device,
         requires_grad: bool,
+        like: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Stands for an input or a weight."""
+        """Stands for an input or a weight. It is contiguous, or laid out as `like` is."""
         if self._place(device) == "host":
             binding["host"] = True
         with untraced(), self._fakes:
-            fake = torch.empty(shape, dtype=dtype, device=device)
+            if like is None:
+                fake = torch.empty(shape, dtype=dtype, device=device)
+            elif any(isinstance(size, SYMBOLIC) for size in shape):
+                fake = torch.empty_permuted(shape, like.dim_order(), dtype=dtype, device=device)
+            else:
+                fake = torch.empty_strided(shape, like.stride(), dtype=dtype, device=device)
         self._values[id(fake)] = (fake, binding)
         return fake.requires_grad_(requires_grad)
 
-    def stand_in(self, weight: Json, real: torch.Tensor, requires_grad: bool) -> torch.Tensor:
+    def stand_in(
+        self, weight: Json, real: torch.Tensor, requires_grad: bool, keeps_layout: bool = False
+    ) -> torch.Tensor:
         """The same, and wherever code uses `real`, it gets this."""
-        dense(real, weight["name"])
-        fake = self.tensor(weight, real.shape, real.dtype, real.device, requires_grad)
+        shape, like = dense(real, weight["name"]).shape, real if keeps_layout else None
+        fake = self.tensor(weight, shape, real.dtype, real.device, requires_grad, like)
         self._stand_ins[id(real)] = (real, fake)
         return fake
 
@@ -252,8 +208,8 @@ class Tracer:
             if value is old:
                 self._values[key] = (held, binding)
 
-    def has_read(self, real: torch.Tensor) -> bool:
-        return id(real) in self._stand_ins
+    def tensor_of(self, binding: Json) -> torch.Tensor:
+        return next(x for x, held in self._values.values() if held["value"] == binding["value"])
 
     def value_of(self, tensor: torch.Tensor) -> Json:
         known = self._values.get(id(self._fake(tensor)))
@@ -263,7 +219,7 @@ class Tracer:
 
     def run_traced(self, function: Callable[[], T]) -> T:
         try:
-            with _as_if_exporting(), self._fakes, _Ops(self._record), _Functions(self._call):
+            with patches.as_if_exporting(), self._fakes, self._ops, _Functions(self._call):
                 result = function()
         except Exception as error:
             raise errors.located(_explain(error), error) from error
@@ -298,6 +254,8 @@ class Tracer:
         """A real tensor that is no weight becomes a constant."""
         if isinstance(tensor, fake_tensor.FakeTensor):
             return tensor
+        if is_traceable_wrapper_subclass(tensor):
+            raise CaptureError(f"It returns a {type(tensor).__name__}. Return plain tensors.")
         if id(tensor) not in self._stand_ins:
             name = f"constant/{len(self._constants)}"
             fake = self.stand_in(self._graph.add_weight(name, "constant", tensor), tensor, False)
@@ -306,11 +264,28 @@ class Tracer:
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Sees each call of a torch function from Python, before autograd does."""
+        watcher = sys.gettrace()
+        sys.settrace(None)  # It watches the model's Python, and would only slow torch's.
+        try:
+            result = self._call_or_answer(func, args, kwargs)
+            self.questions.note_call(func, args, result)
+            return result
+        finally:
+            sys.settrace(watcher)
+
+    def _swap(self, real: torch.Tensor) -> torch.Tensor:
+        is_known = id(real) in self._stand_ins and not weights.overrides_ops(real)
+        return self._stand_ins[id(real)][1] if is_known else real
+
+    def _call_or_answer(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if getattr(func, "__name__", "") == "__set__" and func.__self__.__name__ == "data":
             raise CaptureError("It assigns to a tensor's `data`. Use `tensor.data.copy_(...)`.")
         if any(id(leaf) in self._stand_ins for leaf in tree_leaves((args, kwargs))):
-            swap = lambda real: self._stand_ins.get(id(real), (None, real))[1]  # noqa: E731
-            args, kwargs = tree_map_only(torch.Tensor, swap, (args, kwargs))
+            args, kwargs = tree_map_only(torch.Tensor, self._swap, (args, kwargs))
+        if args and is_traceable_wrapper_subclass(args[0]):
+            return self._call_keeping_sizes(func, args, kwargs)
+        if (result := self.questions.answer(func, args, kwargs)) is not NotImplemented:
+            return result
         if substitute := layers.SUBSTITUTES.get(func):
             result = substitute(*args, **kwargs)
             if result is not NotImplemented:
@@ -329,14 +304,14 @@ class Tracer:
     def _call_keeping_sizes(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Some ops' C++ cannot take symbolic sizes. Torch has those in Python too."""
         nodes = self._graph.stage["nodes"]
-        first, self._shapes.has_refused = len(nodes), False
+        first, self.shapes.has_refused = len(nodes), False
         try:
             if func is not torch.autograd.grad:  # It can run only once.
-                with _assigned(self._shapes, "may_fix_sizes", False):
+                with assigned(self.shapes, "may_fix_sizes", False):
                     return func(*args, **kwargs)
         except Exception as error:
             if not (
-                self._shapes.has_refused or "symbolic sizes" in str(error) or "SymInt" in str(error)
+                self.shapes.has_refused or "symbolic sizes" in str(error) or "SymInt" in str(error)
             ):
                 raise
         del nodes[first:]
@@ -348,9 +323,19 @@ class Tracer:
         if not isinstance(func, torch._ops.OpOverload):
             raise CaptureError(f"It uses {func}, and a program has no control flow.")
         base = func._schema.name
+        if any(map(is_traceable_wrapper_subclass, tree_leaves((args, kwargs)))):
+            return NotImplemented  # Its class turns the op into others, on plain tensors.
+        if base in ("aten::allclose", "aten::equal"):
+            if base == "aten::equal" and args[0].shape != args[1].shape:
+                return False
+            with self._ops:
+                same = torch.eq(*args) if base == "aten::equal" else torch.isclose(*args, **kwargs)
+                return bool(aten._local_scalar_dense(same.all()))
         if base == "aten::_local_scalar_dense" and not isinstance(args[0], fake_tensor.FakeTensor):
             with no_dispatch():
                 return func(*args)
+        if base == "aten::_local_scalar_dense" and self.questions.truth_of(args[0]) is not None:
+            return self.questions.truth_of(args[0])
         if base == "aten::lift_fresh":  # torch.tensor(...). The result remembers small values.
             result, source = func(*args), reference(self.value_of(args[0]))
             self._add("aten::clone", [source], {}, [self._define(result)])
@@ -363,13 +348,15 @@ class Tracer:
         ):
             return func(*args, **kwargs)
         if base.startswith("aten::as_strided"):
-            self._check_strides(func, args, kwargs)
+            self.check_strides(
+                args[0], _named(func, args, kwargs).get("storage_offset") is not None
+            )
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(enable_python_dispatcher())
-            stack.enter_context(_assigned(self._shapes, "in_kernel", True))
+            stack.enter_context(assigned(self.shapes, "in_kernel", True))
             if base in _op_table.UNGUARDED:
-                stack.enter_context(self._shapes.suppress_guards())
+                stack.enter_context(self.shapes.suppress_guards())
             if base in _op_table.SHAPED_LIKE:
                 like = _named(func, args, kwargs)[_op_table.SHAPED_LIKE[base]]
                 result = args[0].new_empty(getattr(like, "shape", like))
@@ -383,24 +370,25 @@ class Tracer:
             self._add_call(func, args, kwargs, result)
         return result
 
-    def _check_strides(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        has_offset = _named(func, args, kwargs).get("storage_offset") is not None
-        offset = args[0].storage_offset() if has_offset else None
-        self._add(
-            "fatwood::check_strides", self._encode([args[0], args[0].stride(), offset]), {}, []
-        )
+    def check_strides(self, tensor: torch.Tensor, with_offset: bool) -> None:
+        offset = tensor.storage_offset() if with_offset else None
+        self._add("fatwood::check_strides", self._encode([tensor, tensor.stride(), offset]), {}, [])
 
     def _add_call(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         schema, name = func._schema, func.name()
         base = schema.name
-        is_view_now = base in _op_table.AS_VIEW
+        is_view_now, named = base in _op_table.AS_VIEW, _named(func, args, kwargs)
+        self.questions.note_op(func, named, result)
         if not is_view_now:
-            self._note_writes(func, _named(func, args, kwargs))
+            self._note_writes(func, named)
+        if base == "aten::_unsafe_view" and self._last_clone and self._last_clone[1] is args[0]:
+            self._copies[result.untyped_storage()._cdata] = self._last_clone[0]
+        self._last_clone = (args[0], result) if base == "aten::clone" else None
         if (
             self._graph.stage["name"] == "backward"
             and torch.Tag.nondeterministic_seeded in func.tags
         ):
-            self._refuse_drawing_again(func, _named(func, args, kwargs))
+            self._refuse_drawing_again(func, named)
 
         contiguous = _op_table.DENSE.get(base, ())
         operands = [
@@ -441,6 +429,8 @@ class Tracer:
                             "It changes a tensor that is neither an input nor a weight of the "
                             "model. Make it a buffer with register_buffer."
                         )
+                    if storage in self._copies:  # With other strides it would have been a view.
+                        self.questions.rely_on_strides(self._copies.pop(storage))
                     for node in self._views.pop(storage, ()):
                         node["op"] = "aten::view"
 
@@ -483,7 +473,7 @@ class Tracer:
         if running:
             origin = self._sources.get(running._sequence_nr(), {})
         else:
-            origin = {"source": errors.current_source()}
+            origin = {"source": errors.current_source(), "module": errors.current_module()}
             self._sources.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
         node.update({key: text for key, text in origin.items() if text})
         return node

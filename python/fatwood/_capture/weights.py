@@ -1,11 +1,11 @@
-"""A model's parameters and buffers, and the lending of stand-ins for them."""
+"""A model's parameters and buffers."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fatwood._capture.errors import CaptureError
 
@@ -17,10 +17,29 @@ class Weight:
     role: str  # "parameter", "frozen" or "buffer".
     persistent: bool
     places: list[tuple[dict[str, Any], str]]  # The dicts in modules that hold it, with its keys.
+    # The name of the weight whose class gives ops another meaning, if it is that or a part of it.
+    subclassed: str = ""
 
     @property
     def name(self) -> str:
         return self.names[0]
+
+
+def overrides_ops(tensor: torch.Tensor) -> bool:
+    """Whether its class has Python code that sees each op."""
+    hooks = {"__torch_function__", "__torch_dispatch__"}
+    own = (kind for kind in type(tensor).__mro__ if kind.__module__.partition(".")[0] != "torch")
+    return any(hooks & vars(kind).keys() for kind in own) or is_traceable_wrapper_subclass(tensor)
+
+
+def _plain_parts(name: str, tensor: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """A subclass such as torchao's holds plain tensors, and those are what a program stores."""
+    if is_traceable_wrapper_subclass(tensor):
+        for part in tensor.__tensor_flatten__()[0]:
+            if isinstance(inner := getattr(tensor, part), torch.Tensor):
+                yield from _plain_parts(f"{name}.{part}", inner)
+    else:
+        yield name, tensor
 
 
 def weights_of(model: torch.nn.Module) -> list[Weight]:
@@ -32,41 +51,16 @@ def weights_of(model: torch.nn.Module) -> list[Weight]:
             for key, tensor in holder.items():
                 if tensor is None:
                     continue
-                name = f"{prefix}.{key}" if prefix else key
+                whole = f"{prefix}.{key}" if prefix else key
                 if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
-                    raise CaptureError(f"`{name}` has no values yet. Initialise the model first.")
+                    raise CaptureError(f"`{whole}` has no values yet. Initialise the model first.")
                 role = "parameter" if tensor.requires_grad else "frozen"
                 role = role if holder is module._parameters else "buffer"
                 persistent = key not in module._non_persistent_buffers_set
-                weight = found.setdefault(id(tensor), Weight([], tensor, role, persistent, []))
-                weight.names.append(name)
-                weight.places.append((holder, key))
+                subclassed = whole if overrides_ops(tensor) else ""
+                for name, part in _plain_parts(whole, tensor):
+                    new = Weight([], part, role, persistent, [], subclassed)
+                    weight = found.setdefault(id(part), new)
+                    weight.names.append(name)
+                    weight.places += [] if subclassed else [(holder, key)]
     return list(found.values())
-
-
-@contextlib.contextmanager
-def preserved(model: torch.nn.Module) -> Iterator[None]:
-    """Afterwards each module has its attributes back, its mode and its weights among them."""
-    holders: list[dict[str, Any]] = [
-        holder
-        for module in model.modules()
-        for holder in (vars(module), module._parameters, module._buffers)
-    ]
-    copies = [dict(holder) for holder in holders]
-    try:
-        yield
-    finally:
-        for holder, copy in zip(holders, copies, strict=True):
-            for key in holder.keys() - copy.keys():
-                del holder[key]
-            holder.update(copy)
-
-
-def plain_tensors(model: torch.nn.Module) -> Mapping[str, torch.Tensor]:
-    """Attributes that are tensors, and neither parameters nor buffers."""
-    return {
-        f"{prefix}.{key}" if prefix else key: value
-        for prefix, module in model.named_modules()
-        for key, value in vars(module).items()
-        if isinstance(value, torch.Tensor)
-    }

@@ -29,6 +29,7 @@ def _choose_trained(
 ) -> set[str]:
     """Sets each parameter's role, and returns the inputs that get a gradient."""
     by_name = {name: weight for weight in held for name in weight.names}
+    by_name |= {weight.subclassed: weight for weight in held if weight.subclassed}
     listed = trained or []
     for name in [*(each for each in listed if each not in inputs), *frozen]:
         if name not in by_name:
@@ -44,7 +45,10 @@ def _choose_trained(
 
     memories: dict[int, str] = {}
     for weight in held:
-        is_listed, is_frozen = (any(n in names for n in weight.names) for names in (listed, frozen))
+        is_listed, is_frozen = (
+            any(name in names for name in (*weight.names, weight.subclassed))
+            for names in (listed, frozen)
+        )
         if is_listed and is_frozen:
             raise ValueError(f"`{weight.name}` is in both requires_grad and frozen_params.")
         if weight.role != "buffer":

@@ -100,14 +100,15 @@ class Steps:
             each.name: current.add_input(each, training and each.name in self.differentiated_inputs)
             for each in self._inputs()
         }
+        function = current.twin_of(self.loss) if self.loss else None
 
         def run() -> tuple[Outputs, Outputs]:
-            returned = self.examples.call(self.model, list(inputs.values()))
+            returned = self.examples.call(current.model, list(inputs.values()))
             outputs = _tensors_in(returned)
             if self.is_external:
                 return outputs, outputs
-            if self.loss:
-                loss = self._apply_loss(self.loss, current, inputs, returned, outputs)
+            if function:
+                loss = self._apply_loss(function, current, inputs, returned, outputs)
             else:
                 loss = outputs.pop("loss" if "loss" in outputs else next(iter(outputs)))
             if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
@@ -150,7 +151,7 @@ class Steps:
         return loss(*(chosen or [first if _losses.is_torchs(loss) else returned]), *targets)
 
     def _record_evaluation(self, current: session.Session) -> None:
-        self.model.eval()
+        current.model.eval()
         with torch.no_grad():
             _, returned, outputs = self._forward(current, False)
         current.graph.json["settings"]["returned"] = len(returned)
@@ -160,8 +161,8 @@ class Steps:
     def _record_training(self, current: session.Session) -> None:
         graph, tracer = current.graph, current.tracer
         # A model in training mode may have layers that were put in eval mode on purpose.
-        if not self.model.training:
-            self.model.train()
+        if not current.model.training:
+            current.model.train()
         with torch.enable_grad(), tracer.differentiably():
             inputs, returned, _ = self._forward(current, True)
         for name, tensor in returned.items():

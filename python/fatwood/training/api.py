@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fatwood import _C, _sniffing, _trees
+from fatwood import _C, _rows, _sniffing, _trees
 from fatwood.training import _arrays
 from fatwood.training._arrays import Array, to_numpy, to_tensor
 from fatwood.training._checkpoint import CheckpointState, Parameter
@@ -131,6 +131,9 @@ class Module:
                 stacklevel=2,
             )
         self._native.export_for_inference(os.fsencode(path), list(names))
+        written = _C.load_program(os.fsencode(path))
+        if (proven := _rows.proven(written)) is not written:  # A batcher in C cannot prove it.
+            proven.save(os.fsencode(path))
 
 
 class Optimizer:

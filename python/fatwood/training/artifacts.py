@@ -60,6 +60,23 @@ def _settings_of(optimizer: Any, is_onnx: bool) -> AdamW | SGD | None:
     )
 
 
+def _check_replaceable(path: Path) -> None:
+    """Only a checkpoint that holds no training may be written over."""
+    if not path.is_file():
+        return
+    try:
+        old = _C.load_checkpoint(os.fsencode(path))
+        if not (old.train_steps() or old.optimizer() or old.properties()):
+            return
+        found = "a checkpoint that was saved from training"
+    except _C.FormatError:
+        found = "a file that generate_artifacts did not write"
+    raise FileExistsError(
+        f"{path} is {found}, and new artifacts would replace it. Move or delete it, or give "
+        "another artifact_directory or prefix."
+    )
+
+
 def generate_artifacts(
     model: "torch.nn.Module | Source",
     requires_grad: Sequence[str] | None = None,
@@ -112,13 +129,16 @@ def generate_artifacts(
         allow_unreleased_opsets: As for `fatwood.onnx.load`.
     """
     _build.require_training_apis("generate_artifacts")
-    from fatwood.training._recipe import Recipe  # Importing torch's tracer takes a second.
+    # Importing torch's tracer takes a second.
+    from fatwood.training._recipe import CHECKPOINT, Recipe
 
     if ort_format or nominal_checkpoint:
         raise ValueError("Artifacts have one format. Leave out ort_format and nominal_checkpoint.")
     if torch_name(precision) not in _PRECISIONS:
         raise ValueError(f"The precision is {precision!r}. Use 'bfloat16', 'float16' or None.")
     is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
+    folder = Path(artifact_directory or ".")
+    _check_replaceable(folder / f"{prefix}{CHECKPOINT}")
     if custom_op_library:
         torch.ops.load_library(os.fspath(custom_op_library))
     args, kwargs, targets = _with_tensors((example_inputs, example_kwargs, example_targets))
@@ -146,7 +166,6 @@ def generate_artifacts(
         examples = Examples(source, args, kwargs, dynamic_shapes, Size(expected=True))
         made = recipe.make(source, examples)
 
-    folder = Path(artifact_directory or ".")
     folder.mkdir(parents=True, exist_ok=True)
     for name, each in made.items():
         path = os.fsencode(folder / f"{prefix}{name}")
