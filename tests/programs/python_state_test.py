@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import fatwood
+from fatwood.training import api, artifacts
 
 STEP = 0
 NOISE = np.random.default_rng(0)
@@ -253,3 +255,64 @@ def test_a_compiled_model_is_captured_as_itself():
     model, x = nn.Sequential(nn.Linear(3, 3), nn.Tanh()), torch.randn(2, 3)
     outer = nn.Sequential(torch.compile(model, backend="eager"))
     torch.testing.assert_close(fatwood.export(outer, x)(x), model(x))
+
+
+def trained(model, folder, loss=artifacts.LossType.MSELoss):
+    x = torch.ones(2, 3)
+    artifacts.generate_artifacts(model, loss=loss, example_inputs=x, artifact_directory=folder)
+    state = api.CheckpointState.load_checkpoint(folder / "checkpoint")
+    return api.Module(folder / "training_model.fw", state, folder / "eval_model.fw"), state
+
+
+def warming_gradient(self, x):
+    def hook(gradient):
+        self.n += 1
+        return gradient * self.n
+
+    if x.requires_grad:
+        x.register_hook(hook)
+    return x
+
+
+def noisy_gradient(self, x):
+    if x.requires_grad:
+        x.register_hook(lambda gradient: gradient * random.random())
+    return x
+
+
+@pytest.mark.parametrize("function", [counter, warming_gradient, noisy_gradient])
+def test_artifacts_refuse_state_in_either_pass(function, tmp_path):
+    with pytest.raises(fatwood.CaptureError, match=r"python_state_test.py:\d+\n"):
+        trained(Model(function), tmp_path)
+
+
+def test_artifacts_keep_hooks_checkpointing_and_a_loss_that_reads_the_model(tmp_path):
+    def loss(output, target):
+        return (output - target).square().mean() * (2 if model.training else 1)
+
+    model = Model(lambda self, x: checkpoint(self.layer, x, use_reentrant=False))
+    model.layer.weight.register_hook(lambda gradient: gradient.tril())
+    module, state = trained(model, tmp_path, loss)
+    x, target = torch.randn(4, 3), torch.randn(4, 3)
+    module(x, target)
+    loss(model(x), target).backward()
+    ours = torch.from_numpy(state.parameters["layer.weight"].grad)
+    torch.testing.assert_close(ours, model.layer.weight.grad)
+    assert float(module.eval()(x, target)) == pytest.approx(loss(model.eval()(x), target).item())
+
+
+def test_the_default_type_is_that_of_the_capture():
+    program = fatwood.export(Model(lambda self, x: torch.rand(2)), torch.ones(2, 3))
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert program(torch.ones(2, 3, dtype=torch.float32)).dtype == torch.float32
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_nodes_know_their_module_in_both_passes(tmp_path):
+    module, _ = trained(nn.Sequential(nn.Linear(3, 5), nn.Sequential(nn.Linear(5, 3))), tmp_path)
+    with fatwood.profiler.profile() as profile:
+        module(torch.ones(2, 3), torch.ones(2, 3))
+    found = profile.totals(group_by=["op", "module"]).keys()
+    assert found >= {(f"aten::{op}", name) for op in ("addmm", "mm") for name in ("0", "1.0")}

@@ -4,6 +4,7 @@ import contextlib
 import operator
 import random
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from fatwood._capture import patches
 from fatwood._capture.errors import CaptureError, is_library
 
 _FROM_0_TO_1 = ("rand", "random", "random_sample", "ranf", "sample", "uniform")
+_ON_THE_WAY = ("contextlib", "torch.cuda", "torch.cuda.random", "torch.random")
 _SEEDING = ("fork_rng", "manual_seed", "manual_seed_all", "seed", "set_rng_state")
 
 
@@ -58,7 +60,10 @@ def check_call(frame: FrameType) -> None:
     """Refuses a call that seeds torch's generator, or that asks the system for entropy."""
     code, module = frame.f_code, frame.f_globals.get("__name__")
     if module in ("torch.random", "torch.cuda.random") and code.co_name in _SEEDING:
-        refuse_seeding()
+        # Activation checkpointing restores it. The tracer refuses any draw that it would repeat.
+        callers = (caller.f_globals.get("__name__") for caller, _ in traceback.walk_stack(frame))
+        if next(x for x in callers if x not in _ON_THE_WAY) != "torch.utils.checkpoint":
+            refuse_seeding()
     if module == "random":
         local = frame.f_locals
         is_unseeded = code.co_name == "seed" and local.get("a") is None

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -69,6 +69,7 @@ class Session:
         self._varying: list[tuple[Input, int, Size, Any]] = []
         self._declared: list[sizes.Guard] = []
         self._companions: list[Any] = []
+        self._forward_watch: state.Watch | None = None
         self._generators = draws.Generators()
         self.fakes = {weight.name: self._stand_in(weight) for weight in subject.held}
         plain = [weight for weight in subject.held if not weights.overrides_ops(weight.tensor)]
@@ -77,6 +78,10 @@ class Session:
             subject.model, stand_ins | self._generators.stand_ins, subject.shared
         )
         self.model = self._twin.model
+        for weight in subject.held:
+            if self.fakes[weight.name].requires_grad:
+                for hook in (weight.tensor._backward_hooks or {}).values():
+                    self.fakes[weight.name].register_hook(self.twin_of(hook))
         for module in self.model.modules():
             if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                 self.tracer.questions.counters.add(id(module.num_batches_tracked))
@@ -88,6 +93,11 @@ class Session:
             raise CaptureError(
                 f"Cannot capture the model. `{weight.subclassed}` is of a subclass of Tensor with "
                 "ops of its own, and only plain tensors can be trained. Freeze it."
+            )
+        if is_trained and weight.tensor._post_accumulate_grad_hooks:
+            raise CaptureError(
+                f"Cannot capture the model. `{weight.name}` has a hook for its accumulated "
+                "gradient, which a program would not call. Remove it, or use register_hook."
             )
         fake = self.tracer.stand_in(binding, weight.tensor, is_trained, self._subject.keeps_layouts)
         is_parameter = isinstance(weight.tensor, torch.nn.Parameter)
@@ -165,9 +175,8 @@ class Session:
         if twin.is_generated(self.model) and not self._companions:
             result, assigned = self.tracer.run_traced(function), self._take_assigned()
         else:
-            watch = state.Watch(self._twin, self._generators, self._subject.shared)
-            with contextlib.closing(watch):
-                watch.add([self.model, *self._companions])
+            with self._watching() as watch:
+                self._forward_watch = watch
                 result, assigned = self._watched(function, watch), self._take_assigned()
                 if suspects := {*watch.changes(), *watch.clocks()} - self._subject.steady:
                     self._call_again(function, watch, result)
@@ -176,6 +185,23 @@ class Session:
         for binding, old, new in assigned:
             self._write_back(binding, old, new)
         return result
+
+    def backward(self, function: Callable[[], T]) -> T:
+        """Hooks and autograd.Functions run the user's Python there too."""
+        if not self._forward_watch:
+            return self.tracer.run_traced(function)
+        with self._watching() as watch:
+            result = self._watched(function, watch)
+            if moved := watch.moves(self._forward_watch):
+                raise watch.refusal(moved)
+        return result
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[state.Watch]:
+        watch = state.Watch(self._twin, self._generators, self._subject.shared)
+        with contextlib.closing(watch):
+            watch.add([self.model, *self._companions])
+            yield watch
 
     def _watched(self, function: Callable[[], T], watch: state.Watch) -> T:
         def run() -> T:

@@ -307,6 +307,17 @@ class Watch:
             path: x for path, x in found.items() if not (path and self._is_only_written(path[-1]))
         }
 
+    def moves(self, forward: "Watch") -> list[Path]:
+        """What a backward pass has given another value, if it or `forward` reads that."""
+        self._codes |= forward._codes
+        moved = {
+            (*watched.path, key) if watched.is_scope else watched.path
+            for watched in self._watched.values()
+            for key in watched.changed_keys()
+            if _summary(watched.before.get(key)) != _summary(watched.now().get(key))
+        }
+        return [path for path in self.changes() if path in moved]
+
     def clocks(self) -> list[Path]:
         """The functions that it may have called, and that differ from call to call."""
         names = {

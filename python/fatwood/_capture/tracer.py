@@ -97,13 +97,25 @@ def keeps_graph() -> bool:
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
+@contextlib.contextmanager
+def _unwatched() -> Iterator[None]:
+    """A trace function watches the model's Python, and would only slow torch's."""
+    watcher = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(watcher)
+
+
 class _Ops(TorchDispatchMode):
     def __init__(self, record: Callable[..., Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._record = record
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._record(func, args, kwargs or {})
+        with _unwatched():
+            return self._record(func, args, kwargs or {})
 
 
 class _Functions(TorchFunctionMode):
@@ -264,14 +276,10 @@ class Tracer:
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Sees each call of a torch function from Python, before autograd does."""
-        watcher = sys.gettrace()
-        sys.settrace(None)  # It watches the model's Python, and would only slow torch's.
-        try:
+        with contextlib.nullcontext() if func is torch.autograd.grad else _unwatched():
             result = self._call_or_answer(func, args, kwargs)
             self.questions.note_call(func, args, result)
             return result
-        finally:
-            sys.settrace(watcher)
 
     def _swap(self, real: torch.Tensor) -> torch.Tensor:
         is_known = id(real) in self._stand_ins and not weights.overrides_ops(real)
@@ -402,6 +410,8 @@ class Tracer:
         keywords = {key: self._encode(value) for key, value in kwargs.items()}
         if "device" in (each.name for each in schema.arguments if each.kwarg_only):
             keywords["device"] = self._encode(result.device)
+            if any(x.name == "dtype" and x.kwarg_only for x in schema.arguments):
+                keywords["dtype"] = self._encode(result.dtype)  # Whatever the default is by then.
 
         returned = [result] if len(schema.returns) == 1 else result or []
         results = [

@@ -207,7 +207,7 @@ class Steps:
             return [None if each is None else each / scale for each in found]
 
         with torch.autocast(current.device.type, enabled=False):
-            return current.tracer.run_traced(run)
+            return current.backward(run)
 
     def _seed_type(self, output: torch.Tensor) -> torch.dtype:
         """A caller's gradient would underflow in float16 before it was scaled."""
