@@ -140,6 +140,7 @@ ROWS = {
     ),
     "sum": lambda x: x.sum(1, keepdim=True) + x.T.contiguous().sum(0)[:, None],
     "mean": lambda x: x.mean(1, keepdim=True) + x.T.contiguous().mean(0)[:, None],
+    "embedding": lambda x: functional.embedding(torch.arange(70) % len(x), x, padding_idx=3),
     "mm": lambda x: x.new_ones(3).addmm(x, torch.arange(x.shape[1] * 3).to(x).view(-1, 3) % 4),
 }
 
@@ -153,6 +154,17 @@ def test_a_row_kernel_on_strange_rows(name, width, tmp_path):
     # In float32, torch's own gradient of a constant row's layer norm is rounding noise.
     theirs = eagerly(ROWS[name], [x.double()], seed.double())
     for found, expected in zip(ours, theirs, strict=True):
+        assert_rows_close(found.double(), expected)
+
+
+@pytest.mark.parametrize("value", [1e-42, 1e30, INF, NAN])
+def test_a_strange_pixel_reaches_only_its_own_part_of_a_convolutions_gradient(value, tmp_path):
+    torch.manual_seed(0)
+    x, weight = torch.randn(1, 2, 3, 3), torch.randn(16, 2, 2, 2)
+    x[0, 1, 0, 2] = weight[3, 0, 1, 1] = value
+    ours, seed = with_gradients(functional.conv2d, [x, weight], tmp_path, "convolution_backward")
+    theirs = eagerly(functional.conv2d, [x.double(), weight.double()], seed.double())
+    for found, expected in zip(ours[1:], theirs[1:], strict=True):
         assert_rows_close(found.double(), expected)
 
 
@@ -184,6 +196,14 @@ def test_a_loss_whose_rows_are_ignored_or_impossible(reduction, tmp_path):
     for wrong in (-1, 3):
         with pytest.raises(IndexError, match="out of bounds"):
             program(x, torch.tensor([0, wrong, 1]))
+
+
+def test_a_clone_keeps_every_bit():
+    x = edge_rows(7, random.Random(0))
+    model = Call(lambda x: x[:, 1:].clone(memory_format=torch.contiguous_format))
+    program, found = fatwood.export(model, x), []
+    assert "aten::clone" not in dispatched(lambda: found.append(program(x)))
+    assert torch.equal(found[0].view(torch.int32), x[:, 1:].view(torch.int32))
 
 
 def test_forms_that_the_kernels_leave_to_torch():
