@@ -109,6 +109,13 @@ def forked(self, x):
         return x + torch.randn(3)
 
 
+def swallowed(self, x):
+    try:
+        return x * random.random()  # here
+    except Exception:
+        return x
+
+
 def enclosed():
     count = 0
 
@@ -122,7 +129,7 @@ def enclosed():
 
 REFUSED = [
     *(counter, late_switch, nested_counter, class_counter, global_counter, first_call, history),
-    *(schedule, previous, first_input, first_number, seeded, forked, enclosed()),
+    *(schedule, previous, first_input, first_number, seeded, forked, swallowed, enclosed()),
     lambda self, x: x * random.random(),  # here
     lambda self, x: x if random.random() < 0.001 else -x,  # here
     lambda self, x: x if draw() < 0.5 else -x,  # here

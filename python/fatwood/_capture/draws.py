@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fatwood._capture import patches
-from fatwood._capture.errors import CaptureError, is_library
+from fatwood._capture.errors import Frozen, is_library
 
 _FROM_0_TO_1 = ("rand", "random", "random_sample", "ranf", "sample", "uniform")
 _ON_THE_WAY = ("contextlib", "torch.cuda", "torch.cuda.random", "torch.random")
@@ -20,7 +20,7 @@ _SEEDING = ("fork_rng", "manual_seed", "manual_seed_all", "seed", "set_rng_state
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise CaptureError(
+    raise Frozen(
         "It draws from Python's or numpy's generator, and a program would keep that draw for "
         "good. Draw a tensor with torch, or pass the number as an input. For layer drop, set the "
         "rate to 0, or use fatwood.training.TorchModule."
@@ -76,7 +76,7 @@ def check_call(frame: FrameType) -> None:
 
 
 def refuse_seeding() -> NoReturn:
-    raise CaptureError(
+    raise Frozen(
         "It seeds or restores torch's generator, and a program only draws from it. Seed before "
         "the call, keep fixed noise in a buffer, or use fatwood.training.TorchModule."
     )

@@ -44,6 +44,10 @@ class Retrace(BaseException):
     """Something was learnt that a trace must know from its start. No model can catch this."""
 
 
+class Frozen(BaseException):
+    """Ends a trace with a CaptureError. A model that caught that would go on with a wrong path."""
+
+
 def is_translating() -> bool:
     """Whether a graph is being walked, and no Python of a model's runs."""
     return bool(_part.get())

@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 
 import sympy
 import torch
-from torch.utils._pytree import tree_leaves
 
 from fatwood import _C
-from fatwood._capture import draws, sizes, state, twin, weights
+from fatwood._capture import draws, rehearsal, state, twin, weights
 from fatwood._capture.branches import Choices, Explorer
 from fatwood._capture.digest import Digest
+from fatwood._capture.dimensions import Dimensions
 from fatwood._capture.errors import CaptureError, Retrace
-from fatwood._capture.examples import Input, Size
+from fatwood._capture.examples import Input
 from fatwood._capture.graph import Graph, reference
-from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer, dense, expression, is_traced, untraced
+from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer, dense, expression, untraced
 from fatwood._capture.weights import Weight
 from fatwood._passes import Passes
 
@@ -49,10 +49,7 @@ class Subject:
 
 
 class Session:
-    """One trace. `model` is the twin to call.
-
-    A batch of 0 or 1 is traced as 2 in the first `small` inputs, and is fixed in the others.
-    """
+    """One trace. `model` is the twin to call."""
 
     def __init__(self, subject: Subject, small: int, choices: Choices) -> None:
         self.graph = Graph(subject.kind)
@@ -61,13 +58,8 @@ class Session:
         self.choices = choices
         self.tracer = Tracer(self.graph, self.device, choices)
         self.tracer.questions.on_strides = self._keep_layouts
-        self.warnings: list[str] = []
         self._subject = subject
-        self._small = small
-        self._roots: dict[str, tuple[Any, int]] = {}
-        self._names: dict[Any, str] = {}
-        self._varying: list[tuple[Input, int, Size, Any]] = []
-        self._declared: list[sizes.Guard] = []
+        self.dimensions = Dimensions(self.tracer, small)
         self._companions: list[Any] = []
         self._forward_watch: state.Watch | None = None
         self._generators = draws.Generators()
@@ -120,12 +112,7 @@ class Session:
         return copied
 
     def add_input(self, given: Input, requires_grad: bool = False) -> torch.Tensor:
-        shape = list(given.example.shape)
-        takes_small = len(self.graph.stage["inputs"]) < self._small
-        for index, size in given.sizes.items():
-            if shape[index] >= 2 or (takes_small and index == 0) or size.required:
-                shape[index] = self._vary(size, shape[index], given.name)
-            self._varying.append((given, index, size, expression(shape[index])))
+        shape = self.dimensions.shape_of(given, len(self.graph.stage["inputs"]))
         example = dense(given.example, given.name)
         if weights.overrides_ops(example):
             raise CaptureError(
@@ -150,28 +137,14 @@ class Session:
         binding = self.graph.add_input(name, self.graph.value(dtype, list(map(expression, shape))))
         return self.tracer.tensor(binding, shape, dtype, device, requires_grad, like)
 
-    def _vary(self, size: Size, example: int, name: str) -> Any:
-        root, remainder = divmod(example - size.shift, size.scale)
-        if size.root is None:
-            symbol = self.tracer.symbol(max(example, 2))
-        else:
-            if size.root not in self._roots:
-                self._roots[size.root] = (self.tracer.symbol(max(root, 2)), root)
-                self._names[expression(self._roots[size.root][0])] = size.root
-            if remainder or self._roots[size.root][1] != root:
-                raise ValueError(
-                    f"`{name}` has a size of {example}, which does not fit the Dim `{size.root}` "
-                    f"at {self._roots[size.root][1]}. Make the examples agree."
-                )
-            symbol = self._roots[size.root][0] * size.scale + size.shift
-        if size.low:
-            self._declared.append((sympy.Ge(expression(symbol), size.low), "dynamic_shapes"))
-        if size.high is not None:
-            self._declared.append((sympy.Le(expression(symbol), size.high), "dynamic_shapes"))
-        return symbol
-
     def forward(self, function: Callable[[], T]) -> T:
         """Traces `function`, with what it does to the model's buffers."""
+
+        def again() -> T:
+            later = self._watched(function, watch)
+            self._take_assigned()
+            return later
+
         if twin.is_generated(self.model) and not self._companions:
             result, assigned = self.tracer.run_traced(function), self._take_assigned()
         else:
@@ -179,7 +152,7 @@ class Session:
                 self._forward_watch = watch
                 result, assigned = self._watched(function, watch), self._take_assigned()
                 if suspects := {*watch.changes(), *watch.clocks()} - self._subject.steady:
-                    self._call_again(function, watch, result)
+                    rehearsal.check(self.graph, self.tracer, watch, result, again)
                     self._subject.steady |= suspects
                     raise Retrace
         for binding, old, new in assigned:
@@ -221,72 +194,11 @@ class Session:
                     holder[key] = fake
         return list(found.values())
 
-    def _call_again(self, function: Callable[[], Any], watch: state.Watch, result: Any) -> None:
-        """Refuses a model unless its next call does the same, and leaves what this one left."""
-        stage = self.graph.stage
-
-        def take(returned: Any) -> tuple[int, list[Any]]:
-            tensors = [x for x in tree_leaves(returned) if isinstance(x, torch.Tensor)]
-            outputs, stage["outputs"] = stage["outputs"], []
-            values = [*outputs, *map(self.tracer.value_of, tensors)]
-            plain = [x for x in tree_leaves(returned) if isinstance(x, twin.PLAIN)]
-            return len(stage["nodes"]), [*map(reference, values), *plain]
-
-        def of_an_earlier_call(tensor: torch.Tensor) -> torch.Tensor:
-            is_weight = any(tensor is fake for fake in self.fakes.values())
-            if is_weight or not (is_traced(tensor) and so_far.varies(self.tracer.value_of(tensor))):
-                return tensor
-            binding = self.graph.value(tensor.dtype, ())
-            return self.tracer.tensor(binding, tensor.shape, tensor.dtype, tensor.device, False)
-
-        end, outputs = take(result)
-        (so_far := Digest(self.graph)).of(stage["nodes"], [])
-        watch.replace_tensors(of_an_earlier_call)
-        left = watch.changes()
-        suspects = [*left, *watch.clocks()]
-        try:
-            later_outputs = take(self._watched(function, watch))[1]
-        except CaptureError as error:
-            raise watch.refusal(suspects) from error
-        self._take_assigned()
-        now, digest = watch.changes(), Digest(self.graph)
-        if moving := [path for path in left | now if left.get(path) != now.get(path)]:
-            raise watch.refusal(moving)
-        first = digest.of(stage["nodes"][:end], outputs)
-        if first != digest.of(stage["nodes"][end:], later_outputs):
-            raise watch.refusal(suspects)
-
     def digest(self, sizes_of: dict[Any, Any] | None = None) -> object:
         stages = self.graph.json["stages"]
         nodes = [node for stage in stages for node in stage["nodes"]]
         outputs = [reference(output) for stage in stages for output in stage["outputs"]]
         return Digest(self.graph, sizes_of).of(nodes, outputs), self.graph.json.get("python")
-
-    def admit_batch_of_one(self, trace_as_one: Callable[[dict[Any, Any]], "Session"]) -> None:
-        """Libraries test for a batch of 1 to skip an expand. Where that is all, the guard goes."""
-        shapes = self.tracer.shapes
-        firsts = (size for _, axis, _, size in self._varying if axis == 0)
-        ones = {
-            self.tracer.solve(x): sympy.Integer(1) for x in firsts if isinstance(x, sympy.Symbol)
-        }
-        ones = {symbol: one for symbol, one in ones.items() if symbol.is_Symbol}
-        refusing = [test for test in shapes.tests if test[0].xreplace(ones) == sympy.false]
-        if len(ones) != 1 or not refusing:
-            return
-        try:
-            other = trace_as_one(ones)
-        except CaptureError:
-            return
-        ours = {condition for condition, _ in self.tracer.guards()}
-        if other.digest(ones) == self.digest(ones) and all(
-            x in ours for x, _ in other.tracer.guards()
-        ):
-            (batch,) = ones
-            shapes.tests = [test for test in shapes.tests if test not in refusing] + [
-                (sympy.Or(condition, sympy.Eq(batch, 1)), source)
-                for condition, source in refusing
-                if condition not in (sympy.Ne(batch, 1), batch > 1, batch >= 2)
-            ]
 
     def _write_back(self, weight: dict[str, Any], old: torch.Tensor, new: Any) -> None:
         """The model assigned to a buffer. Its other code keeps a copy of the old values."""
@@ -305,57 +217,34 @@ class Session:
         nodes.insert(0, nodes.pop())
         self.graph.add_node("aten::copy_", reference(weight), source, results=[None])
 
-    def _solutions(self) -> dict[Any, Any]:
-        """Each symbol in terms of those that stand alone in the inputs' shapes."""
-        symbols = [s for *_, size in self._varying for s in getattr(size, "free_symbols", ())]
-        solved = {symbol: self.tracer.solve(symbol) for symbol in symbols}
-        shapes = [sympy.sympify(size).xreplace(solved) for *_, size in self._varying]
-        for shape in shapes:
-            for root in [] if shape.is_Symbol else shape.free_symbols - set(shapes):
-                # Only a multiple of it is a size, as with 2 * Dim("half").
-                own = sympy.Symbol(f"{root}'", integer=True)
-                scale, shift = shape.coeff(root), shape.subs(root, 0)
-                if all(own not in each.free_symbols for each in solved.values()):
-                    self._declared.append((sympy.Eq((own - shift) % scale, 0), "dynamic_shapes"))
-                    change = {root: (own - shift) / scale}
-                    solved = {key: each.xreplace(change) for key, each in solved.items()}
-        return solved
+    def admit_batch_of_one(self, trace_as_one: Callable[[dict[Any, Any]], "Session"]) -> None:
+        """Libraries test for a batch of 1 to skip an expand. Where that is all, the guard goes."""
+        shapes, batch = self.tracer.shapes, self.dimensions.batch()
+        ones = {batch: sympy.Integer(1)}
+        refusing = [test for test in shapes.tests if test[0].xreplace(ones) == sympy.false]
+        if not refusing:
+            return
+        try:
+            other = trace_as_one(ones)
+        except CaptureError:
+            return
+        ours = {condition for condition, _ in self.tracer.guards()}
+        if other.digest(ones) == self.digest(ones) and all(
+            x in ours for x, _ in other.tracer.guards()
+        ):
+            shapes.tests = [test for test in shapes.tests if test not in refusing] + [
+                (sympy.Or(condition, sympy.Eq(batch, 1)), source)
+                for condition, source in refusing
+                if condition not in (sympy.Ne(batch, 1), batch > 1, batch >= 2)
+            ]
 
     def finish(self, passes: Passes) -> tuple[_C.StoredProgram, bool]:
         """Also tells whether the program takes the examples themselves."""
-        solved = self._solutions()
-        guards = [(each.xreplace(solved), s) for each, s in self._declared + self.tracer.guards()]
-        guards = [guard for guard in guards if guard[0] != sympy.true]
-        examples: dict[Any, Any] = {}
-        fits = True
-        for given, index, size, traced in self._varying:
-            final, example = sympy.sympify(traced).xreplace(solved), given.example.shape[index]
-            if final.is_Number:
-                self._report_fixed(given, index, size, traced)
-            if final.is_Number or final.is_Symbol:
-                fits &= examples.setdefault(final, final if final.is_Number else example) == example
-        fits &= all(condition.subs(examples) != sympy.false for condition, _ in guards)
-
-        sizes.place_guards(self.graph.json["stages"], guards, solved)
+        encoder, fits = self.dimensions.settle(self.graph.json["stages"])
         try:
-            return self.graph.assemble(passes, sizes.Encoder(solved, self._names)), fits
+            return self.graph.assemble(passes, encoder), fits
         except _C.FormatError as error:
             raise CaptureError(f"Cannot capture the model. {error}") from None
-
-    def _report_fixed(self, given: Input, index: int, size: Size, traced: Any) -> None:
-        symbols: set[Any] = getattr(traced, "free_symbols", set())
-        equalities = (
-            s for c, s in self.tracer.guards() if c.is_Equality and c.free_symbols & symbols
-        )
-        source = next(equalities, "")
-        text = (
-            f"The model fixes dimension {index} of `{given.name}` at {given.example.shape[index]}"
-            f"{f' ({source})' if source else ''}, as len(), int() and a loop over it do."
-        )
-        if size.required:
-            raise CaptureError(f"{text} Use its `shape` there, or leave it out of dynamic_shapes.")
-        if size.expected:
-            self.warnings.append(f"{text} If that is meant, give dynamic_shapes without it.")
 
 
 def capture(
@@ -409,6 +298,6 @@ def capture(
         if fits:
             break
     stored, session = outcomes[0]
-    for text in session.warnings:
+    for text in session.dimensions.warnings:
         warnings.warn(text, stacklevel=4 if kind == "inference" else 5)
     return stored, session.graph

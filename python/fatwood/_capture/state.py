@@ -27,6 +27,7 @@ MAX_OBJECTS = 1_000_000
 _MAX_ARRAY_BYTES = 1 << 20
 _CLOCKS = {"monotonic", "now", "perf_counter", "time", "time_ns", "urandom", "uuid4"}
 _APPENDS = {"add", "append", "extend"}
+_NOT_SIMPLE = ("CALL", "JUMP", "POP_JUMP", "YIELD")
 _CACHED = type(functools.lru_cache(len))
 _MISSING = object()
 
@@ -265,13 +266,14 @@ class Watch:
         finally:
             sys.settrace(before)
 
-    def _is_only_written(self, name: str) -> bool:
+    def is_only_written(self, path: Path) -> bool:
         """Whether the code that ran only adds to it, as to a log or a count of calls."""
+        name = path[-1] if path else ""
         lines = self._mentions(name)
         for line in lines.values():
             stores = [x.argval for x in line if x.opname.startswith("STORE")]
             loads = [i for i, x in enumerate(line) if x.argval == name and "LOAD" in x.opname]
-            is_simple = not any("JUMP" in x.opname or "CALL" in x.opname for x in line)
+            is_simple = len(loads) < 2 and not any(x.opname.startswith(_NOT_SIMPLE) for x in line)
             if not (stores == [name] and is_simple) and not all(
                 i + 1 < len(line) and str(line[i + 1].argval) in _APPENDS for i in loads
             ):
@@ -303,9 +305,7 @@ class Watch:
                 found |= {(*watched.path, key): _summary(now.get(key)) for key in keys}
             elif keys:
                 found.setdefault(watched.path, []).append(_summary(now))
-        return {
-            path: x for path, x in found.items() if not (path and self._is_only_written(path[-1]))
-        }
+        return found
 
     def moves(self, forward: "Watch") -> list[Path]:
         """What a backward pass has given another value, if it or `forward` reads that."""
@@ -316,7 +316,7 @@ class Watch:
             for key in watched.changed_keys()
             if _summary(watched.before.get(key)) != _summary(watched.now().get(key))
         }
-        return [path for path in self.changes() if path in moved]
+        return [path for path in self.changes() if path in moved and not self.is_only_written(path)]
 
     def clocks(self) -> list[Path]:
         """The functions that it may have called, and that differ from call to call."""

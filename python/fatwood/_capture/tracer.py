@@ -233,6 +233,8 @@ class Tracer:
         try:
             with patches.as_if_exporting(), self._fakes, self._ops, _Functions(self._call):
                 result = function()
+        except errors.Frozen as error:
+            raise errors.located(str(error), error) from None
         except Exception as error:
             raise errors.located(_explain(error), error) from error
         # Inputs may have any strides. A view that nothing writes to can be a copy where it must.

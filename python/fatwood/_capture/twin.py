@@ -18,7 +18,7 @@ import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fatwood._capture import errors
-from fatwood._capture.errors import CaptureError, is_library
+from fatwood._capture.errors import Frozen, is_library
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -55,7 +55,7 @@ class _Exhausted:
         return self
 
     def __next__(self) -> Any:
-        raise CaptureError(
+        raise Frozen(
             "It takes the next item of an iterator, and a program would keep that one for good. "
             "Pass the item as an input."
         )

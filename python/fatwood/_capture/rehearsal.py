@@ -1,0 +1,55 @@
+"""Traces a second call of a model whose first one changed something in Python."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from fatwood._capture import twin
+from fatwood._capture.digest import Digest
+from fatwood._capture.errors import CaptureError
+from fatwood._capture.graph import Graph, reference
+from fatwood._capture.state import Watch
+from fatwood._capture.tracer import Tracer, is_traced
+
+
+def check(
+    graph: Graph, tracer: Tracer, watch: Watch, result: Any, again: Callable[[], Any]
+) -> None:
+    """Refuses the model unless `again` does what the call in `graph` did, and leaves what it left.
+
+    The graph is of no further use afterwards.
+    """
+    stage = graph.stage
+    weights = {weight["value"] for weight in graph.json["weights"]}
+
+    def take_outputs(returned: Any) -> list[Any]:
+        leaves = tree_leaves(returned)
+        named, stage["outputs"] = stage["outputs"], []
+        values = [*named, *map(tracer.value_of, filter(torch.is_tensor, leaves))]
+        return [*map(reference, values), *(x for x in leaves if isinstance(x, twin.PLAIN))]
+
+    def of_an_earlier_call(tensor: torch.Tensor) -> torch.Tensor:
+        """One that the second call cannot mistake for what it has computed itself."""
+        binding = tracer.value_of(tensor) if is_traced(tensor) else None
+        if not binding or binding["value"] in weights or not so_far.varies(binding):
+            return tensor
+        unknown = graph.value(tensor.dtype, ())
+        return tracer.tensor(unknown, tensor.shape, tensor.dtype, tensor.device, False)
+
+    end, outputs = len(stage["nodes"]), take_outputs(result)
+    (so_far := Digest(graph)).of(stage["nodes"], [])
+    watch.replace_tensors(of_an_earlier_call)
+    left = watch.changes()
+    suspects = [*sorted(left, key=watch.is_only_written), *watch.clocks()]
+    try:
+        later_outputs = take_outputs(again())
+    except CaptureError as error:
+        raise watch.refusal(suspects) from error
+    now, digest = watch.changes(), Digest(graph)
+    moving = [path for path in left | now if left.get(path) != now.get(path)]
+    if moving := [path for path in moving if not watch.is_only_written(path)]:
+        raise watch.refusal(moving)
+    if digest.of(stage["nodes"][:end], outputs) != digest.of(stage["nodes"][end:], later_outputs):
+        raise watch.refusal(suspects)
