@@ -2,9 +2,8 @@
 
 #include <ATen/ops/lstm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
-#include <ATen/ops/zeros_like.h>
-#include <c10/core/InferenceMode.h>
-#include <torch/csrc/autograd/autograd.h>
+
+#include "csrc/executor/autograd.h"
 
 namespace fatwood::executor {
 namespace {
@@ -23,26 +22,25 @@ Tensors tensors_at(const Stack& stack, size_t first, size_t count) {
 
 // Runs `function` again under autograd, since what its own backward pass needs was not kept.
 template <typename Function>
-Tensors gradients_of(Function function, Tensors inputs, const Tensors& output_gradients) {
-  const c10::InferenceMode with_autograd(false);
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+Tensors differentiate(Function function, Tensors inputs, const Tensors& seeds) {
+  const WithAutograd recording;
   for (Tensor& input : inputs) {
-    input = input.clone().requires_grad_();
+    input = leaf_of(input, true);
   }
-  const Tensors outputs = function(inputs);
-  Tensors seeds;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor& given = output_gradients[i];
-    seeds.push_back(given.defined() ? given.reshape_as(outputs[i]) : at::zeros_like(outputs[i]));
-  }
-  return torch::autograd::grad(outputs, inputs, seeds, false, false, /*allow_unused=*/true);
+  return gradients_of(function(inputs), seeds, inputs);
 }
 
 // `settings` are dropout_p, is_causal, attn_mask and scale.
 Tensor attend(const Tensors& qkv, const c10::IValue* settings) {
-  return at::scaled_dot_product_attention(
-      qkv[0], qkv[1], qkv[2], settings[2].toOptional<Tensor>(), settings[0].toDouble(),
-      settings[1].toBool(), settings[3].toOptional<double>(), qkv[0].size(1) != qkv[1].size(1));
+  // The CPU's kernel takes a mask that is wider than the queries, and CUDA's do not.
+  const std::optional<Tensor> mask = settings[2].toOptional<Tensor>();
+  const at::ScalarType own = qkv[0].scalar_type();
+  const at::ScalarType type = mask ? c10::promoteTypes(own, mask->scalar_type()) : own;
+  const Tensor output = at::scaled_dot_product_attention(
+      qkv[0].to(type), qkv[1].to(type), qkv[2].to(type), mask ? mask->to(type) : mask,
+      settings[0].toDouble(), settings[1].toBool(), settings[3].toOptional<double>(),
+      qkv[0].size(1) != qkv[1].size(1));
+  return output.to(own);
 }
 
 void attention(const c10::OperatorHandle&, Stack& stack) {
@@ -53,11 +51,11 @@ void attention(const c10::OperatorHandle&, Stack& stack) {
 void attention_backward(const c10::OperatorHandle&, Stack& stack) {
   const auto function = [&](const Tensors& qkv) { return Tensors{attend(qkv, &stack[6])}; };
   const Tensors gradients =
-      gradients_of(function, tensors_at(stack, 1, 3), tensors_at(stack, 0, 1));
+      differentiate(function, tensors_at(stack, 1, 3), tensors_at(stack, 0, 1));
   stack.assign(gradients.begin(), gradients.end());
 }
 
-// `all` is the input, four weights and two states.
+// Files of version 1 hold oneDNN's LSTM. `all` is the input, four weights and two states.
 Tensors recur(const Tensors& all, bool reverse, bool has_biases, bool train) {
   const auto in_order = [&](const Tensor& steps) { return reverse ? steps.flip(0) : steps; };
   const auto as_state = [&](const Tensor& state) { return state.reshape({1, all[0].size(1), -1}); };
@@ -77,8 +75,51 @@ void lstm_backward(const c10::OperatorHandle&, Stack& stack) {
     return recur(all, stack[13].toBool(), stack[17].toBool(), true);
   };
   const Tensors gradients =
-      gradients_of(function, tensors_at(stack, 0, 7), tensors_at(stack, 10, 3));
+      differentiate(function, tensors_at(stack, 0, 7), tensors_at(stack, 10, 3));
   stack.assign(gradients.begin(), gradients.end());
+}
+
+// The CPU's norms take an input of 16 bits with weights of 32, and CUDA's want one type. So they
+// run in float32, as autocast has them do on CUDA. Statistics and weights' gradients stay in it.
+template <size_t kInput, size_t... kWeights>
+void in_one_type(const c10::OperatorHandle& op, Stack& stack) {
+  const at::ScalarType type = stack[kInput].toTensor().scalar_type();
+  const auto is_float = [](const c10::IValue& value) {
+    return value.isTensor() && value.toTensor().defined() && value.toTensor().dtype() == at::kFloat;
+  };
+  const bool is_mixed = c10::isReducedFloatingType(type) && (is_float(stack[kWeights]) || ...);
+  for (size_t i = 0; is_mixed && i < stack.size(); ++i) {
+    if (stack[i].isTensor() && stack[i].toTensor().defined()) {
+      stack[i] = stack[i].toTensor().to(at::kFloat);
+    }
+  }
+  op.callBoxed(stack);
+  if (is_mixed && is_float(stack[0])) {
+    stack[0] = stack[0].toTensor().to(type);
+  }
+}
+
+// Torch's batch_norm keeps an empty input from its kernels, which would divide by zero. The result
+// is then empty, and statistics stay as they are.
+void batch_norm(const c10::OperatorHandle& op, Stack& stack) {
+  const Tensor input = stack[0].toTensor();
+  if (input.numel() > 0) {
+    return op.callBoxed(stack);
+  }
+  stack = {input.clone()};
+  while (stack.size() < op.schema().returns().size()) {
+    stack.emplace_back(input.new_zeros(input.size(1)));
+  }
+}
+
+template <size_t kInput>
+void batch_norm_backward(const c10::OperatorHandle& op, Stack& stack) {
+  const Tensor input = stack[kInput].toTensor(), weight = tensors_at(stack, 2, 1)[0];
+  if (input.numel() > 0) {
+    return op.callBoxed(stack);
+  }
+  const Tensor zeros = (weight.defined() ? weight : input).new_zeros(input.size(1));
+  stack = {input.clone(), zeros, zeros.clone()};
 }
 
 // oneDNN's LSTM keeps the workspace for its backward pass only in grad mode.
@@ -121,6 +162,27 @@ Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool ha
   }
   if (op.name == "aten::_scaled_dot_product_flash_attention_for_cpu_backward") {
     return on_cpu ? with_dense_rows<1, 3> : attention_backward;
+  }
+  if (op.name == "aten::native_layer_norm") {
+    return on_cpu ? nullptr : in_one_type<0, 2, 3>;
+  }
+  if (op.name == "aten::native_layer_norm_backward") {
+    return on_cpu ? nullptr : in_one_type<1, 5, 6>;
+  }
+  if (op.name == "aten::native_group_norm") {
+    return on_cpu ? nullptr : in_one_type<0, 1, 2>;
+  }
+  if (op.name == "aten::native_group_norm_backward") {
+    return on_cpu ? nullptr : in_one_type<1, 2, 4>;
+  }
+  if (op.name == "aten::native_batch_norm" || (op.name == "aten::cudnn_batch_norm" && !on_cpu)) {
+    return batch_norm;
+  }
+  if (op.name == "aten::native_batch_norm_backward") {
+    return batch_norm_backward<1>;
+  }
+  if (op.name == "aten::cudnn_batch_norm_backward") {
+    return on_cpu ? nullptr : batch_norm_backward<0>;
   }
   if (op.name == "aten::copy" || op.name == "aten::diagonal_scatter" ||
       op.name == "aten::select_scatter" || op.name == "aten::slice_scatter") {
