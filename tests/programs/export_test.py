@@ -84,13 +84,6 @@ def test_the_sequence_varies_too():
             agree(program, model, make(*shape))
 
 
-def test_a_gru_fixes_the_sequence_and_says_so():
-    model = nn.GRU(3, 4, batch_first=True, bidirectional=True)
-    agree(fatwood.export(model, torch.ones(2, 5, 3), [BATCH]), model, torch.randn(6, 5, 3))
-    with pytest.raises(fatwood.CaptureError, match="fixes dimension 1 of `input` at 5"):
-        fatwood.export(model, torch.ones(2, 5, 3), [{1: Dim("length")}])
-
-
 def test_an_encoder_with_masks():
     layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
     model = nn.TransformerEncoder(layer, 1)

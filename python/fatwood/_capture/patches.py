@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from fatwood._capture import layers
+
 _RESAMPLERS = [
     *(
         f"{kind}{rank}d"
@@ -80,6 +82,8 @@ def as_if_exporting() -> Iterator[None]:
     logger = logging.getLogger("torch._subclasses.fake_tensor")  # It logs what it then raises.
     functions: list[tuple[object, str, Callable[..., Any]]] = [
         (torch.nn.RNNBase, "flatten_parameters", lambda self: None),
+        (torch.nn.RNNBase, "check_forward_args", layers.check_forward_args),
+        (torch.autograd, "_engine_run_backward", layers.run_backward),
         (
             torch.nn.modules.transformer,
             "_detect_is_causal_mask",

@@ -1,88 +1,108 @@
-"""RNN, GRU and LSTM. All but the plainest LSTM are unrolled, which fixes the sequence's length."""
+"""RNN, GRU and LSTM, each as one op: torch's own layer if it has that form, or a native loop."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from fatwood._capture import tracer
+from fatwood._capture.layers import precision, recurrent
+from fatwood._capture.layers.taped import Taped
 from fatwood.onnx._errors import UnsupportedError
-from fatwood.onnx._ops.indexing import reversed_times
 from fatwood.onnx._ops.registry import choose, op
 
-Activation = Callable[[Tensor], Tensor]
-# From a direction's number, its activations, the projected input and the states, the next states.
-Cell = Callable[[int, Sequence[Activation], Tensor, Sequence[Tensor]], Sequence[Tensor]]
+_loop = Taped("onnx_recurrent", recurrent.shapes)
 
-MAX_STEPS = 10_000
-
-_ACTIVATIONS: dict[str, Activation] = {
-    "relu": torch.relu,
-    "sigmoid": torch.sigmoid,
-    "softplus": functional.softplus,
-    "softsign": functional.softsign,
-    "tanh": torch.tanh,
+# The defaults of alpha and beta, for those that take them.
+_ACTIVATIONS: dict[str, tuple[float, ...]] = {
+    "affine": (1.0, 0.0),
+    "elu": (1.0,),
+    "hardsigmoid": (0.2, 0.5),
+    "leakyrelu": (0.01,),
+    "relu": (),
+    "scaledtanh": (1.0, 1.0),
+    "sigmoid": (),
+    "softplus": (),
+    "softsign": (),
+    "tanh": (),
+    "thresholdedrelu": (1.0,),
 }
+_USUAL = {"rnn": ["tanh"], "gru": ["sigmoid", "tanh"], "lstm": ["sigmoid", "tanh", "tanh"]}
+# Where each of torch's gates lies among ONNX's.
+_GATES = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 2, 3, 1]}
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-def _activation(name: str, clip: float | None) -> Activation:
-    function = choose("activation", name.lower(), _ACTIVATIONS)
-    return function if clip is None else lambda x: function(x.clamp(-clip, clip))
+def _amounts(names: Sequence[str], given: Sequence[float] | None, which: int) -> list[float]:
+    """An alpha or a beta for each activation. `given` has them only for those that take one."""
+    values = iter(given or ())
+    defaults = [choose("activation", name, _ACTIVATIONS)[which:] for name in names]
+    return [next(values, default[0]) if default else 0.0 for default in defaults]
 
 
-def _unroll(
-    cell: Cell,
+def _require_shape(tensor: Tensor | None, *shape: Any) -> None:
+    if tensor is not None:
+        tracer.require(tensor.dim() == len(shape))
+        for size, expected in zip(tensor.shape, shape, strict=True):
+            tracer.require(size == expected)
+
+
+def _torchs_weights(cell: str, w: Tensor, r: Tensor, b: Tensor | None) -> list[Tensor]:
+    order = _GATES[cell]
+    parts = [w, r] if b is None else [w, r, *b.chunk(2, 1)]
+    gates = [part[d].chunk(len(order)) for d in range(w.size(0)) for part in parts]
+    return [torch.cat([own[i] for i in order]) if len(own) > 1 else own[0] for own in gates]
+
+
+def _recur(
+    cell: str,
     inputs: Sequence[Any],
-    starts: Sequence[Tensor | None],
-    usual: list[str],
-    activations: list[str] | None,
-    clip: float | None,
     direction: str,
     layout: int,
+    activations: list[str] | None,
+    alphas: list[float] | None,
+    betas: list[float] | None,
+    clip: float | None,
+    linear_before_reset: bool = True,
+    input_forget: bool = False,
 ) -> tuple[Tensor, ...]:
-    x, w, r, b, lengths = inputs
-    x = x.transpose(0, 1) if layout else x
-    steps, directions = int(x.size(0)), choose("direction", direction, _REVERSED)
-    if steps > MAX_STEPS:
-        raise UnsupportedError(f"It would be unrolled past the limit of {MAX_STEPS:,} steps.")
-    functions = itertools.cycle([_activation(name, clip) for name in activations or usual])
-    zeros = x.new_zeros(len(directions), x.size(1), r.size(2))
-    firsts = [zeros if s is None else s.transpose(0, 1) if layout else s for s in starts]
+    x, w, r, b, lengths, h, c, peepholes = inputs
+    reversals, usual = choose("direction", direction, _REVERSED), _USUAL[cell]
+    count, size, rows = len(reversals), r.size(2), len(_GATES[cell]) * r.size(2)
+    listed = [name.lower() for name in activations or usual]
+    if len(listed) % len(usual):
+        raise UnsupportedError(f"It has {len(listed)} activations, and takes {len(usual)}.")
+    names = list(itertools.islice(itertools.cycle(listed), count * len(usual)))
 
-    def turn(sequence: Tensor) -> Tensor:
-        if lengths is None:
-            return sequence.flip(0)
-        return sequence.gather(0, reversed_times(steps, lengths)[..., None].expand(sequence.shape))
+    x, h, c = (t.transpose(0, 1) if layout and t is not None else t for t in (x, h, c))
+    h = x.new_zeros(count, x.size(1), size) if h is None else h
+    c = x.new_zeros(h.shape) if cell == "lstm" and c is None else c
+    _require_shape(w, count, rows, x.size(2))
+    _require_shape(r, count, rows, size)
+    _require_shape(b, count, 2 * rows)
+    _require_shape(peepholes, count, 3 * size)
+    _require_shape(lengths, x.size(1))
+    _require_shape(h, count, x.size(1), size)
+    _require_shape(c, count, x.size(1), size)
+    if low := precision.lowered_type(x):
+        x, w, r, b = (None if t is None else t.to(low) for t in (x, w, r, b))
 
-    results = []
-    for d, is_reversed in enumerate(directions):
-        own = list(itertools.islice(functions, len(usual)))
-        bias = None if b is None else b[d, : w.size(1)]
-        states: Sequence[Tensor] = [each[d] for each in firsts]
-        outputs = []
-        for t, row in enumerate(functional.linear(turn(x) if is_reversed else x, w[d], bias)):
-            new = cell(d, own, row, states)
-            if lengths is None:
-                states = new
-                outputs.append(new[0])
-            else:
-                goes_on = (lengths > t)[:, None]
-                states = [torch.where(goes_on, *pair) for pair in zip(new, states, strict=True)]
-                outputs.append(torch.where(goes_on, new[0], 0))
-        results.append(
-            [turn(torch.stack(outputs)) if is_reversed else torch.stack(outputs), *states]
-        )
-    y, *lasts = (torch.stack(each) for each in zip(*results, strict=True))
+    is_plain = lengths is None and peepholes is None and clip is None and direction != "reverse"
+    is_usual = names == usual * count or (cell == "rnn" and names == ["relu"] * count)
+    if is_plain and is_usual and linear_before_reset and not input_forget:
+        name = f"rnn_{names[0]}" if cell == "rnn" else cell
+        weights = _torchs_weights(cell, w, r, b)
+        y, *lasts = recurrent.layer(x, h, c, weights, None, name, b is not None)
+    else:
+        functions = (names, _amounts(names, alphas, 0), _amounts(names, betas, 1))
+        settings = (cell, reversals, *functions, clip, linear_before_reset, input_forget)
+        y, *lasts = _loop(x, h, c, w, r, b, peepholes, lengths, *settings)
+    y, lasts = y.unflatten(2, (count, size)), lasts[: 1 if c is None else 2]
     if layout:
-        return y.permute(2, 1, 0, 3), *(each.transpose(0, 1) for each in lasts)
-    return y.transpose(0, 1), *lasts
-
-
-def _recur(h: Tensor, r: Tensor, b: Tensor | None, d: int, rows: slice = slice(None)) -> Tensor:
-    return functional.linear(h, r[d, rows], None if b is None else b[d, r.size(1) :][rows])
+        return y.transpose(0, 1), *(last.transpose(0, 1) for last in lasts)
+    return y.transpose(1, 2), *lasts
 
 
 @op("RNN")
@@ -96,14 +116,14 @@ def _rnn(
     *,
     direction: str,
     activations: list[str],
+    activation_alpha: list[float] | None = None,
+    activation_beta: list[float] | None = None,
     clip: float | None = None,
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    def cell(d: int, f: Sequence[Activation], row: Tensor, states: Sequence[Tensor]) -> Any:
-        return [f[0](row + _recur(states[0], r, b, d))]
-
-    return _unroll(cell, (x, w, r, b, lengths), [h], ["Tanh"], activations, clip, direction, layout)
+    functions = (activations, activation_alpha, activation_beta, clip)
+    return _recur("rnn", (x, w, r, b, lengths, h, None, None), direction, layout, *functions)
 
 
 @op("GRU")
@@ -116,40 +136,17 @@ def _gru(
     h: Tensor | None = None,
     *,
     direction: str,
-    linear_before_reset: int,
+    linear_before_reset: int = 0,
     activations: list[str] | None = None,
+    activation_alpha: list[float] | None = None,
+    activation_beta: list[float] | None = None,
     clip: float | None = None,
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    gates, rest = slice(2 * r.size(2)), slice(2 * r.size(2), None)
-
-    def cell(d: int, f: Sequence[Activation], row: Tensor, states: Sequence[Tensor]) -> Any:
-        (old,) = states
-        keep, reset = f[0](row[:, gates] + _recur(old, r, b, d, gates)).chunk(2, 1)
-        if linear_before_reset:
-            recalled = reset * _recur(old, r, b, d, rest)
-        else:
-            recalled = _recur(reset * old, r, b, d, rest)
-        return [(1 - keep) * f[1](row[:, rest] + recalled) + keep * old]
-
-    usual = ["Sigmoid", "Tanh"]
-    return _unroll(cell, (x, w, r, b, lengths), [h], usual, activations, clip, direction, layout)
-
-
-def _torchs_lstm(
-    x: Tensor, w: Tensor, r: Tensor, b: Tensor | None, starts: Sequence[Tensor | None]
-) -> tuple[Tensor, ...]:
-    """One op, for any length. Torch orders the gates i, f, c, o, and ONNX i, o, f, c."""
-    count = w.size(0)
-    b = w.new_zeros(count, 2 * w.size(1)) if b is None else b
-    parts = [each[d].chunk(4) for d in range(count) for each in (w, r, *b.chunk(2, 1))]
-    weights = [torch.cat([i, f, c, o]) for i, o, f, c in parts]
-    states = [x.new_zeros(count, x.size(1), r.size(2)) if s is None else s for s in starts]
-    y, *lasts = torch.lstm(
-        x, states, weights, True, 1, 0, torch.is_grad_enabled(), count == 2, False
-    )
-    return y.unflatten(2, (count, r.size(2))).transpose(1, 2), *lasts
+    inputs = (x, w, r, b, lengths, h, None, None)
+    functions = (activations, activation_alpha, activation_beta, clip)
+    return _recur("gru", inputs, direction, layout, *functions, bool(linear_before_reset))
 
 
 @op("LSTM")
@@ -166,22 +163,12 @@ def _lstm(
     direction: str,
     input_forget: int,
     activations: list[str] | None = None,
+    activation_alpha: list[float] | None = None,
+    activation_beta: list[float] | None = None,
     clip: float | None = None,
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    usual = ["Sigmoid", "Tanh", "Tanh"]
-    is_usual = activations in (None, usual, usual * 2) and not (input_forget or layout or clip)
-    if is_usual and lengths is None and peepholes is None and direction != "reverse":
-        return _torchs_lstm(x, w, r, b, (h, c))
-
-    def cell(d: int, f: Sequence[Activation], row: Tensor, states: Sequence[Tensor]) -> Any:
-        enter, leave, forget, new = (row + _recur(states[0], r, b, d)).chunk(4, 1)
-        peeps: Sequence[Any] = (0, 0, 0) if peepholes is None else peepholes[d].chunk(3)
-        enter = f[0](enter + peeps[0] * states[1])
-        forget = 1 - enter if input_forget else f[0](forget + peeps[2] * states[1])
-        memory = forget * states[1] + enter * f[1](new)
-        unclipped = _activation((activations or usual * 2)[3 * d + 2], None)
-        return [f[0](leave + peeps[1] * memory) * unclipped(memory), memory]
-
-    return _unroll(cell, (x, w, r, b, lengths), [h, c], usual, activations, clip, direction, layout)
+    inputs = (x, w, r, b, lengths, h, c, peepholes)
+    functions = (activations, activation_alpha, activation_beta, clip)
+    return _recur("lstm", inputs, direction, layout, *functions, input_forget=bool(input_forget))

@@ -1,0 +1,170 @@
+#include "csrc/operators/float_layer.h"
+
+#include <ATen/ops/linear.h>
+#include <ATen/ops/mm_cpu_dispatch.h>
+#include <c10/core/GradMode.h>
+
+#include <array>
+#include <numeric>
+
+#include "csrc/kernels/rows.h"
+
+namespace fatwood::operators {
+namespace {
+
+using at::Tensor;
+using Cell = FloatLayer::Cell;
+
+// One step of one direction. Each pointer is to its first row.
+struct Step {
+  Cell cell;
+  int64_t size, width, output_width;
+  std::array<int64_t, 4> gates;  // Where each begins in a row, in torch's order.
+  const float *given, *recalled, *bias;
+  float *h, *c, *output;
+  const int64_t* lengths;
+  int64_t time;
+
+  FATWOOD_INLINE void advance(int64_t row) const {
+    const float *x = given + row * width, *m = recalled + row * width;
+    const auto sum = [&](int gate, int64_t j) FATWOOD_LAMBDA {
+      return x[gates[gate] + j] + (m[gates[gate] + j] + bias[gates[gate] + j]);
+    };
+    float *state = h + row * size, *out = output + row * output_width;
+    const auto set = [&](auto next) FATWOOD_LAMBDA {
+      FATWOOD_VECTORISE
+      for (int64_t j = 0; j < size; ++j) {
+        out[j] = state[j] = next(j);
+      }
+    };
+    const auto blend = [&](int64_t j, float fresh) FATWOOD_LAMBDA {
+      return (state[j] - fresh) * ops::logistic(sum(1, j)) + fresh;
+    };
+    switch (cell) {
+      case Cell::kTanh:
+        return set([&](int64_t j) FATWOOD_LAMBDA { return ops::hyperbolic_tangent(sum(0, j)); });
+      case Cell::kRelu:
+        return set([&](int64_t j) FATWOOD_LAMBDA { return ops::maximum(sum(0, j), 0.0f); });
+      case Cell::kGru:
+        return set([&](int64_t j) FATWOOD_LAMBDA {
+          const int64_t k = gates[2] + j;
+          const float reset = ops::logistic(sum(0, j));
+          return blend(j, ops::hyperbolic_tangent(x[k] + (m[k] + bias[k]) * reset));
+        });
+      case Cell::kGruThatResetsFirst:
+        return set([&](int64_t j)
+                       FATWOOD_LAMBDA { return blend(j, ops::hyperbolic_tangent(sum(2, j))); });
+      case Cell::kLstm:
+        float* memory = c + row * size;
+        return set([&](int64_t j) FATWOOD_LAMBDA {
+          memory[j] = ops::logistic(sum(1, j)) * memory[j] +
+                      ops::logistic(sum(0, j)) * ops::hyperbolic_tangent(sum(2, j));
+          return ops::logistic(sum(3, j)) * ops::hyperbolic_tangent(memory[j]);
+        });
+    }
+  }
+
+  void run(int64_t rows) const {
+    kernels::for_rows(rows, 32 * width, [step = *this](int64_t row) FATWOOD_LAMBDA {
+      if (!step.lengths || step.time < step.lengths[row]) {
+        step.advance(row);
+      }
+    });
+  }
+
+  // Writes the states times their reset gates.
+  void reset(int64_t rows, float* to) const {
+    kernels::for_rows(rows, 32 * size, [step = *this, to](int64_t row) FATWOOD_LAMBDA {
+      const int64_t first = row * step.width + step.gates[0];
+      FATWOOD_VECTORISE
+      for (int64_t j = 0; j < step.size; ++j) {
+        const float recalled = step.recalled[first + j] + step.bias[step.gates[0] + j];
+        to[row * step.size + j] =
+            step.h[row * step.size + j] * ops::logistic(step.given[first + j] + recalled);
+      }
+    });
+  }
+};
+
+std::vector<int64_t> numbers_of(const Tensor& tensor) {
+  const Tensor dense = tensor.to(at::kLong).contiguous();
+  return {dense.const_data_ptr<int64_t>(), dense.const_data_ptr<int64_t>() + dense.numel()};
+}
+
+}  // namespace
+
+bool FloatLayer::takes(const Tensor& input, const Tensor& h) {
+  return !c10::GradMode::is_enabled() && input.is_cpu() && input.dtype() == at::kFloat &&
+         h.dtype() == at::kFloat && input.numel() > 0;
+}
+
+std::vector<Tensor> FloatLayer::run(const Tensor& input, const Tensor& h, const Tensor& c) const {
+  const bool is_lstm = cell == Cell::kLstm, resets_first = cell == Cell::kGruThatResetsFirst;
+  const int64_t count = std::ssize(directions), batch = h.size(1), size = h.size(2);
+  const int64_t width = size * (is_lstm ? 4 : cell == Cell::kGru || resets_first ? 3 : 1);
+  const Tensor rows = input.flatten(0, -2);
+  const auto counts =
+      batch_sizes.defined() ? numbers_of(batch_sizes) : std::vector<int64_t>(input.size(0), batch);
+  const auto limits = lengths.defined() ? numbers_of(lengths) : std::vector<int64_t>();
+  std::vector<int64_t> starts(counts.size() + 1);
+  std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
+  TORCH_CHECK_VALUE(
+      h.dim() == 3 && h.size(0) == count && starts.back() == rows.size(0) &&
+          std::ranges::all_of(counts, [&](int64_t n) { return n > 0 && n <= batch; }) &&
+          (!is_lstm || c.sizes() == h.sizes()) &&
+          (!lengths.defined() || std::ssize(limits) == batch),
+      "The states or the lengths do not fit the input.");
+
+  std::vector<int64_t> shape = input.sizes().vec();
+  shape.back() = count * size;
+  const Tensor output = lengths.defined() ? h.new_zeros(shape) : h.new_empty(shape);
+  const Tensor last_h = h.clone(at::MemoryFormat::Contiguous);
+  const Tensor last_c =
+      is_lstm ? c.clone(at::MemoryFormat::Contiguous) : h.new_empty({count, batch, 0});
+  const Tensor recalled = h.new_empty({batch, width}), reset = h.new_empty({batch, size});
+  const int64_t first_columns = resets_first ? 2 * size : width;
+
+  Step step{};
+  step.cell = cell, step.size = size, step.width = width, step.output_width = count * size;
+  step.gates = !has_onnx_gates ? std::array<int64_t, 4>{0, size, 2 * size, 3 * size}
+               : is_lstm       ? std::array<int64_t, 4>{0, 2 * size, 3 * size, size}
+               : width == size ? std::array<int64_t, 4>{}
+                               : std::array<int64_t, 4>{size, 0, 2 * size};
+  step.recalled = recalled.const_data_ptr<float>();
+  step.lengths = lengths.defined() ? limits.data() : nullptr;
+  for (int64_t d = 0; d < count; ++d) {
+    const Direction& own = directions[d];
+    const Tensor given = at::linear(rows, own.w, own.w_bias).contiguous();
+    const Tensor bias = own.r_bias.defined() ? own.r_bias.contiguous() : h.new_zeros(width);
+    TORCH_CHECK_VALUE(given.size(1) == width && bias.numel() == width &&
+                          own.r.sizes() == at::IntArrayRef({width, size}),
+                      "The weights do not fit the states.");
+    // With many steps, one copy in the order that a product reads is quicker than any without.
+    const Tensor r = counts.size() < 32 ? own.r.t() : own.r.t().contiguous();
+    const Tensor first_r = r.slice(1, 0, first_columns), second_r = r.slice(1, first_columns);
+    step.bias = bias.const_data_ptr<float>();
+    step.h = last_h.mutable_data_ptr<float>() + d * batch * size;
+    step.c = is_lstm ? last_c.mutable_data_ptr<float>() + d * batch * size : nullptr;
+    Tensor state, first, second;
+    for (size_t i = 0; i < counts.size(); ++i) {
+      step.time = own.is_reversed ? counts.size() - 1 - i : i;
+      const int64_t running = counts[step.time], start = starts[step.time];
+      if (!state.defined() || state.size(0) != running) {
+        state = last_h[d].slice(0, 0, running);
+        first = recalled.as_strided({running, first_columns}, {width, 1});
+        second = recalled.slice(0, 0, running).slice(1, first_columns);
+      }
+      step.given = given.const_data_ptr<float>() + start * width;
+      step.output = output.mutable_data_ptr<float>() + (start * count + d) * size;
+      at::cpu::mm_out(first, state, first_r);
+      if (resets_first) {
+        step.reset(running, reset.mutable_data_ptr<float>());
+        at::cpu::mm_out(second, reset, second_r);
+      }
+      step.run(running);
+    }
+  }
+  return {output, last_h, last_c};
+}
+
+}  // namespace fatwood::operators

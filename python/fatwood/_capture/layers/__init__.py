@@ -1,0 +1,32 @@
+"""Torch functions that are traced as something else, since their own C++ cannot be traced."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from fatwood._capture.layers import cells, losses, packing, recurrent, sampling
+from fatwood._capture.layers.packing import check_forward_args as check_forward_args
+
+# Each takes its function's arguments, and may return NotImplemented to leave the call as it is.
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **cells.SUBSTITUTES,
+    **losses.SUBSTITUTES,
+    **packing.SUBSTITUTES,
+    **recurrent.SUBSTITUTES,
+    **sampling.SUBSTITUTES,
+}
+
+
+class _Substituting(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        substitute, kwargs = SUBSTITUTES.get(func), kwargs or {}
+        result = substitute(*args, **kwargs) if substitute else NotImplemented
+        return func(*args, **kwargs) if result is NotImplemented else result
+
+
+def run_backward(*args: Any, **kwargs: Any) -> Any:
+    """Activation checkpointing runs layers again in here, where the tracer sees no function."""
+    with _Substituting():  # type: ignore[no-untyped-call]
+        return torch.autograd.graph._engine_run_backward(*args, **kwargs)
