@@ -1,5 +1,7 @@
 """What a wrapped model's Python reads and changes, beside its tensors."""
 
+import functools
+import os
 import random
 import types
 
@@ -28,6 +30,12 @@ def test_it_reads_what_is_there_now(monkeypatch):
             return y
 
     def forward(m, x):
+        m.a.weight.data = m.a.weight.data * 0.9
+        try:
+            x = x + m.later
+        except AttributeError:
+            x = x - 1
+        x = x * len(os.environ.get("WRAPPER_TEST", "1"))
         y = m.a(x) * m.config.heat * m.sizes[1] * m.table["key"][0] * SCALE + m.shift
         return m.finish(m.act(y)) * m.level.item() + len(m.sizes)
 
@@ -42,6 +50,8 @@ def test_it_reads_what_is_there_now(monkeypatch):
                 lambda: model.table["key"].insert(0, 0.25),
                 lambda: patch.setitem(globals(), "SCALE", 3.0),
                 lambda: patch.setattr(Reader, "shift", 5),
+                lambda: patch.setenv("WRAPPER_TEST", "12"),
+                lambda: setattr(model, "later", 2),
                 lambda: model.level.add_(1),
                 lambda: model.level.data.mul_(0.25),
                 lambda: model.a.weight.data.mul_(2),
@@ -98,6 +108,47 @@ def test_layers_are_dropped_at_random(draw):
         return [step(model) for _ in range(12)], random.random(), np.random.rand()
 
     check(Custom(forward, python=random.Random(0), numpy=np.random.default_rng(0)), use)
+
+
+def test_a_log_that_keeps_growing_is_not_captured_for_each_length():
+    def use(model):
+        log = []
+        model.a.register_forward_hook(lambda module, inputs, output: log.append(output.detach()))
+        return [step(model) for _ in range(40)], log
+
+    assert check(Custom(lambda m, x: m.b(m.a(x))), use).totals()["backward"].calls >= 40
+
+
+def test_a_cached_function_runs_once():
+    noise = functools.cache(lambda: torch.randn(4))
+
+    def use(model):
+        noise.cache_clear()
+        return step(model), step(model)
+
+    check(Custom(lambda m, x: m.a(x) * noise()), use)
+
+
+class Reversed(torch.autograd.Function):
+    strength = 1.0
+
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * -Reversed.strength
+
+
+def test_a_functions_backward_reads_what_is_true_when_it_runs():
+    def use(model):
+        for strength in (2.0, 3.0):
+            y = model(torch.randn(3, 4))
+            Reversed.strength = strength
+            y.sum().backward()
+
+    check(Custom(lambda m, x: m.b(Reversed.apply(m.a(x)))), use)
 
 
 def forked(m, x):
@@ -178,3 +229,12 @@ def test_contexts_inside_the_model():
         return step(model), step(model), torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
 
     check(Custom(forward), use, atol=0.02, rtol=0.02)
+
+
+def test_a_model_that_turns_gradients_on():
+    def use(model):
+        with torch.no_grad():
+            y = model(torch.randn(3, 4))
+        y.sum().backward()
+
+    check(Custom(torch.enable_grad()(lambda m, x: m.a(x))), use)

@@ -1,6 +1,7 @@
 import concurrent.futures
 import copy
 import gc
+import math
 import pickle
 import subprocess
 import sys
@@ -301,6 +302,25 @@ def test_numbers_that_keep_changing_become_inputs(tmp_path):
     assert len(list(tmp_path.glob("*.fw"))) == 2
 
 
+def test_numbers_that_no_program_can_compute_with_are_fixed():
+    model = Custom(lambda m, x, phase: m.a(x) * math.cos(phase))
+    profile = check(model, lambda m: [m(torch.ones(4), n / 3).sum().backward() for n in range(3)])
+    assert profile.totals()["forward"].calls == 3
+
+
+def test_a_check_of_values_is_no_failure():
+    def forward(model, x):
+        assert (x >= 0).all(), "It is negative."
+        return torch.distributions.Normal(model.a(x), 1.0).log_prob(x)
+
+    def use(model):
+        model(torch.ones(4)).sum().backward()
+        with pytest.raises(AssertionError, match="negative"):
+            model(-torch.ones(4))
+
+    check(Custom(forward), use)
+
+
 def test_each_wrapper_has_a_limit_of_its_own():
     def forward(model, x, text):
         torch._dynamo.graph_break()  # So that the cache is on code which the wrappers share.
@@ -425,6 +445,7 @@ for side in sides:
         optimizer.step()
 torch.testing.assert_close(*(side.state_dict() for side in sides))
 distributed.destroy_process_group()
+assert torch.distributions.Distribution._validate_args, "torch.compile's patches were applied"
 """
 
 

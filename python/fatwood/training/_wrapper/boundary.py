@@ -6,6 +6,7 @@ change in place would get wrong gradients. So such views are taken again, by tor
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +26,7 @@ def _memories(example: Any) -> Iterator[int]:
 
 
 class Boundary:
-    """`core` is what gets captured. Its outputs are `returned`, and then the views that it reads."""
+    """`core` is captured. Its outputs are `returned`, and then the views that it reads itself."""
 
     def __init__(self, block: Block) -> None:
         self._block, self._inputs = block, set(block.inputs)
@@ -35,10 +36,9 @@ class Boundary:
         for node in filter(nodes.reshapes_in_place, block.body):
             if self._ancestry(node)[-1] in self._inputs:
                 raise DivisionError([node])
-        wanted = dict.fromkeys(block.outputs)
-        while more := self._place(list(wanted)).keys() - wanted.keys():
-            wanted.update(dict.fromkeys(node for node in block.body if node in more))
-            wanted.update(dict.fromkeys(more))
+        wanted = list(block.outputs)
+        while more := [node for node in self._place(wanted) if node not in wanted]:
+            wanted += more
 
         body, read = [], set(self.returned)
         for node in reversed(block.body):
@@ -95,7 +95,7 @@ class Boundary:
             if node in self._inputs:
                 continue
             if chain and (chain[-1] in self._inputs or sharers[chain[-1]] > 1):
-                for view, base in zip(chain, chain[1:], strict=False):
+                for view, base in itertools.pairwise(chain):
                     needed += self._take_outside(view, base)
                 returned += [] if chain[-1] in self._inputs else [chain[-1]]
             elif chain or (nodes.is_number(node) and not self._is_known_outside(node)):

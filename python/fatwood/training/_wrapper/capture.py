@@ -165,10 +165,17 @@ class _Recorder:
         operands = self._call.operands
         values = operands.block(operands.arguments(self._call.args, fakes), self._evaluate)
         self.running = None
-        if Settings.now() != self._call.settings or torch._C._are_functorch_transforms_active():
-            self._stop([])  # A context is left open, which must be so for the caller too.
+        settings, contexts = (
+            self._call.settings,
+            list(filter(nodes.is_context, operands.block.body)),
+        )
+        is_open = Settings.now() != settings or torch._C._are_functorch_transforms_active()
+        if contexts and is_open:  # It must stay open for the caller too.
+            self._stop(contexts)
         outputs = [as_tensor(value) for value in values]
         self.lineage = Lineage(fakes, outputs, self._count)
+        if contexts and self.lineage.groups and not settings.records_gradients:
+            self._stop(contexts)
         return outputs[: self._count]
 
     def _evaluate(self, node: Node, value_of: Callable[[Node], Any]) -> Any:

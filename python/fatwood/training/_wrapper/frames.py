@@ -16,6 +16,7 @@ from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrate
 from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
 from fatwood.training._wrapper import backend, saving, strictness
+from fatwood.training._wrapper.breaks import Breaks, Logs, methods_of_functions
 from fatwood.training._wrapper.policy import MAX_CAPTURES, TOO_MANY_CAPTURES, Options, Policy
 from fatwood.training._wrapper.settings import ops_are_observed
 
@@ -33,7 +34,7 @@ def _in_python(with_callees: bool) -> ConvertFrameReturn:
 
 
 class _Backend:
-    """Dynamo keeps this and its results for good, so they own nothing once `functions` is cleared."""
+    """Dynamo keeps this and its results for good, so only `functions` owns the programs."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
@@ -56,6 +57,7 @@ class _Compiler:
         self._policy = policy
         self._counts = collections.Counter[Key]()
         self._states: dict[types.CodeType, dict[str, Any]] = {}
+        self._logs = Logs()
         self.guards: list[Any] = []
         self.skipped: dict[Key, bool] = {}  # With its callees?
         self.newly_skipped: list[Key] = []
@@ -72,7 +74,7 @@ class _Compiler:
             return convert(frame, entry, shared_state)
         if owner is not None and trace_rules.check(code) and not list(owner.parameters()):
             return self._skip(key, with_callees=False)
-        if code in strictness.methods_of_functions():  # It could not be traced in its caller.
+        if code in methods_of_functions():  # It could not be traced in its caller.
             return self._skip(key, with_callees=True)
         if self._counts[key] >= MAX_CAPTURES:
             self._policy.report(TOO_MANY_CAPTURES)
@@ -81,8 +83,9 @@ class _Compiler:
 
     def _compile(self, frame: Any, entry: Any, key: Key) -> Any:
         code, convert = frame.f_code, self._torchdynamo_orig_backend
+        breaks = Breaks(self._logs)
         try:
-            with strictness.strictly(code) as breaks:
+            with strictness.strictly(code, breaks):
                 result = convert(frame, entry, self._states.setdefault(code, {}))
         except Exception as error:
             reason = str(error).partition("\n\nSet TORCHDYNAMO_VERBOSE")[0]
@@ -90,6 +93,8 @@ class _Compiler:
             return self._skip(key, with_callees=False)
         if breaks.failure:
             self._policy.report(breaks.failure)
+        if breaks.extends_log:
+            return self._skip(key, with_callees=False)
         if result.guarded_code:
             self._counts[key] += 1
             self.guards.append(result.guarded_code.guard_manager)
@@ -119,9 +124,7 @@ class Runner:
         self._policy = Policy(type(model).__name__, options)
         self._may_be_lazy = True
         graphs = _Backend(self._policy)
-        can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
-        optimize: Any = torch._dynamo.optimize
-        context = optimize(graphs, **({"isolate_recompiles": True} if can_isolate else {}))
+        context = strictness.context_for(graphs)
         self._compiler = _Compiler(getattr(context, "callback", None), self._policy)
         context.callback = self._compiler
         # Dynamo files its cache under the code, and the sizes that it has seen under the name.
@@ -130,7 +133,7 @@ class Runner:
         self._compiled = context(types.FunctionType(code, scope))
         weakref.finalize(self, _forget, graphs.functions, self._compiler.guards).atexit = False
 
-    @torch.compiler.disable  # A larger model may be under Dynamo, and have left this call to Python.
+    @torch.compiler.disable  # A larger model may be under Dynamo, and leave this to Python.
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._may_be_lazy:  # Then this call gives the parameters their shapes.
             self._may_be_lazy = any(map(torch.nn.parameter.is_lazy, self.model.parameters()))

@@ -1,7 +1,7 @@
-"""Guards on what Dynamo takes for granted: modules' hooks, and the methods of their classes."""
+"""Guards on what Dynamo takes for granted."""
 
+import functools
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,13 +14,20 @@ _GLOBAL_HOOKS = [
 ]
 
 
-def _classes_in(module: torch.fx.GraphModule) -> Iterator[type]:
-    for part in module.modules():
-        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
-            yield from (kind for _, kind in (node.meta.get("nn_module_stack") or {}).values())
+def add_for_key(mapping: Any, frame: Any, key: Any) -> None:
+    """Dynamo assumes that a key which raises KeyError stays missing, as in `os.environ.get`."""
+    if key not in mapping:
+        mapping.install_dict_contains_guard(frame, [key])
 
 
-def add_for(module: torch.fx.GraphModule) -> None:
+def add_for_attribute(module: Any, frame: Any, name: str) -> None:
+    """The same, for a module's attribute that raises AttributeError."""
+    holders = [vars(module.value).get(kind, ()) for kind in ("_parameters", "_buffers", "_modules")]
+    if module.source and not any(name in holder for holder in holders):
+        install_guard(module.source.make_guard(functools.partial(GuardBuilder.HASATTR, attr=name)))
+
+
+def add_for_hooks_and_methods() -> None:
     """To the frame that Dynamo is compiling, if there is one."""
     context = torch._guards.TracingContext.try_get()
     try:
@@ -40,10 +47,9 @@ def add_for(module: torch.fx.GraphModule) -> None:
         install_guard(source.make_guard(GuardBuilder.SEQUENCE_LENGTH))
 
     traced = set(context.traced_code)
-    own = [type(value) for value in frame.f_locals.values() if isinstance(value, torch.nn.Module)]
-    for kind in {*own, *(kind for kind in _classes_in(module) if isinstance(kind, type))}:
-        source = GlobalSource(frame.output.install_global_by_id("__fatwood_class", kind))
+    for kind in set(map(type, frame.output.side_effects.keepalive)):  # All that the frame has read.
         methods = {name: x for base in reversed(kind.__mro__) for name, x in vars(base).items()}
         for name, method in methods.items():
             if isinstance(method, types.FunctionType) and method.__code__ in traced:
+                source = GlobalSource(frame.output.install_global_by_id("__fatwood_class", kind))
                 install_guard(AttrSource(source, name).make_guard(GuardBuilder.CLOSURE_MATCH))

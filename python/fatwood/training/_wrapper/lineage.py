@@ -12,7 +12,12 @@ from fatwood._capture.errors import CaptureError
 
 def _ancestors(tensors: Sequence[Tensor], count: int) -> list[int]:
     """For each tensor after the first `count`, a bit for each tensor that its gradient reaches."""
-    edges = {i: get_gradient_edge(x) for i, x in enumerate(tensors) if x.requires_grad}
+    edges = {
+        index: get_gradient_edge(tensor)
+        for index, tensor in enumerate(tensors)
+        # A view from no_grad says that it requires a gradient, and has no edge.
+        if tensor.requires_grad and (tensor._base is None or tensor.grad_fn)
+    }
     bits: dict[tuple[Any, int], int] = collections.defaultdict(int)
     found: dict[Any, int] = {None: 0}
     for index, edge in edges.items():

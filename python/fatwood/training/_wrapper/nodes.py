@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+TORCH = os.path.dirname(torch.__file__) + os.sep
 
 # These set the thread's state, in pairs around the nodes that they apply to.
 _CONTEXT = re.compile(
@@ -25,7 +25,7 @@ _STATEMENT = re.compile(r"_check\w*|_assert\w*|_foreach_\w+_|_log_api_usage_once
 # These have a result, and also touch state that no trace sees.
 _STATEFUL = re.compile(
     r"\w*(seed|rng_state)\w*|requires_grad_|detach_|set_|grad|register_hook"
-    r"|tag_activation_checkpoint"
+    r"|tag_activation_checkpoint|shallow_copy_data_"
 )
 _RESHAPES_IN_PLACE = re.compile(
     r"(t|transpose|swapaxes|swapdims|(un)?squeeze|as_strided|resize\w*)_"
@@ -49,9 +49,15 @@ def is_tensor(node: Node) -> bool:
     return isinstance(example_of(node), torch.Tensor)
 
 
+def mark_wrapped_floats(graph: torch.fx.Graph) -> None:
+    """Dynamo passes a float that changes as a tensor, and says so only while it compiles."""
+    for node in graph.find_nodes(op="placeholder"):
+        is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
+        node.meta["is_wrapped_float"] = is_wrapped and not node.meta["grapharg"].is_tensor
+
+
 def is_wrapped_float(node: Node) -> bool:
-    """Dynamo passes a float that has been seen to change as a tensor."""
-    return type(getattr(node, "_dynamo_source", None)).__name__ == "FloatTensorSource"
+    return bool(node.meta.get("is_wrapped_float"))
 
 
 def is_weight(node: Node) -> bool:
@@ -124,7 +130,7 @@ def place_of(node: Node) -> tuple[str, str]:
     """The user's innermost line, or else that of torch's layer, and the module that it is in."""
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     lines = [line for line in lines if "_wrapper" + os.sep not in line[0]]
-    lines = [line for line in lines if not line[0].startswith(_TORCH)] or lines
+    lines = [line for line in lines if not line[0].startswith(TORCH)] or lines
     path, kind = [("", None), *(node.meta.get("nn_module_stack") or {}).values()][-1]
     if not lines and (code := getattr(getattr(kind, "forward", None), "__code__", None)):
         lines = [(code.co_filename, code.co_firstlineno)]

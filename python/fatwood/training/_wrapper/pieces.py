@@ -202,7 +202,8 @@ class Piece:
         if call.settings.records_gradients and captured.lineage.groups:
             is_guess = family.roots is None and len(captured.lineage.differentiable) > 1
             replay = Replay(call, captured, given, is_guess)
-            step = Step(replay, captured.lineage, functools.partial(self._for_roots, family))
+            for_roots = functools.partial(self._for_roots, family, captured)
+            step = Step(replay, captured.lineage, for_roots)
             outputs = step.forward(captured, view_at)
         else:
             outputs = captured.stages.forward(given)[0]
@@ -212,12 +213,15 @@ class Piece:
         return [boundary.value_of(node, known) for node in self._block.outputs]
 
     def _for_roots(
-        self, family: _Family, call: Call, given: list[Tensor], roots: tuple[int, ...]
+        self, family: _Family, used: Captured, replay: Replay, roots: tuple[int, ...]
     ) -> Captured | None:
         if ops_are_observed():
             return None
+        if roots == used.roots:
+            family.roots = roots
+            return used
         try:
-            return self._program(family, call, given, roots)
+            return self._program(family, replay.call, replay.given, roots)
         except (CaptureError, DivisionError) as error:
             self._policy.report(str(error))
             return None

@@ -49,7 +49,7 @@ class Replay:
         if any(now != then and i not in self._before for i, (now, then) in pairs):
             raise RuntimeError(
                 "This backward pass has to run the forward pass again, and an input or a weight "
-                "has been modified by an inplace operation since. Change it after the backward pass."
+                "has been modified by an inplace operation since. Change it afterwards."
             )
         with contextlib.ExitStack() as stack:
             if self._generators:

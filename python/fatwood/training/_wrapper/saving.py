@@ -70,7 +70,7 @@ def _require_dynamos_guards(inputs: Sequence[Node], values: Sequence[Any]) -> No
 
 
 def for_inference(call: capture.Call, policy: Policy) -> _C.StoredProgram:
-    """A program that `fatwood.load` runs: it holds the weights and numbers, and has every output."""
+    """A program for `fatwood.load`: it holds the weights and numbers, and has every output."""
     operands, block = call.operands, call.operands.block
     inputs = operands.inputs(call.args)
     pairs = list(zip(operands.tensors, inputs, strict=True))

@@ -45,7 +45,7 @@ class Settings(NamedTuple):
 
 
 def ops_are_observed() -> bool:
-    """Whether a tracer, a mode or a transform is at work, which needs to see each of torch's ops."""
+    """Whether a tracer, a mode or a transform is at work, which must see each of torch's ops."""
     modes = torch._C._is_torch_function_mode_enabled() and not all(
         isinstance(mode, DeviceContext)
         for mode in torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]

@@ -1,8 +1,8 @@
 """A program's run in torch's autograd graph.
 
 Autograd must see the same dependencies as when eager: hooks run only where a gradient arrives, and
-an output that feeds another gets a gradient from it. So each output has a node, which only notes its
-seed, and each group of inputs has a node, of which the first to run starts the backward pass.
+an output that feeds another gets a gradient from it. So each output has a node, which only notes
+its seed, and each group of inputs has a node, of which the first to run starts the backward pass.
 Autograd runs later nodes first, so by then it has all the seeds.
 """
 
@@ -16,12 +16,12 @@ from torch import Tensor
 
 from fatwood import _C
 from fatwood._capture import tracer
-from fatwood.training._wrapper.capture import Call, Captured
+from fatwood.training._wrapper.capture import Captured
 from fatwood.training._wrapper.lineage import Lineage
 from fatwood.training._wrapper.replay import EagerRun, Replay, has_saving_hooks
 
 # The program whose backward pass takes the gradients of these outputs, if there can be one.
-ForRoots = Callable[[Call, list[Tensor], tuple[int, ...]], Captured | None]
+ForRoots = Callable[[Replay, tuple[int, ...]], Captured | None]
 
 
 class _Waiting:
@@ -134,8 +134,13 @@ class Step:
         found = eager.gradients({index: seed}, cuts, [eager.outputs[i] for i in cuts])
         return dict(zip(watched, found, strict=True))
 
-    def gradients(self, group: int, ctx: Any) -> list[Tensor | None]:
-        replay, current = self._kept(group), self._current()
+    def gradients(self, ctx: Any, seed: Tensor | None) -> list[Tensor | None]:
+        """For the inputs of a node."""
+        group, replay = ctx.group, self._kept(ctx.group)
+        if ctx.output is None:
+            current = self._current()
+        else:
+            current = _Pass({} if seed is None else {ctx.output: seed})
         if current.seeds:
             saved = [vars(x.untyped_storage()).get("waiting") for x in ctx.saved_tensors]
             self._use_seeds(replay, current, saved[0] if saved else self._waiting)
@@ -148,7 +153,7 @@ class Step:
     def _use_seeds(self, replay: Replay, current: _Pass, waiting: _Waiting | None) -> None:
         seeds, current.seeds = dict(sorted(current.seeds.items())), {}
         needs_torch = current.cuts or torch.is_grad_enabled()
-        captured = None if needs_torch else self._for_roots(replay.call, replay.given, tuple(seeds))
+        captured = None if needs_torch else self._for_roots(replay, tuple(seeds))
         # After create_graph=True, a plain backward pass usually follows.
         run = waiting.take(captured) if waiting and not torch.is_grad_enabled() else None
         found: Sequence[Tensor | None]
@@ -176,9 +181,7 @@ class _Inputs(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> Any:
-        if ctx.output is not None and seeds[0] is not None:
-            ctx.step.note_seed(ctx.output, seeds[0])
-        return None, *ctx.step.gradients(ctx.group, ctx)
+        return None, *ctx.step.gradients(ctx, seeds[0])
 
 
 class _Output(torch.autograd.Function):

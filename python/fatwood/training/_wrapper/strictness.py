@@ -1,20 +1,21 @@
 """Sets Dynamo up to follow eager torch exactly, for as long as it compiles one of our frames."""
 
 import contextlib
-import functools
 import inspect
 import logging
-import re
 import sys
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch._dynamo
 from torch._dynamo import exc, trace_rules, variables
-from torch._dynamo.variables.misc import DebuggingVariable
+from torch._dynamo.variables import functions, misc, nn_module
+
+from fatwood.training._wrapper import guards
+from fatwood.training._wrapper.breaks import Breaks
 
 _SETTINGS = {
     # Shortcuts that leave something unguarded.
@@ -43,39 +44,70 @@ _SETTINGS = {
     "suppress_errors": False,
 }
 
-_NEEDS_VALUES = re.compile(r"data[- ]dependent|Tensor\.(numpy|tolist)\(\)", re.IGNORECASE)
+Patch = contextlib.AbstractContextManager[Any]
 
 
-def methods_of_functions(kind: Any = torch.autograd.Function) -> Iterator[types.CodeType]:
-    """The forward and backward methods of every autograd.Function."""
-    for child in kind.__subclasses__():
-        methods = [inspect.unwrap(child.forward), inspect.unwrap(child.backward)]
-        yield from (method.__code__ for method in methods if hasattr(method, "__code__"))
-        yield from methods_of_functions(child)
+def _before(kind: Any, name: str, first: Callable[..., None]) -> Patch:
+    own = getattr(kind, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        first(*args, **kwargs)
+        return own(*args, **kwargs)
+
+    return mock.patch.object(kind, name, method)
 
 
-class Breaks:
-    """Why Dynamo left parts of a frame to Python."""
-
-    def __init__(self) -> None:
-        self.failure = ""  # For the first part that needs a tensor's values.
-
-    def note(self, error: Any) -> None:
-        headline = str(error).partition("Hint:")[0]
-        if self.failure or not _NEEDS_VALUES.search(headline):
-            return
-        stack = getattr(error, "real_stack", None) or []
-        lines = {(x.co_filename, n) for x in methods_of_functions() for *_, n in x.co_lines()}
-        if any((frame.filename, frame.lineno) in lines for frame in stack):
-            return  # An autograd.Function may do as it likes.
-        place = f"{stack[-1].filename}:{stack[-1].lineno}\n    {stack[-1].line}" if stack else "it."
-        self.failure = (
-            f"Cannot capture {place}\nIt needs a tensor's values in Python, as a branch on them "
-            "does, and a program has one path for all values. Use torch.where or a mask."
-        )
+def _refuse_hook(*args: Any, **kwargs: Any) -> None:
+    raise exc.Unsupported("A hook reads what is true in the backward pass.")
 
 
-def _noting(kind: Any, breaks: Breaks) -> Any:
+def _refuse_stateful_backward(variable: Any, *args: Any, **kwargs: Any) -> None:
+    backward = inspect.unwrap(variable.fn_cls.backward)
+    if torch.is_grad_enabled() and inspect.isfunction(backward):
+        found = inspect.getclosurevars(backward)
+        values = [*found.globals.values(), *found.nonlocals.values()]
+        if not all(inspect.ismodule(value) or inspect.isroutine(value) for value in values):
+            raise exc.Unsupported("This Function reads what is true in the backward pass.")
+
+
+def _refuse_cache(variable: Any, *args: Any, **kwargs: Any) -> None:
+    """Dynamo traces the function behind the cache. Those of these libraries are pure."""
+    library = str(getattr(variable.wrapper_obj, "__module__", "")).partition(".")[0]
+    if hasattr(variable.wrapper_obj, "cache_info") and library not in ("torch", "transformers"):
+        raise exc.Unsupported("A cached function runs only once.")
+
+
+def _leaving_to_python() -> Iterator[Patch]:
+    """What Dynamo would imitate, and not faithfully."""
+    yield _before(variables.TensorVariable, "_method_register_hook", _refuse_hook)
+    yield _before(misc.AutogradFunctionVariable, "call_apply", _refuse_stateful_backward)
+    yield _before(functions.WrapperUserFunctionVariable, "call_function", _refuse_cache)
+    # Some of `random`'s draws would become tensors, and others constants.
+    yield mock.patch.object(variables.RandomVariable, "is_supported_random_obj", return_value=False)
+    objects = variables.UserDefinedObjectVariable
+    yield mock.patch.object(objects, "_supported_random_functions", return_value=set())
+
+
+def _guarding_what_is_missing() -> Iterator[Patch]:
+    dicts, modules = variables.ConstDictVariable, nn_module.UnspecializedNNModuleVariable
+    yield _before(dicts, "getitem_const_raise_exception_if_absent", guards.add_for_key)
+    yield _before(modules, "manually_trace_nn_module_getattr", guards.add_for_attribute)
+
+
+def _deferring_messages(config: Any) -> Iterator[Patch]:
+    """A fixed message is written after the graph has run, and so does not end it."""
+
+    def is_fixed(writer: Any, args: Any, kwargs: Any) -> bool:
+        return not kwargs and all(argument.is_python_constant() for argument in args)
+
+    levels = ("debug", "info", "warn", "error")  # transformers adds methods, such as warning_once.
+    methods = [method for name, method in vars(logging.Logger).items() if name.startswith(levels)]
+    yield config.patch(reorderable_logging_functions={print, warnings.warn, *methods})
+    yield mock.patch.object(misc.DebuggingVariable, "can_reorder_logs", staticmethod(is_fixed))
+    yield mock.patch.object(torch._dynamo.utils, "warn_once")
+
+
+def _noting(kind: Any, breaks: Breaks) -> Patch:
     own = kind.__init__
 
     def initialize(error: Any, *args: Any, **kwargs: Any) -> None:
@@ -85,45 +117,51 @@ def _noting(kind: Any, breaks: Breaks) -> Any:
     return mock.patch.object(kind, "__init__", initialize)
 
 
-def _leave_hook_to_python(*args: Any, **kwargs: Any) -> Any:
-    raise exc.Unsupported("A tensor's hook runs in the backward pass, and reads what is true then.")
+def _refusing_logs(breaks: Breaks) -> Patch:
+    def check(variable: Any, frame: Any, name: str, *args: Any, **kwargs: Any) -> None:
+        if name not in ("append", "extend") or not variable.source:
+            return
+        effects = frame.output.side_effects
+        for log in effects.keepalive:
+            if effects.id_to_variable.get(id(log)) is variable and breaks.logs.keeps_growing(log):
+                breaks.extends_log |= frame is frame.output.root_tx
+                raise exc.Unsupported("This list keeps growing.")
+
+    return _before(variables.ListVariable, "call_method", check)
 
 
-def _message_writers() -> set[Any]:
-    """Libraries such as transformers add methods to the class of loggers."""
-    levels = ("debug", "info", "warn", "error")
-    methods = [x for name, x in vars(logging.Logger).items() if name.startswith(levels)]
-    return {print, warnings.warn, *methods}
-
-
-def _is_fixed_message(writer: Any, args: Any, kwargs: Any) -> bool:
-    return not kwargs and all(argument.is_python_constant() for argument in args)
-
-
-def _skips(check: Any, chosen: types.CodeType, code: Any, *args: Any, **kwargs: Any) -> Any:
-    return code is not chosen and check(code, *args, **kwargs)
+def _starting_at(chosen: types.CodeType) -> Patch:
+    """Even if it is in one of the files that Dynamo skips."""
+    skips = trace_rules.check
+    return mock.patch.object(
+        trace_rules, "check", lambda code, *a, **k: code is not chosen and skips(code, *a, **k)
+    )
 
 
 @contextlib.contextmanager
-def strictly(code: types.CodeType) -> Iterator[Breaks]:
+def strictly(code: types.CodeType, breaks: Breaks) -> Iterator[None]:
     """Dynamo compiles one frame at a time, so under its lock no other compile sees these."""
     config: Any = torch._dynamo.config
-    breaks = Breaks()
-    with (
-        torch._dynamo.convert_frame.compile_lock,
-        mock.patch.object(trace_rules, "check", functools.partial(_skips, trace_rules.check, code)),
-        mock.patch.object(torch._dynamo.utils, "warn_once"),  # Its advice is for torch.compile.
-        config.patch({name: value for name, value in _SETTINGS.items() if hasattr(config, name)}),
-        # A fixed message is written after the graph has run, and does not end it.
-        config.patch(reorderable_logging_functions=_message_writers()),
-        mock.patch.object(DebuggingVariable, "can_reorder_logs", staticmethod(_is_fixed_message)),
-        _noting(exc.Unsupported, breaks),
-        _noting(exc.UserError, breaks),
-        mock.patch.object(variables.TensorVariable, "_method_register_hook", _leave_hook_to_python),
-        # Dynamo would turn some of `random`'s draws into tensors, and keep others as constants.
-        mock.patch.object(variables.RandomVariable, "is_supported_random_obj", return_value=False),
-        mock.patch.object(
-            variables.UserDefinedObjectVariable, "_supported_random_functions", return_value=set()
-        ),
-    ):
-        yield breaks
+    with torch._dynamo.convert_frame.compile_lock, contextlib.ExitStack() as stack:
+        for patch in [
+            config.patch({key: value for key, value in _SETTINGS.items() if hasattr(config, key)}),
+            *_leaving_to_python(),
+            *_guarding_what_is_missing(),
+            *_deferring_messages(config),
+            _noting(exc.Unsupported, breaks),
+            _noting(exc.UserError, breaks),
+            _refusing_logs(breaks),
+            _starting_at(code),
+        ]:
+            stack.enter_context(patch)
+        yield
+
+
+def context_for(backend: Callable[..., Any]) -> Any:
+    """As `torch.compile` makes, but with its own cache, and with no change to the rest of torch."""
+    can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
+    optimize: Any = torch._dynamo.optimize
+    # Among other things, that patch turns off the checks in torch.distributions.
+    unpatched = mock.patch.object(torch._dynamo.eval_frame.TorchPatcher, "patch")
+    with torch._dynamo.convert_frame.compile_lock, unpatched:
+        return optimize(backend, **({"isolate_recompiles": True} if can_isolate else {}))
