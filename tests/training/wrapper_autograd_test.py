@@ -97,6 +97,22 @@ def test_inputs_that_are_changed_shared_or_strided():
     check(Custom(forward), use, **CLOSE)
 
 
+def test_a_penalty_on_the_gradient_of_an_output():
+    def slope_of(model):
+        hidden, y = model(torch.randn(3, 4))
+        return hidden, y, torch.autograd.grad(y.square().sum(), hidden, create_graph=True)[0]
+
+    def use(model):
+        _, y, slope = slope_of(model)
+        (y.sum() + slope.square().sum()).backward()
+
+    model = Custom(lambda m, x: (hidden := m.a(x).tanh(), m.b(hidden).sin()))
+    check(model, use, **CLOSE)
+    hidden, _, slope = slope_of(pair(model)[0])
+    with pytest.raises(RuntimeError, match="second derivative at an output"):
+        torch.autograd.grad(slope.sum(), hidden)
+
+
 def test_a_gradient_penalty():
     def use(model):
         x = torch.randn(6, 4, requires_grad=True)

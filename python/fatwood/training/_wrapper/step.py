@@ -7,6 +7,7 @@ Autograd runs later nodes first, so by then it has all the seeds.
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,6 +69,7 @@ class Step:
         self._passes: dict[int, _Pass] = {}
         self._unspent = set(range(len(self._lineage.groups)))
         self._waiting: _Waiting | None = None
+        self._needed: dict[int, weakref.ref[Tensor]] = {}  # Outputs on which gradients depend.
 
     def forward(
         self, captured: Captured, view_at: Callable[[int, list[Tensor]], Tensor]
@@ -76,6 +78,8 @@ class Step:
         given, lineage = self._kept().given, self._lineage
         outputs, run = captured.stages.forward(given)
         self._waiting = _Waiting(captured, run, [*given, *[x.detach() for x in outputs]])
+        read = [i - len(given) for i in captured.read if i >= len(given)]
+        self._needed = {i: weakref.ref(outputs[i]) for i in read}
         saved: list[Tensor] = []
         if has_saving_hooks():
             # A checkpoint drops what is saved and makes it again. The run shares this one's fate.
@@ -98,6 +102,9 @@ class Step:
                 outputs[i] if i < len(outputs) else view_at(i, outputs)
                 for i in lineage.upstream[index]
             ]
+            self._needed.update(
+                zip(lineage.upstream[index], map(weakref.ref, upstream), strict=True)
+            )
             links = [tokens[number] for number in lineage.links[index]]
             _Output.apply((self, index, outputs[index]), *upstream, *links)
         return outputs
@@ -132,7 +139,19 @@ class Step:
         eager, cuts = self._eager(current), [upstream[place] for place in watched]
         current.cuts.update(cuts)
         found = eager.gradients({index: seed}, cuts, [eager.outputs[i] for i in cuts])
-        return dict(zip(watched, found, strict=True))
+        return dict(zip(watched, self._checked(found), strict=True))
+
+    def _checked(self, gradients: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        alive = (reference() for reference in self._needed.values())
+        outputs = [x for x in alive if x is not None and x.requires_grad]
+        if not (outputs and torch.is_grad_enabled()):
+            return gradients
+        return [
+            _Differentiable.apply([x.detach()], *outputs, x)
+            if x is not None and x.requires_grad
+            else x
+            for x in gradients
+        ]
 
     def gradients(self, ctx: Any, seed: Tensor | None) -> list[Tensor | None]:
         """For the inputs of a node."""
@@ -163,6 +182,7 @@ class Step:
         else:
             eager, indices = self._eager(current), [i for g in self._lineage.groups for i in g]
             found = eager.gradients(seeds, current.cuts, [eager.inputs[i] for i in indices])
+            found = self._checked(found)
         for index, gradient in zip(indices, found, strict=True):
             if gradient is not None:
                 earlier = current.found.get(index)
@@ -196,3 +216,23 @@ class _Output(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor | None) -> Any:
         found = {} if seeds[0] is None else ctx.step.note_seed(ctx.output, seeds[0])
         return None, *map(found.get, range(ctx.count))
+
+
+class _Differentiable(torch.autograd.Function):
+    """A gradient from create_graph=True. Its history has copies of the outputs, and not those."""
+
+    @staticmethod
+    def forward(ctx: Any, result: list[Tensor], *outputs_and_gradient: Tensor) -> Any:
+        ctx.count = len(outputs_and_gradient) - 1
+        ctx.set_materialize_grads(False)
+        return result[0]
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> Any:
+        if _C.watched_edges(ctx.count):
+            raise RuntimeError(
+                "A hook, retain_grad or autograd.grad asks for a second derivative at an output of "
+                "a wrapped model, and those reach only its inputs and weights. Call the model "
+                "itself for that, and not its wrapper."
+            )
+        return *[None] * (ctx.count + 1), seeds[0]
