@@ -232,7 +232,7 @@ def test_another_thread_uses_the_model_while_it_is_captured():
         inside.wait(60)
         try:
             with torch.no_grad():
-                answers.put((model(x), bool(torch.compiler.is_compiling()), random.random()))
+                answers.put((model(x), torch.compiler.is_compiling(), random.random()))
         finally:
             done.set()
 
@@ -242,7 +242,7 @@ def test_another_thread_uses_the_model_while_it_is_captured():
     fatwood.export(model, x)
     result, was_compiling, number = answers.get_nowait()
     assert torch.equal(result, nn.functional.linear(x, model.weight, model.bias))
-    assert not was_compiling
+    assert was_compiling is False
     assert type(number) is float
 
 

@@ -63,6 +63,12 @@ def _flagged(owner: object, name: str, value: bool) -> Iterator[None]:
         flag.thread = None  # Dynamo may have saved it on another thread, to put it back later.
 
 
+def _as_bool(function: Any, flag: str) -> contextlib.AbstractContextManager[None]:
+    """Has a function that returns a flag return its truth. Callers and Dynamo hold the function."""
+    code = (lambda: bool(_Flag)).__code__
+    return assigned(function, "__code__", code.replace(co_names=("bool", flag)))
+
+
 def _resampler(name: str) -> Callable[..., Any]:
     """The op's overload for scale factors fixes every size, so this computes the sizes itself."""
 
@@ -92,8 +98,9 @@ def as_if_exporting() -> Iterator[None]:
         *((torch._C._nn, name, _resampler(name)) for name in _RESAMPLERS),
     ]
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_flagged(torch.compiler, "_is_compiling_flag", True))
-        stack.enter_context(_flagged(torch.compiler, "_is_exporting_flag", True))
+        for name in ("is_compiling", "is_exporting"):
+            stack.enter_context(_as_bool(getattr(torch.compiler, name), f"_{name}_flag"))
+            stack.enter_context(_flagged(torch.compiler, f"_{name}_flag", True))
         stack.enter_context(_flagged(torch.backends.mha, "_is_fastpath_enabled", False))
         stack.enter_context(_flagged(logger, "disabled", True))
         for owner, name, function in functions:
