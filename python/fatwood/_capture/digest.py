@@ -11,7 +11,8 @@ from fatwood._passes.analysis import Analysis, is_pure, is_view, operands, tagge
 
 # They change no number, unless they change the shape.
 _SAME_NUMBERS = {
-    f"aten::{x}" for x in ("clone", "contiguous", "expand", "repeat", "reshape", "view")
+    f"aten::{x}"
+    for x in ("clone", "contiguous", "expand", "repeat", "reshape", "slice.Tensor", "view")
 }
 
 
