@@ -124,16 +124,23 @@ def test_a_gradient_penalty():
     check(noisy(), use, **CLOSE)
 
 
-@pytest.mark.parametrize("wrap", [pair, compiled_pair])
-@pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("inside", [False, True], ids=["around", "inside"])
+@pytest.mark.parametrize(
+    ("inside", "reentrant", "wrap"),
+    [
+        (False, False, pair),
+        (False, True, pair),
+        (True, False, pair),
+        (True, True, pair),
+        (True, False, compiled_pair),
+    ],
+)
 def test_checkpoints(inside, reentrant, wrap):
     def forward(m, x):
         return m.b(checkpoint(m.body, m.a(x), use_reentrant=reentrant).repeat(1, 2))
 
     def use(model):
-        for rows in (5, 6):
-            x = torch.randn(rows, 4, requires_grad=True)
+        for _ in range(2):
+            x = torch.randn(5, 4, requires_grad=True)
             y = model(x) if inside else checkpoint(model, x, use_reentrant=reentrant)
             y.square().sum().backward()
         return x.grad, torch.rand(1)

@@ -311,7 +311,7 @@ def test_numbers_that_no_program_can_compute_with_are_fixed():
 def test_a_check_of_values_is_no_failure():
     def forward(model, x):
         assert (x >= 0).all(), "It is negative."
-        return torch.distributions.Normal(model.a(x), 1.0).log_prob(x)
+        return model.a(x.sqrt())
 
     def use(model):
         model(torch.ones(4)).sum().backward()
@@ -319,6 +319,16 @@ def test_a_check_of_values_is_no_failure():
             model(-torch.ones(4))
 
     check(Custom(forward), use)
+
+
+def test_a_call_that_a_program_refuses_runs_eagerly():
+    def use(model):
+        return [model(torch.randn(4, rows).t()) for rows in (3, 4, 5)]
+
+    model = Custom(lambda m, x: m.a(x.as_strided((2, 4), (1, 2))))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        check(model, use, native=["forward"], wrap=lambda m: pair(m, on_failure="warn"))
 
 
 def test_each_wrapper_has_a_limit_of_its_own():

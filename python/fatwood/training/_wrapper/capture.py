@@ -131,6 +131,8 @@ class _Recorder:
         self.differentiated: list[int] = []
 
     def record(self, current: session.Session) -> None:
+        """A capture may trace several times."""
+        self.differentiated = []
         graph, trace, settings = current.graph, current.tracer, self._call.settings
         fakes = [current.add_input(given, given.example.requires_grad) for given in self._inputs]
         self._examples = {id(x): y.example for x, y in zip(fakes, self._inputs, strict=True)}

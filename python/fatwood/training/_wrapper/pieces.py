@@ -13,6 +13,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from fatwood import _C
 from fatwood._capture.errors import CaptureError
 from fatwood.training._wrapper import nodes, saving
 from fatwood.training._wrapper.blocks import Block, Chain, DivisionError, Function
@@ -134,6 +135,11 @@ class Piece:
             run = self._block
         return run(args)
 
+    def _after_refusal(self, args: Sequence[Any], reason: str) -> Sequence[Any]:
+        outputs = self._block(args)  # First, since the fault may be the model's own.
+        self._policy.report(reason)
+        return outputs
+
     def _prepare(self, args: Sequence[Any]) -> Function:
         boundary = self._boundary
         if not boundary.core.body:
@@ -199,14 +205,17 @@ class Piece:
             known.update(zip(boundary.returned, outputs, strict=True))
             return boundary.value_of(boundary.core.outputs[index], known)
 
-        if call.settings.records_gradients and captured.lineage.groups:
-            is_guess = family.roots is None and len(captured.lineage.differentiable) > 1
-            replay = Replay(call, captured, given, is_guess)
-            for_roots = functools.partial(self._for_roots, family, captured)
-            step = Step(replay, captured.lineage, for_roots)
-            outputs = step.forward(captured, view_at)
-        else:
-            outputs = captured.stages.forward(given)[0]
+        try:
+            if call.settings.records_gradients and captured.lineage.groups:
+                is_guess = family.roots is None and len(captured.lineage.differentiable) > 1
+                replay = Replay(call, captured, given, is_guess)
+                for_roots = functools.partial(self._for_roots, family, captured)
+                step = Step(replay, captured.lineage, for_roots)
+                outputs = step.forward(captured, view_at)
+            else:
+                outputs = captured.stages.forward(given)[0]
+        except _C.GuardError as error:  # On strides or values. The program has changed nothing.
+            return self._after_refusal(args, str(error))
         if boundary.is_plain:
             return outputs
         known.update(zip(boundary.returned, outputs, strict=True))
