@@ -64,8 +64,10 @@ def outcome(case, run=run_saved, refusals=fatwood.onnx.UnsupportedError):
             results, expected = run(case, arrays(inputs)), arrays(expected)
         except refusals as error:
             return "refused", str(error)
+        # Where its exact result is 0, this one expects numpy's rounding error of 2e-7.
+        atol = 1e-6 if case.name.startswith("test_dft_inverse") else case.atol
         try:
-            Runner.assert_similar_outputs(flat(expected), flat(results), case.rtol, case.atol)
+            Runner.assert_similar_outputs(flat(expected), flat(results), case.rtol, atol)
         except AssertionError as error:
             forms = [[(x.shape, x.dtype) for x in each] for each in (expected, results)]
             is_random = case.name.startswith(RANDOM) and forms[0] == forms[1]

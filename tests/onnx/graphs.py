@@ -41,3 +41,13 @@ def assert_agrees(model, *input_sets, program=None, atol=1e-5):
         ours = ours if isinstance(ours, tuple) else (ours,)
         for mine, theirs in zip(ours, reference(model, *inputs), strict=True):
             np.testing.assert_allclose(mine.numpy(), theirs, rtol=1e-4, atol=atol, strict=True)
+
+
+def saved(program, folder):
+    """Loaded again, so that it has only the graphs in its file."""
+    program.save(folder / "model.fw")
+    return fatwood.load(folder / "model.fw")
+
+
+def ints(values):
+    return f"Constant<value=int64[{len(values)}]{{{', '.join(map(str, values))}}}>()"

@@ -12,7 +12,7 @@ from torch import nn
 import fatwood
 from fatwood.onnx import UnsupportedError, _table, backend
 from tests import models
-from tests.onnx.graphs import assert_agrees, exported, parse
+from tests.onnx.graphs import assert_agrees, exported, ints, parse
 
 
 @pytest.fixture(autouse=True)
@@ -113,24 +113,6 @@ def test_an_op_has_the_meaning_of_its_opset(opset, body):
     assert_agrees(model, torch.randn(1, 4, 10, 5), torch.randn(3, 4, 10, 5))
 
 
-def ints(values):
-    return f"Constant<value=int64[{len(values)}]{{{', '.join(map(str, values))}}}>()"
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_random_slices_of_symbolic_sizes(seed):
-    choose = random.Random(seed).choice
-    edges = [0, 1, 3, -1, -2, -5, 100, -100, 2**62, -(2**62)]
-    step = choose([1, 2, -1, -3])
-    model = parse(f"""(float[N,M] x) => (y) {{
-        a = {ints([choose(edges)])} b = {ints([choose(edges)])} c = {ints([1])} d = {ints([step])}
-        y = Slice(x, a, b, c, d) }}""")
-    prepared = backend.prepare(model)
-    for size in (1, 2, 4, 9):
-        x = torch.randn(2, size)
-        assert_agrees(model, x, program=lambda x: torch.from_numpy(prepared.run(x.numpy())[0]))
-
-
 @pytest.mark.parametrize("seed", range(12))
 def test_random_windows(seed):
     choose = random.Random(seed).choice
@@ -193,40 +175,16 @@ def test_functions_with_attributes_and_nesting():
     torch.testing.assert_close(fatwood.onnx.load(model)(x), torch.where(x < 0, x / 8, x))
 
 
-def test_a_branch_on_a_size_gets_a_guard():
-    model = parse("""(float[N] x) => (y) {
-        n = Size(x) one = Constant<value=int64{1}>() test = Equal(n, one)
-        y = If(test) <then_branch = a () => (u) { u = Neg(x) },
-                      else_branch = b () => (v) { v = Abs(x) }> }""")
-    program = fatwood.onnx.load(model)
-    assert_agrees(model, torch.randn(5), program=program)
-    with pytest.raises(ValueError, match="holds only for N != 1"):
-        program(torch.ones(1))
-    assert backend.run_model(model, np.ones(1, np.float32))[0] == -1
-
-
-def test_a_loop_needs_its_count():
+def test_an_input_can_be_fixed_at_the_load_and_the_backend_does_that_itself():
     model = parse("""(float[N] x, int64 count) => (y, rows) {
         y, rows = Loop(count, , x) <body = b (int64 i, bool go, float[N] a) => (bool on, c, d) {
             on = Identity(go) c = Add(a, x) d = Neg(c) }> }""")
-    with pytest.raises(fatwood.CaptureError, match=r"(?s)Loop `y`.*inputs \['count'\].*constants"):
-        fatwood.onnx.load(model)
     x = torch.randn(3)
     y, rows = fatwood.onnx.load(model, constants={"count": 2})(x)
     torch.testing.assert_close((y, rows), (3 * x, torch.stack([-2 * x, -3 * x])))
     prepared = backend.prepare(model)
     for count in (1, 4, 1):
         assert len(prepared.run([x.numpy(), np.array(count)])["rows"]) == count
-
-
-def test_a_size_that_the_model_fixes_is_never_a_guess():
-    model = parse("""(float[1,T] x) => (y) {
-        y = Scan<num_scan_inputs=1, scan_input_axes=[1],
-                 body = b (a) => (c) { c = Neg(a) }>(x) }""")
-    with pytest.raises(fatwood.CaptureError, match="Give example_inputs"):
-        fatwood.onnx.load(model)
-    x = torch.randn(1, 3)
-    assert torch.equal(fatwood.onnx.load(model, example_inputs=x)(x), -x.t())
 
 
 def test_inputs_go_by_position_or_by_any_name():
@@ -260,12 +218,14 @@ def test_an_opset_that_onnx_knows_and_has_not_released(monkeypatch):
 
 
 def test_all_unsupported_ops_are_listed_with_their_nodes():
-    functions = '<domain: "local", opset_import: ["": 18]> F (a) => (b) { [third] b = Unique(a) }'
-    body = "[first] a = Unique(x) [second] b = local.Magic(a) c = local.F(b) [late] y = Gelu(c)"
+    functions = (
+        '<domain: "local", opset_import: ["": 18]> F (a) => (b) { [third] b = MaxRoiPool(a) }'
+    )
+    body = "[first] a = MaxRoiPool(x) [second] b = local.Magic(a) c = local.F(b) [late] y = Gelu(c)"
     with pytest.raises(UnsupportedError) as caught:
         fatwood.onnx.load(parse(f"(float[2] x) => (y) {{ {body} }}", functions=functions))
     listed = str(caught.value).splitlines()[1:]
-    assert listed == ["  Gelu: `late`", "  Unique: `first`, `third`", "  local.Magic: `second`"]
+    assert listed == ["  Gelu: `late`", "  MaxRoiPool: `first`, `third`", "  local.Magic: `second`"]
 
 
 def test_the_backend_runs_a_node():

@@ -10,5 +10,6 @@ if not importlib.util.find_spec("onnx"):
 from fatwood.onnx import backend
 from fatwood.onnx._errors import UnsupportedError
 from fatwood.onnx._load import load
+from fatwood.onnx._weights import UnknownWeightsError
 
-__all__ = ["UnsupportedError", "backend", "load"]
+__all__ = ["UnknownWeightsError", "UnsupportedError", "backend", "load"]

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from fatwood._capture import tracer
+from fatwood._capture import suppositions, tracer
 from fatwood.onnx import _tensors, _values
+from fatwood.onnx._ops.registry import Call
 
 
 def _truncated(a: Any, b: Any) -> Any:
@@ -69,7 +70,7 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     return None
 
 
-def compute(op: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+def compute(op: str, inputs: Sequence[Any], attributes: dict[str, Any], call: Call) -> Any:
     """All inputs are known. None if the op has to be traced instead."""
     first = inputs[0]
     is_integer = first.dtype in _values.INDEX_TYPES
@@ -77,7 +78,10 @@ def compute(op: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
     if op == "Cast":
         return _cast(first, _tensors.dtype_of(attributes["to"]))
     if op == "Where":
-        return _values.mapped(lambda test, a, b: a if test else b, inputs, inputs[1].dtype)
+        if not all(map(suppositions.has_example, _values.numbers(first))):
+            return None
+        tests = _values.known(call.fixed(first), first.shape, torch.bool)
+        return _values.mapped(lambda t, a, b: a if t else b, [tests, *inputs[1:]], inputs[1].dtype)
     if op in _TESTS:
         return _values.mapped(_TESTS[op], inputs, torch.bool)
     if op in ("ReduceProd", "ReduceSum") and is_integer and len(first.shape) == 1:

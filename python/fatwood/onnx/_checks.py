@@ -2,6 +2,8 @@
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import onnx
 from onnx import defs, helper
@@ -11,11 +13,14 @@ from fatwood.onnx import _order
 from fatwood.onnx._errors import UnsupportedError, label, shown
 from fatwood.onnx._files import subgraphs
 from fatwood.onnx._ops import translation_of
+from fatwood.onnx._ops.registry import Translation
 
 OLDEST_OPSET = 9
 NEWEST_OPSET = 29  # The translations were checked against the ops' meanings up to this one.
 MAX_DEPTH = 32
 MAX_NODES = 1_000_000
+
+_LAID_OUT = ("com.microsoft.nchwc.", "com.microsoft.Nhwc", "com.ms.internal.nhwc.")
 
 Opsets = Mapping[str, int]
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
@@ -37,18 +42,37 @@ def called_by(node: onnx.NodeProto, functions: Functions) -> onnx.FunctionProto 
     return functions.get((domain_of(node.domain), node.op_type, node.overload))
 
 
-def schema_of(node: onnx.NodeProto, opsets: Opsets) -> defs.OpSchema | None:
-    domain = domain_of(node.domain)
+def name_of(node: onnx.NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+
+
+def has_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A node's op in the model's opset. Without a translation, a function defines it."""
+
+    opset: int
+    schema: defs.OpSchema | None  # None for one of onnxruntime's.
+    translation: Translation | None
+
+
+def operator_of(node: onnx.NodeProto, opsets: Opsets) -> Operator | None:
+    """None if it is not supported."""
+    domain, name = domain_of(node.domain), name_of(node)
     try:
-        return defs.get_schema(node.op_type, min(opsets[domain], 2**31 - 1), domain)
-    except (KeyError, TypeError, defs.SchemaError):
+        opset = min(opsets[domain], 2**31 - 1)
+        schema = defs.get_schema(node.op_type, opset, domain)
+    except (KeyError, TypeError):
         return None
-
-
-def is_supported(schema: defs.OpSchema) -> bool:
-    """Directly, or through the function that defines it."""
-    has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-    return bool(translation_of(schema) or has_body)
+    except defs.SchemaError:
+        is_later = defs.has(node.op_type, domain) and name != "LayerNormalization"
+        translation = None if is_later else translation_of(name, opset)
+        return translation and Operator(opset, None, translation)
+    translation = translation_of(name, schema.since_version)
+    return Operator(opset, schema, translation) if translation or has_body(schema) else None
 
 
 def newest_released() -> int:
@@ -116,10 +140,8 @@ class _Survey:
             return self._sizes[id(function)]
         if not domain_of(node.domain) and "" not in opsets:
             raise FormatError("The model names no opset, so it may be cut short. Export it again.")
-        schema = schema_of(node, opsets)
-        if not (schema and is_supported(schema)):
-            name = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
-            self.unsupported[shown(name)[1:-1]].append(label(node).partition(" ")[2])
+        if not operator_of(node, opsets):
+            self.unsupported[shown(name_of(node))[1:-1]].append(label(node).partition(" ")[2])
         return 1
 
 
@@ -133,6 +155,11 @@ def check(model: onnx.ModelProto, allow_unreleased: bool) -> None:
         f"\n  {op}: {', '.join(nodes[:20])}" + f" and {len(nodes) - 20} more" * (len(nodes) > 20)
         for op, nodes in sorted(survey.unsupported.items())
     ]
+    if any(name.startswith(_LAID_OUT) for name in survey.unsupported):
+        raise UnsupportedError(
+            "onnxruntime has laid this model out for one processor. Load the original, or save it "
+            f"with the optimization level ORT_ENABLE_EXTENDED.{''.join(lines)}"
+        )
     if lines:
         raise UnsupportedError(
             "These ops are not supported, or are not in the model's opset. Export the model "

@@ -2,19 +2,22 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import onnx
 import torch
-from onnx import AttributeProto, defs, helper
+from onnx import AttributeProto, helper
+from torch.utils._pytree import tree_leaves
 
-from fatwood._capture import errors, tracer
+from fatwood._capture import errors, suppositions, tracer
 from fatwood._capture.errors import CaptureError
 from fatwood.onnx import _arithmetic, _checks, _order, _tensors, _values
+from fatwood.onnx._draws import Draws
 from fatwood.onnx._errors import UnsupportedError, label, shown
-from fatwood.onnx._ops import translation_of
 from fatwood.onnx._ops.registry import Call, Folding, Translation
+from fatwood.onnx._paths import Path
 from fatwood.onnx._patterns import Made, Patterns
 
 MAX_ITERATIONS = 10_000
@@ -75,26 +78,55 @@ def _definition(
     return function
 
 
+def _apart(value: Any, taken: set[object]) -> Any:
+    """With memory of its own, of which no two elements are the same, for the caller to change."""
+    if isinstance(value, list):
+        return [_apart(item, taken) for item in value]
+    if value is None:
+        return None
+    if (
+        suppositions.is_expanded(value)
+        or _values.is_real(value)
+        or suppositions.memory_of(value) in taken
+    ):
+        return value.clone(memory_format=torch.contiguous_format)
+    taken.add(suppositions.memory_of(value))
+    return value
+
+
 class Interpreter:
     """For one trace. In `training` None, Dropout and BatchNormalization do as the model says."""
 
-    def __init__(self, model: onnx.ModelProto, training: bool | None, weights: Collection[int]):
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        training: bool | None,
+        weights: Collection[int],
+        path: Path,
+        draws: Draws,
+    ) -> None:
         self._model = model
         self._functions = _checks.functions_of(model)
         self._training = training
         self._weights = weights
+        self._path = path
+        self._draws = draws
         self._iterations = 0
         self._patterns = Patterns()
         # By a value's id: the value, and the model's inputs on whose elements it depends.
         self._origins: dict[int, tuple[Any, frozenset[str]]] = {}
-        self.inputs_read: set[str] = set()  # Those whose elements a node has taken as numbers.
 
     def run_model(
         self, given: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Sequence[str]
     ) -> list[Any]:
+        self._path.start(inputs)
         self._origins = {id(each): (each, frozenset([name])) for name, each in inputs.items()}
         scope = _Scope({**given, **inputs}, _checks.opsets_of(self._model.opset_import), {})
-        return [_values.tensor(each) for each in self.run(self._model.graph.node, outputs, scope)]
+        results = _values.tensor(self.run(self._model.graph.node, outputs, scope))
+        given_tensors = filter(torch.is_tensor, tree_leaves(list(inputs.values())))
+        results = _apart(results, set(map(suppositions.memory_of, given_tensors)))
+        self._draws.end_call()
+        return list(results)
 
     def spend_iteration(self, coming: int) -> None:
         if self._iterations + coming > MAX_ITERATIONS:
@@ -110,7 +142,8 @@ class Interpreter:
         for node in _order.needed(nodes, outputs):
             with errors.within(label(node)):
                 inputs = [scope.values[name] if name else None for name in node.input]
-                results = self._run_node(self._resolved(node, scope), inputs, scope)
+                run = functools.partial(self._run_node, self._resolved(node, scope), inputs, scope)
+                results = self._path.visit(tuple(node.output), inputs, run)
                 if any(node.output[len(results) :]):
                     raise UnsupportedError(f"Only its first {len(results)} outputs are supported.")
                 origins = self._origins_of(inputs)
@@ -147,28 +180,29 @@ class Interpreter:
         given = {each.name: each for each in node.attribute}
         if function := _checks.called_by(node, self._functions):
             return self._call(function, given, inputs, scope)
-        schema = _checks.schema_of(node, scope.opsets)
-        if not (schema and _checks.is_supported(schema)):
+        if not (operator := _checks.operator_of(node, scope.opsets)):
             raise UnsupportedError("That op is not supported.")
-        for name in given.keys() - schema.attributes.keys():
-            raise UnsupportedError(f"In this opset it has no attribute {shown(name)}.")
-        defaults = {
-            name: each.default_value
-            for name, each in schema.attributes.items()
-            if each.default_value.type
-        }
-        opset = scope.opsets[schema.domain]
-        if translation := translation_of(schema):
-            attributes = {n: self._attribute(a, scope) for n, a in (defaults | given).items()}
-            for name in attributes.keys() - translation.parameters.keys():
-                if name not in defaults or attributes[name] != self._attribute(
-                    defaults[name], scope
-                ):
-                    raise UnsupportedError(f"Its attribute {shown(name)} is not supported.")
-                del attributes[name]
-            call = Call(opset, list(node.output), self._training, self._weights, self._fixed)
-            return self._translate(translation, schema, inputs, attributes, call)
-        return self._call(_definition(schema, node, opset, inputs), defaults | given, inputs, scope)
+        schema, defaults = operator.schema, {}
+        if schema:
+            for name in given.keys() - schema.attributes.keys():
+                raise UnsupportedError(f"In this opset it has no attribute {shown(name)}.")
+            declared = schema.attributes.items()
+            defaults = {name: a.default_value for name, a in declared if a.default_value.type}
+        if not (translation := operator.translation):
+            function = _definition(schema, node, operator.opset, inputs)
+            return self._call(function, defaults | given, inputs, scope)
+        attributes = {n: self._attribute(a, scope) for n, a in (defaults | given).items()}
+        for name in attributes.keys() - translation.parameters.keys():
+            if name not in defaults or attributes[name] != self._attribute(defaults[name], scope):
+                raise UnsupportedError(f"Its attribute {shown(name)} is not supported.")
+            del attributes[name]
+        while inputs and inputs[-1] is None and not schema:
+            inputs = inputs[:-1]
+        uniform = functools.partial(self._draws.uniform, tuple(node.output))
+        call = Call(
+            operator.opset, list(node.output), self._training, self._weights, self._fixed, uniform
+        )
+        return self._translate(translation, _checks.name_of(node), inputs, attributes, call)
 
     def _call(
         self,
@@ -201,13 +235,13 @@ class Interpreter:
         return value.decode() if isinstance(value, bytes) else value
 
     def _fixed(self, value: Any) -> list[Any]:
-        self.inputs_read |= self._origins_of([value])
-        return _values.fixed(value)
+        self._path.inputs_read |= self._origins_of([value])
+        return self._path.fixed(value)
 
     def _translate(
         self,
         translation: Translation,
-        schema: defs.OpSchema,
+        name: str,
         inputs: list[Any],
         attributes: dict[str, Any],
         call: Call,
@@ -215,7 +249,7 @@ class Interpreter:
         present = [each for each in inputs if each is not None]
         is_known = bool(present) and all(map(_values.is_known, present))
         is_symbolic = is_known and any(isinstance(each, _values.Symbolic) for each in present)
-        result = _arithmetic.compute(schema.name, inputs, attributes) if is_symbolic else None
+        result = _arithmetic.compute(name, inputs, attributes, call) if is_symbolic else None
         if result is not None:
             return [result]
 
@@ -236,7 +270,7 @@ class Interpreter:
             others = (each for i, each in enumerate(inputs) if i not in moved)
             if translation.moves and not any(isinstance(x, _values.Symbolic) for x in others):
                 return list(_values.rearranged(apply, [inputs[i] for i in moved]))
-        made = Made(schema.name, inputs, attributes)
+        made = Made(name, inputs, attributes)
         if (result := self._patterns.rewrite(made)) is not None:
             return [result]
         results: Sequence[Any] = apply(*(_values.tensor(inputs[i]) for i in data))
@@ -248,5 +282,5 @@ class Interpreter:
             return value
         if isinstance(value, list):
             raise CaptureError("It takes a tensor, and is given a sequence.")
-        self.inputs_read |= self._origins_of([value])
-        return _values.numbers(value) if kind == "sizes" else _values.fixed(value)
+        self._path.inputs_read |= self._origins_of([value])
+        return self._path.numbers(value) if kind == "sizes" else self._path.fixed(value)

@@ -5,11 +5,14 @@ from typing import Any
 
 import torch
 
-from fatwood._capture import inference
+from fatwood import _C
 from fatwood._passes import Passes
 from fatwood._program import Program
-from fatwood.onnx import _files
+from fatwood.onnx import _files, _inputs
+from fatwood.onnx._growing import Graphs, GrowingProgram
 from fatwood.onnx._model import Model
+from fatwood.onnx._paths import Path
+from fatwood.onnx._search import Search
 
 
 def load(
@@ -26,26 +29,32 @@ def load(
     Args:
         model: A path or a ModelProto.
         device: As for `fatwood.load`.
-        example_inputs: In order or by name, for a model that does not suit the sizes that are
-            guessed for its symbolic ones, or that does not declare its inputs' shapes.
-        constants: Values for inputs that must be known now, such as the axes of a reduction or the
-            condition of an If. The program does not take these inputs.
+        example_inputs: In order or by name. The program has a graph for them from the start.
+        constants: Values for some inputs, which the program then does not take.
         allow_unreleased_opsets: Admits an opset past the supported range.
         passes: As for `fatwood.export`.
     """
-    module = Model(_files.read(model), allow_unreleased_opsets)
-    module.fix(constants or {})
-    module.hold(module.large_constants())
-    names = module.outputs
-    if len(names) == 1:
-        module.shape_outputs = lambda outputs: outputs[0]
+    graphs = Graphs(Model(_files.read(model), allow_unreleased_opsets), constants or {}, passes)
+    module, infos = graphs.model, graphs.model.inputs
+    examples = None if example_inputs is None else _inputs.named(infos, example_inputs)
+    if examples is None and not all(map(_inputs.has_shape, infos)):
+        return GrowingProgram(graphs, [], str(device))
+    values = examples or {info.name: _inputs.blank(info) for info in infos}
+    axes = _inputs.axes_of(infos, values)
 
-    def name_of(path: tuple[Any, ...]) -> str:
-        index, *rest = path if len(names) > 1 else (0, *path)
-        is_repeated = names.index(names[index]) != index
-        return ".".join(map(str, [names[index], *[index] * is_repeated, *rest]))
+    def capture(sizes: list[int], path: Path) -> _C.StoredProgram:
+        return graphs.capture(module.examples(_inputs.resized(values, axes, sizes), path))
 
-    stored, _ = module.capture(
-        example_inputs, lambda examples: inference.capture(module, examples, passes, name_of)
-    )
-    return Program(stored, str(device), False)
+    search = Search(axes, capture, may_guess=True)
+    given = [max(values[axis.input].size(axis.index), 2) for axis in axes]
+    search.begin([given] * bool(examples) + module.guesses(values, axes))
+    search.widen()
+    has_guessed = any(attempt.path.has_guessed for attempt in search.attempts)
+    if not search.found:
+        search.raise_unless_inputs_matter()
+    elif not (axes or has_guessed or module._buffers) and all(map(_inputs.has_shape, infos)):
+        return Program(search.found[0], str(device), False)
+    program = GrowingProgram(graphs, search.found, str(device))
+    if examples and (has_guessed or not (search.found and program._accepts([*examples.values()]))):
+        program.learn(examples)
+    return program

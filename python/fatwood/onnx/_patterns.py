@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import tracer
 from fatwood.onnx import _values
 from fatwood.onnx._ops.reductions import log_softmax
+from fatwood.onnx._values import has_shape
 
 # A name, which stands for any value and for the same one wherever it recurs; or an op's name and
 # patterns for its first inputs. With "Op:name", the name stands for the node.
@@ -42,24 +42,18 @@ _SPREAD = ("Sqrt", ("Add", ("ReduceMean:variance", ("Pow", _CENTRED, "two")), "e
 _SCORES = ("MatMul", "q", "k")
 
 
-def _has_shape(value: Any, *sizes: Any) -> bool:
-    return value.dim() == len(sizes) and all(
-        tracer.is_certain(a == b) for a, b in zip(value.shape, sizes, strict=True)
-    )
-
-
 def _layer_norm(x: Tensor, scale: Tensor, bias: Tensor, **found: Any) -> Tensor | None:
     epsilon, width = _values.scalar(found["epsilon"]), x.size(-1)
     fits = found["mean"].axis() == found["variance"].axis() == -1 and epsilon is not None
     fits = fits and _values.scalar(found["two"]) == 2
     fits = fits and all(found[name].dim() <= x.dim() for name in ("two", "epsilon"))
-    if not (fits and _has_shape(scale, width) and _has_shape(bias, width)):
+    if not (fits and has_shape(scale, width) and has_shape(bias, width)):
         return None
     return functional.layer_norm(x, [width], scale, bias, epsilon)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor | None:
-    if x.dim() < 2 or weight.dim() != 2 or not _has_shape(bias, weight.size(1)):
+    if x.dim() < 2 or weight.dim() != 2 or not has_shape(bias, weight.size(1)):
         return None
     return torch.addmm(bias, x.flatten(0, -2), weight).reshape(*x.shape[:-1], weight.size(1))
 
@@ -85,9 +79,9 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, softmax: Made, **found: Any) -> 
     ):
         return None
     scores = (*q.shape[:3], k.size(3))
-    if not (_has_shape(softmax.inputs[0], *scores) and q.dtype == torch.float32):
+    if not (has_shape(softmax.inputs[0], *scores) and q.dtype == torch.float32):
         return None
-    if not (_has_shape(v, *q.shape[:2], k.size(3), q.size(3)) and _has_shape(k.mT, *v.shape)):
+    if not (has_shape(v, *q.shape[:2], k.size(3), q.size(3)) and has_shape(k.mT, *v.shape)):
         return None
     mask = None if mask is None else mask.expand(scores)
     return functional.scaled_dot_product_attention(q, k.mT, v, mask, scale=1 / number)

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import onnx
@@ -14,7 +13,8 @@ from fatwood._build import FormatError
 from fatwood.onnx import _checks, _export, _files, _values
 from fatwood.onnx._errors import shown
 from fatwood.onnx._model import Model
-from fatwood.onnx._ops import translation_of
+from fatwood.onnx._roles import Role, Roles
+from fatwood.onnx._weights import Weights
 from fatwood.training import _losses, _optimizers, _recipe
 from fatwood.training._recipe import Artifacts, Recipe
 
@@ -22,47 +22,10 @@ PLAN = "fatwood.training"  # The key of what onnxblock leaves in a model's metad
 
 _OPTIMIZERS: dict[str, Any] = {"OrtAdamW": _optimizers.OrtAdamW, "SGD": _optimizers.SGD}
 
-# By op: the first of the inputs that hold statistics or limits, and are not learnt.
-_UNLEARNT = {
-    "BatchNormalization": 3,
-    "Clip": 1,
-    "DequantizeLinear": 1,
-    "NegativeLogLikelihoodLoss": 2,
-    "Pad": 1,
-    "Pow": 1,
-    "QuantizeLinear": 1,
-    "SoftmaxCrossEntropyLoss": 2,
-}
 
-
-def _uses(proto: onnx.ModelProto) -> Iterator[tuple[str, str]]:
-    """The values that nodes take as "settings" during the trace, or as "unlearnt" tensors."""
-    opsets = _checks.opsets_of(proto.opset_import)
-    for node in proto.graph.node:
-        yield from ((name, "unlearnt") for name in node.input[_UNLEARNT.get(node.op_type, 2**31) :])
-        schema = _checks.schema_of(node, opsets)
-        if translation := schema and translation_of(schema):
-            for name, kind in zip(node.input, translation.kinds_of(len(node.input)), strict=True):
-                if kind in ("sizes", "fixed") or (kind == "any" and node.op_type == "Dropout"):
-                    yield name, "settings"
-
-
-def _choose_weights(model: Model, recipe: Recipe) -> Recipe:
+def _hold(model: Model, trained: list[str], frozen: list[str]) -> None:
     """As in onnxruntime, the checkpoint has the initializers that are named, and no others."""
-    uses, tensors = set(_uses(model.proto)), dict(model.constants)
-    settings = {
-        name
-        for name, each in tensors.items()
-        if (name, "settings") in uses or (_values.is_known(each) and not each.is_floating_point())
-    }
-    trained, frozen = recipe.requires_grad, recipe.frozen
-    if trained is None:
-        floats = [
-            n for n, x in tensors.items() if x.is_floating_point() and x.dim() and n not in settings
-        ]
-        trained = [name for name in floats if name not in frozen and (name, "unlearnt") not in uses]
-        chosen = {*trained, *frozen}
-        frozen = frozen + [name for name in floats if name not in chosen]
+    roles, tensors = Roles(model.proto), dict(model.constants)
     inputs = [each.name for each in model.inputs]
     for name in [*(each for each in trained if each not in inputs), *frozen]:
         if name not in tensors:
@@ -71,8 +34,10 @@ def _choose_weights(model: Model, recipe: Recipe) -> Recipe:
                 f"or in requires_grad also the inputs {inputs}."
             )
     model.hold({*trained, *frozen})
-    model.constants |= {name: tensors[name] for name in settings.intersection(frozen)}
-    return dataclasses.replace(recipe, requires_grad=trained, frozen=frozen)
+    for name in frozen:  # The trace still needs the numbers of shapes and the like.
+        is_integer = _values.is_known(tensors[name]) and not tensors[name].is_floating_point()
+        if is_integer or Role.SETTING in roles.of(name):
+            model.constants[name] = tensors[name]
 
 
 def _with_loss(proto: onnx.ModelProto, recipe: Recipe) -> tuple[onnx.ModelProto, list[str], Recipe]:
@@ -103,10 +68,18 @@ def make(
     source: _files.Source, recipe: Recipe, example_inputs: Any, allow_unreleased_opsets: bool
 ) -> Artifacts:
     proto, outputs, recipe = _with_loss(_files.read(source), recipe)
+    _checks.check(proto, allow_unreleased_opsets)
+    # onnxblock's checkpoints are made apart from its models, with the names that the user gave.
+    has_checkpoint = _recipe.CHECKPOINT in recipe.wanted
+    weights = Weights(proto, [*(recipe.requires_grad or ()), *recipe.frozen], has_checkpoint)
+    if has_checkpoint:
+        trained, frozen = weights.choose(recipe.requires_grad, recipe.frozen)
+        recipe = dataclasses.replace(recipe, requires_grad=trained, frozen=frozen)
+    proto = weights.model
     model = Model(proto, allow_unreleased_opsets)
     model.outputs, model.follows_mode = outputs, True
     model.shape_outputs = lambda results: dict(zip(outputs, results, strict=True))
-    recipe = _choose_weights(model, recipe)
+    _hold(model, recipe.requires_grad or [], recipe.frozen)
     made = model.capture(example_inputs, lambda examples: recipe.make(model, examples))
     if isinstance(evaluation := made.get(_recipe.EVAL), _C.StoredProgram):
         made[_recipe.EVAL] = _export.embedded(evaluation, proto, model._parameters)

@@ -46,6 +46,17 @@ def is_known(value: Any) -> bool:
     return isinstance(value, Symbolic) or (is_real(value) and value.numel() <= SMALL)
 
 
+def has_shape(value: Tensor, *sizes: Any) -> bool:
+    """At all sizes of the inputs."""
+    return value.dim() == len(sizes) and all(
+        tracer.is_certain(a == b) for a, b in zip(value.shape, sizes, strict=True)
+    )
+
+
+def at_least_zero(size: Any) -> Any:
+    return size if tracer.is_certain(size >= 0) else torch.sym_max(size, 0)
+
+
 def tensor(value: Any) -> Any:
     if isinstance(value, list):
         return [tensor(each) for each in value]
@@ -65,14 +76,6 @@ def numbers(value: Tensor | Symbolic) -> list[Any]:
         return [each.item() for each in value.reshape(-1).unbind()]
     with tracer.untraced():
         return list(value.reshape(-1).tolist())
-
-
-def fixed(value: Tensor | Symbolic) -> list[Any]:
-    """The program gets a guard for each size among them."""
-    if isinstance(value, Tensor) and tracer.is_traced(value) and value.numel():
-        raise CaptureError("It needs a value that is known only when the model runs.")
-    kind = bool if value.dtype == torch.bool else float if value.dtype.is_floating_point else int
-    return [kind(each) for each in numbers(value)]
 
 
 def scalar(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """The `onnx.backend` interface. This module can be given to `onnx.backend.test.BackendTest`."""
 
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,8 +15,8 @@ from fatwood._build import FormatError
 from fatwood._program import Program
 from fatwood.onnx import _checks, _files, _tensors
 from fatwood.onnx._errors import UnsupportedError, shown
-from fatwood.onnx._load import load
-from fatwood.onnx._model import NeedsValuesError
+from fatwood.onnx._growing import Graphs
+from fatwood.onnx._model import Model, NeedsValuesError
 
 __all__ = ["BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -52,7 +51,7 @@ class BackendRep(base.BackendRep):
     def __init__(self, model: onnx.ModelProto, device: str, options: Mapping[str, Any]) -> None:
         """Private: use `prepare`."""
         _checks.check(model, options.get("allow_unreleased_opsets", False))
-        self._load = functools.partial(load, model, device, **options)
+        self._model, self._options = model, options
         self._device = device
         held = _tensors.initializer_names(model.graph)
         self._names = [each.name for each in model.graph.input if each.name not in held]
@@ -67,6 +66,11 @@ class BackendRep(base.BackendRep):
         results = program(*tensors)
         outputs = map(_to_numpy, [results] if self._has_one_output else results)
         return self._outputs(*outputs)
+
+    def _load(self, examples: list[Any], constants: Mapping[str, Any]) -> Program:
+        model = Model(self._model, self._options.get("allow_unreleased_opsets", False))
+        graphs = Graphs(model, constants, self._options.get("passes"))
+        return Program(model.capture(examples, graphs.capture), self._device, False)
 
     def program_for(self, inputs: Any) -> tuple[Program, list[Any]]:
         """The program that `run` uses for these inputs, and its arguments."""
@@ -84,8 +88,8 @@ class BackendRep(base.BackendRep):
                     return program, free
             try:
                 program = self._load(
-                    example_inputs=[_to_torch(each, "", "cpu") for each in free],
-                    constants={name: values[name] for name in self._fixed},
+                    [_to_torch(each, "", "cpu") for each in free],
+                    {name: values[name] for name in self._fixed},
                 )
             except NeedsValuesError as error:
                 if not all(torch.is_tensor(values[name]) for name in error.inputs):

@@ -3,7 +3,11 @@
 from fatwood.onnx._ops import (
     control,
     convolution,
+    detection,
     elementwise,
+    fused,
+    fused_attention,
+    fused_quantization,
     indexing,
     layers,
     quantization,
@@ -12,13 +16,18 @@ from fatwood.onnx._ops import (
     reductions,
     resize,
     shapes,
+    signals,
 )
 from fatwood.onnx._ops.registry import translation_of
 
 __all__ = [
     "control",
     "convolution",
+    "detection",
     "elementwise",
+    "fused",
+    "fused_attention",
+    "fused_quantization",
     "indexing",
     "layers",
     "quantization",
@@ -27,5 +36,6 @@ __all__ = [
     "reductions",
     "resize",
     "shapes",
+    "signals",
     "translation_of",
 ]

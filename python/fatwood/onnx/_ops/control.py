@@ -20,9 +20,9 @@ def _if(condition: Fixed, *, then_branch: Any, else_branch: Any) -> tuple[Any, .
 
 
 def _stacked(rows: Sequence[Sequence[Any]], count: int) -> list[Tensor]:
-    if count and not rows:
-        raise UnsupportedError("It has no iteration to tell the shapes of its stacked outputs.")
-    return [torch.stack(_values.tensor(list(column))) for column in zip(*rows, strict=True)]
+    """With a count of 0, a row that is never computed tells the shapes."""
+    columns = [_values.tensor(list(column)) for column in zip(*rows, strict=True)]
+    return [torch.stack(xs) if count else xs[0].new_empty(0, *xs[0].shape) for xs in columns]
 
 
 @op("Loop")
@@ -40,7 +40,10 @@ def _loop(
         goes_on, *results = body(number, goes_on, *states, of=coming)
         states = results[: len(states)]
         rows.append(results[len(states) :])
-    return *states, *_stacked(rows, body.output_count - 1 - len(states))
+    count = len(rows)
+    if not count and body.output_count > 1 + len(states):
+        rows = [body(_values.known([0], (), torch.int64), goes_on, *states)[1 + len(states) :]]
+    return *states, *_stacked(rows, count)
 
 
 @op("Scan")
@@ -48,6 +51,7 @@ def _scan(
     *inputs: Tensor,
     body: Any,
     num_scan_inputs: int,
+    call: Call,
     scan_input_axes: Ints = None,
     scan_input_directions: Ints = None,
     scan_output_axes: Ints = None,
@@ -64,12 +68,14 @@ def _scan(
             inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions
         )
     ]
-    steps = int(scanned[0].size(0))
+    (steps,) = call.fixed(_values.known([scanned[0].size(0)], (), torch.int64))
     for index in range(steps):
         results = body(*states, *(each[index] for each in scanned), of=steps - index)
         states = results[: len(states)]
         rows.append(results[len(states) :])
-    stacked = _stacked(rows, body.output_count - len(states))
+    if not steps:
+        rows = [body(*states, *(x.new_zeros(x.shape[1:]) for x in scanned))[len(states) :]]
+    stacked = _stacked(rows, steps)
     return *states, *(
         (y.flip(0) if is_reversed else y).movedim(0, axis)
         for y, axis, is_reversed in settings(stacked, scan_output_axes, scan_output_directions)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fatwood._capture import tracer
 from fatwood.onnx._errors import UnsupportedError
-from fatwood.onnx._ops.registry import Call, Fixed, choose, op
+from fatwood.onnx._ops.registry import Call, Fixed, Sizes, choose, op
 
 Ints = Sequence[int] | None
 
@@ -49,18 +49,22 @@ class _Window:
     def pad_to_same(self) -> "_Window":
         if self.is_same:
             rows = zip(self.sizes, self.strides, self.spans, strict=True)
-            self.divide([torch.sym_max(span - 1 - (n - 1) % s, 0) for n, s, span in rows])
+            totals = [((n - 1) // s * s + span - n, span >= s) for n, s, span in rows]
+            self.divide([n if is_sure else torch.sym_max(n, 0) for n, is_sure in totals])
         return self
 
-    def overhang(self, ceil_mode: int) -> list[Any]:
-        """What a last window needs past the padding. None may begin in the padding after."""
-        extras = []
-        for n, a, b, s, span in zip(
-            self.sizes, self.before, self.after, self.strides, self.spans, strict=True
-        ):
-            extra = -(n + a + b - span) % s if ceil_mode and self.auto_pad == "NOTSET" else 0
-            extras.append(0 if extra == 0 or n + a + b + extra - span >= n + a else extra)
-        return extras
+    def require_room(self, ceil_mode: int = 0) -> None:
+        """As a guard, which tells the search for sizes why one is too small."""
+        for n, a, b, span in zip(self.sizes, self.before, self.after, self.spans, strict=True):
+            if not (self.is_same or ceil_mode or tracer.is_certain(a + b + 1 >= span)):
+                tracer.require(n + a + b >= span)
+
+    def overhang(self, ceil_mode: int) -> list[int]:
+        """More padding, in which a last window may end. None may begin in the padding after."""
+        if not (ceil_mode and self.auto_pad == "NOTSET"):
+            return [0] * self.rank
+        rows = zip(self.after, self.strides, self.spans, strict=True)
+        return [max(min(s, span - b) - 1, 0) for b, s, span in rows]
 
     def is_even(self) -> bool:
         return (
@@ -80,6 +84,9 @@ class _Window:
         return getattr(functional, f"{name}{self.rank}d")
 
     def sums(self, padded: Tensor) -> Tensor:
+        if self.spans == self.kernel and padded.element_size() >= 4:
+            means: Tensor = self.function("avg_pool")(padded, self.kernel, self.strides)
+            return means * math.prod(self.kernel)
         for axis, (span, s, d) in enumerate(
             zip(self.spans, self.strides, self.dilations, strict=True), 2
         ):
@@ -101,6 +108,8 @@ def convolve(
     strides: Ints = None,
 ) -> Tensor:
     window = _Window(x, weight.shape[2:], auto_pad, pads, strides, dilations).pad_to_same()
+    tracer.require(x.size(1) == weight.size(1) * group)
+    window.require_room()
     x, padding = (x, window.before) if window.is_even() else (window.padded(x), 0)
     y: Tensor = window.function("conv")(
         x, weight, bias, window.strides, padding, window.dilations, group
@@ -150,6 +159,12 @@ def _flat_indices(found: Tensor, padded: Tensor, window: _Window, column_major: 
     return flat + channels.reshape(*flat.shape[:2], *[1] * window.rank)
 
 
+def _max_pool1d(x: Tensor, *settings: Any, return_indices: bool = False) -> Any:
+    """Torch's own fixes the length, unless it is asked for the indices."""
+    results = functional.max_pool1d_with_indices(x, *settings)
+    return results if return_indices else results[0]
+
+
 @op("MaxPool")
 def _max_pool(
     x: Tensor,
@@ -164,10 +179,14 @@ def _max_pool(
     strides: Ints = None,
 ) -> Any:
     window = _Window(x, kernel_shape, auto_pad, pads, strides, dilations).pad_to_same()
+    window.require_room(ceil_mode)
     real = x if x.is_floating_point() else x.float()
-    pool, settings = window.function("max_pool"), (kernel_shape, window.strides)
-    if window.suits_torchs_pools() and not call.wants(1):
-        rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
+    pool = _max_pool1d if window.rank == 1 else window.function("max_pool")
+    settings = kernel_shape, window.strides
+    rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
+    # Torch would guard on whether it drops a last window.
+    keeps_all = not rounds_up or window.overhang(1) == [s - 1 for s in window.strides]
+    if window.suits_torchs_pools() and keeps_all and not call.wants(1):
         return pool(real, *settings, window.before, window.dilations, rounds_up).to(x.dtype)
     padded = window.padded(real, -math.inf, window.overhang(ceil_mode))
     y, found = pool(padded, *settings, 0, window.dilations, return_indices=True)
@@ -175,7 +194,7 @@ def _max_pool(
 
 
 @op("AveragePool")
-def _average_pool(
+def average_pool(
     x: Tensor,
     *,
     auto_pad: str,
@@ -187,12 +206,18 @@ def _average_pool(
     strides: Ints = None,
 ) -> Any:
     window = _Window(x, kernel_shape, auto_pad, pads, strides, dilations).pad_to_same()
-    if window.suits_torchs_pools() and window.spans == window.kernel and not ceil_mode:
+    window.require_room(ceil_mode)
+    # In three dimensions, torch wants room for the kernel before it pads.
+    is_plain = window.suits_torchs_pools() and (window.rank < 3 or not any(window.before))
+    if is_plain and window.spans == window.kernel and not ceil_mode:
         return window.function("avg_pool")(
             x, kernel_shape, window.strides, window.before, False, bool(count_include_pad)
         )
     extras = window.overhang(ceil_mode)
-    if count_include_pad and window.spans != window.kernel and any(extras):
+    rows = zip(window.sizes, window.before, window.after, window.spans, window.strides, strict=True)
+    lacks = (-(n + a + b - span) % s for n, a, b, span, s in rows)
+    adds_window = (0 < lack <= extra for lack, extra in zip(lacks, extras, strict=True))
+    if count_include_pad and window.spans != window.kernel and any(extras) and any(adds_window):
         raise UnsupportedError(
             "Runtimes disagree on dilations with count_include_pad, where ceil_mode adds a window. "
             "Pad the input instead."
@@ -250,7 +275,7 @@ def _max_unpool(
 @op("Col2Im")
 def _col_to_image(
     x: Tensor,
-    image_shape: Fixed,
+    image_shape: Sizes,
     block_shape: Fixed,
     *,
     dilations: Ints = None,

@@ -165,12 +165,13 @@ def convert(x: Tensor, dtype: torch.dtype, saturate: int) -> Tensor:
 
 
 @op("Cast", Folding.COMPUTES)
-def _cast(x: Tensor, *, to: int, saturate: int = 1) -> Tensor:
+def _cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """`round_mode` concerns only a type that is refused."""
     return convert(x, _tensors.dtype_of(to, "Its result"), saturate)
 
 
 @op("CastLike")
-def _cast_like(x: Value, like: Value, *, saturate: int = 1) -> Any:
+def _cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Any:
     """The second input's type is always known, so a known first one stays known."""
     is_plain = like.dtype.itemsize > 1 and like.dtype not in _UNSIGNED
     if x.dtype == like.dtype:
@@ -203,6 +204,11 @@ def _gelu(x: Tensor, *, approximate: str) -> Tensor:
 @op("HardSigmoid")
 def _hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     return (x * alpha + beta).clamp(0, 1)
+
+
+@op("PRelu")
+def _parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
+    return x if x.dtype in _UNSIGNED else torch.where(x < 0, x * slope, x)
 
 
 @op("LeakyRelu")

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from fatwood._capture import tracer
 from fatwood.onnx import _values
-from fatwood.onnx._ops.registry import Call, Fixed, Folding, Sizes, choose, op, positive
+from fatwood.onnx._ops.registry import Call, Folding, Sizes, choose, op, positive
 
 _REDUCTIONS = {
     "none": "",
@@ -93,14 +93,28 @@ def _tensor_scatter(
 
 
 @op("OneHot")
-def _one_hot(indices: Tensor, depth: Fixed, values: Tensor, *, axis: int, call: Call) -> Tensor:
-    count = int(depth[0])
+def _one_hot(indices: Tensor, depth: Sizes, values: Tensor, *, axis: int, call: Call) -> Tensor:
+    count = torch.sym_int(depth[0])
+    tracer.require(count >= 0)
     indices = _from_front(indices, count) if call.opset >= 11 else indices.long()
     is_on = indices.unsqueeze(-1) == torch.arange(count)
     return torch.where(is_on, values[1], values[0]).movedim(-1, axis)
 
 
 op("NonZero")(lambda x: x.nonzero().t())
+
+
+@op("Unique")
+def _unique(x: Tensor, *, sorted: int, axis: int | None = None) -> tuple[Tensor, ...]:
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, positive(axis, x.dim()))
+    _, places, counts = torch.ops.aten.unique_dim(x.movedim(axis, 0), 0, True, True, True)
+    firsts = torch.zeros_like(counts).scatter_reduce(
+        0, places, torch.arange(x.size(axis)), "amin", include_self=False
+    )
+    if not sorted:
+        firsts, order = firsts.sort()
+        places, counts = order.argsort().index_select(0, places), counts.index_select(0, order)
+    return x.index_select(axis, firsts), firsts, places, counts
 
 
 @op("Compress")
@@ -110,15 +124,10 @@ def _compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tenso
 
 @op("ReverseSequence")
 def _reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
-    places = reversed_times(x.size(time_axis), lengths)
+    times = torch.arange(x.size(time_axis))[:, None]
+    places = torch.where(times < lengths, lengths - 1 - times, times)
     places = places if batch_axis else places.t()
     return x.gather(time_axis, places.reshape(*places.shape, *[1] * (x.dim() - 2)).expand(x.shape))
-
-
-def reversed_times(count: Any, lengths: Tensor) -> Tensor:
-    """By time and batch. Times past a sequence's length stay where they are."""
-    times = torch.arange(count)[:, None]
-    return torch.where(times < lengths, lengths - 1 - times, times)
 
 
 @op("TopK")

@@ -7,13 +7,14 @@ from torch.nn import functional
 from fatwood.onnx import _tensors
 from fatwood.onnx._ops.reductions import log_softmax
 from fatwood.onnx._ops.registry import Call, choose, op, positive
+from fatwood.onnx._values import has_shape
 
 op("Det")(lambda x: torch.linalg.det(x))
 op("MatMul")(lambda a, b: a @ b)
 
 
 @op("Gemm")
-def _gemm(
+def gemm(
     a: Tensor,
     b: Tensor,
     c: Tensor | None = None,
@@ -68,7 +69,7 @@ def _batch_norm(
 
 @op("InstanceNormalization")
 def _instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    return functional.group_norm(x, x.size(1), scale, bias, epsilon)
+    return torch.group_norm(x, x.size(1), scale, bias, epsilon)
 
 
 @op("GroupNormalization")
@@ -84,21 +85,22 @@ def _group_norm(
 ) -> Tensor:
     if call.opset < 21:  # They have one element for each group.
         scale, bias = (each.repeat_interleave(x.size(1) // num_groups) for each in (scale, bias))
-    return functional.group_norm(x, num_groups, scale, bias, epsilon)
+    return torch.group_norm(x, num_groups, scale, bias, epsilon)
 
 
 @op("LayerNormalization")
-def _layer_norm(
+def layer_norm(
     x: Tensor,
     scale: Tensor,
     bias: Tensor | None = None,
     *,
-    axis: int,
-    epsilon: float,
-    stash_type: int,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
+    """onnxruntime's optimizer also writes it in opsets that do not have it."""
     shape = x.shape[positive(axis, x.dim()) :]
-    if all(each is None or each.shape == shape for each in (scale, bias)):
+    if all(w is None or has_shape(w, *shape) for w in (scale, bias)):
         y, *statistics = torch.native_layer_norm(x, shape, scale, bias, epsilon)
     else:
         y, *statistics = torch.native_layer_norm(x, shape, None, None, epsilon)

@@ -27,7 +27,7 @@ def _round(x: Tensor, zero: Tensor | int, dtype: torch.dtype) -> Tensor:
 
 
 @op("QuantizeLinear")
-def _quantize(
+def quantize(
     x: Tensor,
     scale: Tensor,
     zero: Tensor | None = None,
@@ -48,7 +48,7 @@ def _quantize(
 
 
 @op("DequantizeLinear")
-def _dequantize(
+def dequantize(
     x: Tensor,
     scale: Tensor,
     zero: Tensor | None = None,
@@ -63,7 +63,7 @@ def _dequantize(
 
 
 @op("DynamicQuantizeLinear")
-def _quantize_dynamically(x: Tensor) -> tuple[Tensor, ...]:
+def quantize_dynamically(x: Tensor) -> tuple[Tensor, ...]:
     low, high = x.amin().clamp_max(0), x.amax().clamp_min(0)
     scale = torch.where(high == low, 1, (high - low) / 255)
     zero = _round(-low / scale, 0, torch.uint8)
@@ -78,10 +78,23 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
 
 
 @op("MatMulInteger")
-def _integer_product(
+def integer_product(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     return (_centred(a, a_zero, -2) @ _centred(b, b_zero, -1)).int()
+
+
+def scaled_product(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    y = (integer_product(a, b, a_zero, b_zero) * (a_scale * b_scale).float()).to(a_scale.dtype)
+    return y if bias is None else y + bias
 
 
 @op("QLinearMatMul")

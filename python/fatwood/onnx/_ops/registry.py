@@ -3,6 +3,7 @@
 It is a function whose positional parameters are the op's inputs, and whose keywords are its
 attributes. One parameter serves for an attribute that later opsets made an input. An annotation
 says in which form an input arrives. A tuple is several results, and a list is a sequence.
+An op that onnx has no schema for takes its attributes' defaults from the function.
 """
 
 import collections
@@ -12,8 +13,6 @@ import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
-
-from onnx import defs
 
 from fatwood.onnx._errors import UnsupportedError, shown
 from fatwood.onnx._values import SMALL
@@ -43,7 +42,8 @@ class Call:
     outputs: list[str]
     training: bool | None
     weights: Collection[int]  # By id.
-    fixed: Callable[[Any], list[Any]]
+    fixed: Callable[[Any], list[Any]]  # A value's elements. The program holds only for those.
+    uniform: Callable[[float, Sequence[Any]], Any]  # From a seed and a shape.
 
     def wants(self, output: int) -> bool:
         return any(self.outputs[output : output + 1])
@@ -115,9 +115,13 @@ def op(
     return register
 
 
-def translation_of(schema: defs.OpSchema) -> Translation | None:
-    known = [] if schema.domain else _translations.get(schema.name, [])
-    return next((each for each in known if schema.since_version < each.until), None)
+def translation_of(name: str, opset: int) -> Translation | None:
+    """Outside the default domain, a name begins with its domain and a dot."""
+    return next((found for found in _translations.get(name, []) if opset < found.until), None)
+
+
+def translated() -> Collection[str]:
+    return _translations.keys()
 
 
 def choose(attribute: str, value: str, choices: Mapping[str, T]) -> T:

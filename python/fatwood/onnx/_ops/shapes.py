@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import tracer
+from fatwood._capture import suppositions, tracer
 from fatwood.onnx import _tensors, _values
 from fatwood.onnx._ops.registry import Call, Fixed, Folding, Sizes, Value, choose, op, positive
+from fatwood.onnx._values import at_least_zero
 
 
 @op("Identity")
@@ -60,19 +61,15 @@ def _range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
         first, last, step = (_values.tensor(each).double() for each in (start, limit, delta))
         if all(map(_values.is_known, (start, limit, delta))):
             (a,), (b,), (c,) = map(_values.numbers, (start, limit, delta))
-            count = _at_least_zero(math.ceil((b - a) / c))
+            count = at_least_zero(math.ceil((b - a) / c))
         else:
             (count,) = _values.numbers(((last - first) / step).ceil().clamp(0).long())
         return (torch.arange(count) * step + first).reshape(count).to(dtype)
     (a,), (b,), (c,) = map(_values.numbers, (start, limit, delta))
-    count = _at_least_zero(b - a if isinstance(c, int) and c == 1 else -((a - b) // c))
+    count = at_least_zero(b - a if isinstance(c, int) and c == 1 else -((a - b) // c))
     if isinstance(count, int) and count <= _values.SMALL:
         return _values.known([a + i * c for i in range(count)], [count], dtype)
     return (torch.arange(count) * c + a).to(dtype)
-
-
-def _at_least_zero(size: Any) -> Any:
-    return size if tracer.is_certain(size >= 0) else torch.sym_max(size, 0)
 
 
 @op("EyeLike")
@@ -93,11 +90,14 @@ def _worked_out(x: Tensor, shape: list[Any], allowzero: int) -> list[Any]:
 
 @op("Reshape", Folding.MOVES)
 def _reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
-    if not all(isinstance(size, int) or tracer.is_certain(size >= 0) for size in shape):
+    if not all(suppositions.has_example(size) or tracer.is_certain(size >= 0) for size in shape):
         shape = _worked_out(x, shape, allowzero)
         return tracer.view_as_checked(x, shape)
     copies = [not allowzero and isinstance(size, int) and size == 0 for size in shape]
-    return x.reshape([x.size(i) if copies[i] else size for i, size in enumerate(shape)])
+    shape = [x.size(i) if copies[i] else size for i, size in enumerate(shape)]
+    if not any(isinstance(size, int) and size < 0 for size in shape):
+        tracer.require(math.prod(shape) == x.numel())  # Torch's own test leaves no guard to mend.
+    return x.reshape(shape)
 
 
 @op("Flatten", Folding.MOVES)
@@ -106,10 +106,13 @@ def _flatten(x: Tensor, *, axis: int) -> Tensor:
 
 
 @op("Squeeze", Folding.MOVES)
-def _squeeze(x: Tensor, axes: Fixed | None = None) -> Tensor:
-    if axes is None:
-        axes = [i for i, size in enumerate(x.shape) if size == 1]
+def _squeeze(x: Tensor, axes: Fixed | None = None, *, call: Call) -> Tensor:
+    if not axes:
+        ones = _values.known([size == 1 for size in x.shape], [x.dim()], torch.bool)
+        axes = [axis for axis, is_one in enumerate(call.fixed(ones)) if is_one]
     gone = {positive(axis, x.dim()) for axis in axes}
+    for axis in gone:
+        tracer.require(x.size(axis) == 1)
     return x.reshape([size for i, size in enumerate(x.shape) if i not in gone])
 
 
@@ -168,7 +171,22 @@ def _clamped(index: Any, size: Any, low: int, high: Any) -> Any:
         return high if index > 0 else low
     if index < 0:
         return torch.sym_max(index + size, low)
-    return torch.sym_min(index, high)
+    return index if tracer.is_certain(index <= high) else torch.sym_min(index, high)
+
+
+def _cut(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Any:
+    """Torch's own clamping would leave a guard on the size."""
+    size, bounds = x.size(axis), (start, end)
+    if not isinstance(size, int) and all(map(suppositions.has_example, bounds)):
+        is_fixed = isinstance(start, int) and isinstance(end, int)
+        # At a margin of 1, only an empty tensor fails the guard, and sizes stay simple.
+        if not (
+            is_fixed and (abs(start) <= 1 if end >= 2**31 - 1 else start == 0 and abs(end) <= 1)
+        ):
+            start, end = (_clamped(n, size, 0, size) for n in bounds)
+            is_ordered = end is size or tracer.is_certain(start <= end)
+            end = end if is_ordered else torch.sym_max(start, end)
+    return torch.ops.aten.slice(x, axis, start, end, min(step, 2**62))
 
 
 @op("Slice", Folding.MOVES)
@@ -180,11 +198,11 @@ def _slice(
     for start, end, axis, step in rows:
         size = x.size(axis)
         if step > 0:
-            x = torch.ops.aten.slice(x, axis, start, end, min(step, 2**62))
+            x = _cut(x, axis, start, end, step)
         else:
             first = size - 1 - _clamped(start, size, 0, size - 1)
             last = size - 1 - _clamped(end, size, -1, size - 1)
-            x = torch.ops.aten.slice(x.flip(axis), axis, first, last, min(-step, 2**62))
+            x = _cut(x.flip(axis), axis, first, last, -step)
     return x
 
 
@@ -197,11 +215,11 @@ def _filled(x: Tensor, pads: list[Any], number: Any = 0) -> Tensor:
     """It adds before it removes, since one end may lose more than the tensor has."""
     if all(tracer.is_certain(each >= 0) for each in pads):
         return functional.pad(x, pads, value=number)
-    added = [_at_least_zero(each) for each in pads]
+    added = [at_least_zero(each) for each in pads]
     larger = functional.pad(x, added, value=number)
     for axis in range(x.dim()):
         before, after = pads[2 * (x.dim() - axis - 1) :][:2]
-        size, first = x.size(axis) + before + after, _at_least_zero(-before)
+        size, first = x.size(axis) + before + after, at_least_zero(-before)
         if not (tracer.is_certain(before >= 0) and tracer.is_certain(after >= 0)):
             tracer.require(size >= 0)
             larger = larger.index_select(axis, torch.arange(size) + first)
@@ -242,8 +260,8 @@ def _pad(
     )
     for axis, (before, after) in edges.items():
         if not (tracer.is_certain(before == 0) and tracer.is_certain(after == 0)):
-            size, first = x.size(axis) + before + after, _at_least_zero(-before)
-            kept = torch.full((), x.size(axis) - first - _at_least_zero(-after))
+            size, first = x.size(axis) + before + after, at_least_zero(-before)
+            kept = torch.full((), x.size(axis) - first - at_least_zero(-after))
             tracer.require(size >= 0)
             x = x.index_select(axis, source(torch.arange(size) - before - first, kept) + first)
     return x
@@ -258,10 +276,11 @@ def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 @op("SpaceToDepth")
 def _space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    x = functional.pixel_unshuffle(x, blocksize)
-    if choose("mode", mode, {"DCR": True, "CRD": False}):
-        x = x.unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2)
-    return x
+    for size in x.shape[2:]:
+        tracer.require(size % blocksize == 0)
+    order = choose("mode", mode, {"DCR": (0, 4, 5, 1, 2, 3), "CRD": (0, 1, 4, 5, 2, 3)})
+    blocks = x.unfold(2, blocksize, blocksize).unfold(3, blocksize, blocksize)
+    return blocks.permute(order).flatten(1, 3)
 
 
 @op("Trilu")
