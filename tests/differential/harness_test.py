@@ -26,8 +26,8 @@ def call(model, size):
 
 
 def gives(found, expected, exact=None):
-    reference = None if exact is None else lambda: {"y": exact}
-    return lambda: outcomes.require_same({"y": found}, {"y": expected}, reference=reference)
+    references = [] if exact is None else [lambda: {"y": exact}]
+    return lambda: outcomes.require_same({"y": found}, {"y": expected}, references=references)
 
 
 def dies():

@@ -21,13 +21,15 @@ _MOST_SAMPLES = 200
 
 # Eager torch is no oracle for these with other strides: it reads their rows as if they were dense.
 _TRUSTS_STRIDES = {"torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"}
-# Nor for these with other sizes: it reads or writes past the end of an operand that is too short.
+# Nor for these with other sizes: it goes past the end of a short operand, or leaves a result unset.
 _TRUSTS_SIZES = {
     "_batch_norm_with_update",
     "_native_batch_norm_legit",
     "_segment_reduce.lengths",
     "_segment_reduce.offsets",
     "native_batch_norm",
+    "nn.functional.multi_margin_loss",
+    "nn.functional.multilabel_margin_loss",
 }
 
 
@@ -161,11 +163,14 @@ def _compare(op, side, inputs, expected, is_random):
         outcomes.require_same_forms(found, expected)
         return "shapes and types only"
 
-    def reference():  # In float64 it would draw other numbers.
-        answer = _eager(side, list(map(outcomes.nudged if is_random else outcomes.widened, inputs)))
+    def reference(change):
+        answer = _eager(side, list(map(change, inputs)))
         return answer[0] if answer else {}
 
-    return outcomes.require_same(found, expected, reference=reference)
+    # In float64 it would draw other numbers.
+    changes = [outcomes.nudged] if is_random else [outcomes.widened, outcomes.nudged]
+    references = [functools.partial(reference, change) for change in changes]
+    return outcomes.require_same(found, expected, references=references)
 
 
 def _calls(op, side, form, example, chance):

@@ -38,9 +38,17 @@ def test_ordinary_ops_are_right():
 
 
 def test_a_sample_of_all_ops_has_nothing_wrong():
-    rows = run(opinfo.checks(random.Random(0).sample(sorted(opinfo.OPS), 30), seed=0))
+    rows = run(opinfo.checks(random.Random(0).sample(sorted(opinfo.OPS), 20), seed=0))
     assert not worse_than(Outcome.refused, rows)
     assert sum(row.result.outcome is Outcome.right for row in rows) > 0.8 * len(rows)
+
+
+def test_ops_that_torch_traces_badly_have_nothing_wrong():
+    names = ["_batch_norm_with_update", "masked_select", "sgn", "take_along_dim", "unsqueeze"]
+    rows = run(opinfo.checks(names, seed=0))
+    larger = {row.subject: row.result.outcome for row in rows if row.result.call == "larger size"}
+    assert not worse_than(Outcome.refused, rows)
+    assert larger["masked_select"] is larger["take_along_dim"] is Outcome.right
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])

@@ -73,12 +73,13 @@ def require_same_forms(found, expected):
             raise Mismatch(f"`{name}` is {describe(found[name])}, and not {describe(value)}.")
 
 
-def require_same(found, expected, tolerance=lambda name: {}, reference=None):
+def require_same(found, expected, tolerance=lambda name: {}, references=()):
     """`tolerance` gives options for `assert_close`, whose own are the default.
 
-    Sums in another order round differently. `reference()` shows how much rounding matters: it gives
-    eager's result for `widened` or `nudged` inputs. A tensor outside the tolerance still passes if
-    it is at most 4 times as far from that as eager's own is. The remark says so.
+    Sums in another order round differently. The functions in `references` show how much that
+    matters: they give eager's results for `widened` or `nudged` inputs. A tensor outside the
+    tolerance still passes if it is at most 4 times as far from one of those as eager's own is.
+    The remark says so.
     """
     require_same_forms(found, expected)
     remark = None
@@ -90,7 +91,8 @@ def require_same(found, expected, tolerance=lambda name: {}, reference=None):
         try:
             torch.testing.assert_close(found[name], value, equal_nan=True, **tolerance(name))
         except AssertionError as error:
-            if not (reference and _is_as_accurate(found[name], value, reference().get(name))):
+            others = (reference().get(name) for reference in references)
+            if not any(_is_as_accurate(found[name], value, other) for other in others):
                 raise Mismatch(f"`{name}`: {' '.join(str(error).split())}") from None
             remark = "within eager's own rounding error"
     return remark

@@ -133,7 +133,7 @@ def _compare(model, eager, native, calls):
             lambda: eager(before.double(), pytree.tree_map(outcomes.widened, inputs))
         )
         settled = outcomes.require_same(
-            found, expected, lambda name: tolerances.get(name, {}), exact
+            found, expected, lambda name: tolerances.get(name, {}), [exact]
         )
         return ", ".join(filter(None, [remark, settled]))
 
