@@ -1,6 +1,5 @@
 #include "csrc/operators/float_layer.h"
 
-#include <ATen/ops/linear.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
 #include <c10/core/GradMode.h>
 
@@ -86,6 +85,28 @@ struct Step {
   }
 };
 
+// Gives a kernel its one result.
+class Into final : public kernels::Results {
+ public:
+  explicit Into(const Tensor& tensor) : tensor_(tensor) {}
+
+  bool wants(size_t) const override { return true; }
+  const Tensor& make(size_t, at::IntArrayRef, at::ScalarType, at::IntArrayRef) override {
+    return tensor_;
+  }
+  const Tensor& separate(size_t) override { return tensor_; }
+
+ private:
+  const Tensor& tensor_;
+};
+
+// The direct kernel packs a program's weights once, for all steps and all calls.
+void multiply(const Tensor& a, const Tensor& b, Tensor& out) {
+  if (Into results(out); !out.is_contiguous() || !kernels::matmul({a, b}, results)) {
+    at::cpu::mm_out(out, a, b);
+  }
+}
+
 std::vector<int64_t> numbers_of(const Tensor& tensor) {
   const Tensor dense = tensor.to(at::kLong).contiguous();
   return {dense.const_data_ptr<int64_t>(), dense.const_data_ptr<int64_t>() + dense.numel()};
@@ -122,6 +143,7 @@ std::vector<Tensor> FloatLayer::run(const Tensor& input, const Tensor& h, const 
   const Tensor last_c =
       is_lstm ? c.clone(at::MemoryFormat::Contiguous) : h.new_empty({count, batch, 0});
   const Tensor recalled = h.new_empty({batch, width}), reset = h.new_empty({batch, size});
+  Tensor given = h.new_empty({rows.size(0), width});
   const int64_t first_columns = resets_first ? 2 * size : width;
 
   Step step{};
@@ -134,13 +156,15 @@ std::vector<Tensor> FloatLayer::run(const Tensor& input, const Tensor& h, const 
   step.lengths = lengths.defined() ? limits.data() : nullptr;
   for (int64_t d = 0; d < count; ++d) {
     const Direction& own = directions[d];
-    const Tensor given = at::linear(rows, own.w, own.w_bias).contiguous();
     const Tensor bias = own.r_bias.defined() ? own.r_bias.contiguous() : h.new_zeros(width);
-    TORCH_CHECK_VALUE(given.size(1) == width && bias.numel() == width &&
+    TORCH_CHECK_VALUE(own.w.size(0) == width && bias.numel() == width &&
                           own.r.sizes() == at::IntArrayRef({width, size}),
                       "The weights do not fit the states.");
-    // With many steps, one copy in the order that a product reads is quicker than any without.
-    const Tensor r = counts.size() < 32 ? own.r.t() : own.r.t().contiguous();
+    multiply(rows, own.w.t(), given);
+    if (own.w_bias.defined()) {
+      given.add_(own.w_bias);
+    }
+    const Tensor r = own.r.t();
     const Tensor first_r = r.slice(1, 0, first_columns), second_r = r.slice(1, first_columns);
     step.bias = bias.const_data_ptr<float>();
     step.h = last_h.mutable_data_ptr<float>() + d * batch * size;
@@ -156,10 +180,10 @@ std::vector<Tensor> FloatLayer::run(const Tensor& input, const Tensor& h, const 
       }
       step.given = given.const_data_ptr<float>() + start * width;
       step.output = output.mutable_data_ptr<float>() + (start * count + d) * size;
-      at::cpu::mm_out(first, state, first_r);
+      multiply(state, first_r, first);
       if (resets_first) {
         step.reset(running, reset.mutable_data_ptr<float>());
-        at::cpu::mm_out(second, reset, second_r);
+        multiply(reset.slice(0, 0, running), second_r, second);
       }
       step.run(running);
     }

@@ -63,8 +63,12 @@ std::optional<FloatLayer> float_layer(std::string_view cell, const Tensor& input
                                       const Tensors& weights, bool has_biases, int64_t directions) {
   using enum FloatLayer::Cell;
   const int64_t count = has_biases ? 4 : 2;
-  const bool repays_onednn = input.dim() == 3 && input.size(0) * input.size(1) >= 32;
-  if (std::ssize(weights) != count * directions || (cell == "lstm" && repays_onednn)) {
+  if (std::ssize(weights) != count * directions) {
+    return std::nullopt;
+  }
+  // Only large products repay oneDNN for reordering the weights at each call.
+  if (cell == "lstm" && input.dim() == 3 && input.size(1) > 1 &&
+      input.size(0) * input.size(1) >= 64 && weights.at(1).size(1) >= 128) {
     return std::nullopt;
   }
   FloatLayer layer{};

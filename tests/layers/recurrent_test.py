@@ -33,6 +33,16 @@ def test_any_length_and_batch(name, device, tmp_path):
     check_gradients(model, calls[:-1], [BOTH], tmp_path, device)
 
 
+@pytest.mark.parametrize(("size", "uses_onednn"), [((3, 2), False), ((16, 4), True)])
+def test_only_a_large_lstm_goes_to_onednn(size, uses_onednn):
+    model, x = nn.LSTM(3, 130), torch.randn(*size, 3)
+    program = fatwood.export(model, x)
+    with torch.profiler.profile() as profile:
+        found = program(x)
+    assert any(event.name == "aten::lstm" for event in profile.events()) == uses_onednn
+    torch.testing.assert_close(found, model(x))
+
+
 class Seeded(nn.Module):
     """Starts from a trained state, and changes the layer's output in place."""
 
