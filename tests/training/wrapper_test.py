@@ -385,12 +385,13 @@ def test_threads_make_their_first_calls_at_once():
 
 def test_a_saved_program_is_called_as_the_model_and_keeps_its_branches(tmp_path):
     def forward(model, x, unused, y):
-        z = model.a(y) - x if x.shape[0] < 6 else x
+        z = model.a(y) - x if x.shape[0] < model.limit else x
         return z, z[0]
 
     ours, eager = pair(Custom(forward), save_to=tmp_path)
     with torch.no_grad():
         for rows in (2, 3):
+            ours.limit = eager.limit = rows * 2
             ours(*torch.randn(3, rows, 4))
     program = fatwood.load(max(tmp_path.glob("*.fw"), key=lambda path: path.stat().st_mtime_ns))
     inputs = torch.randn(3, 5, 4)
@@ -423,6 +424,17 @@ def test_what_dynamo_leaves_to_python_by_default_is_one_program(function, tmp_pa
     model = Custom(function, lstm=nn.LSTM(4, 4, batch_first=True))
     check(model, use, wrap=lambda model: pair(model, save_to=tmp_path))
     assert len(list(tmp_path.glob("*.fw"))) == 1
+
+
+def test_a_recurrent_layer_takes_any_length(tmp_path):
+    def use(model):
+        for length in (3, 4, 5, 6):
+            output, state = model(torch.randn(2, length, 4))
+            (output.square().sum() + state.sum()).backward()
+
+    model = nn.GRU(4, 3, bidirectional=True, batch_first=True)
+    check(model, use, wrap=lambda model: pair(model, save_to=tmp_path))
+    assert len(list(tmp_path.glob("*.fw"))) == 2
 
 
 def test_the_back_end_of_torch_compile(tmp_path):

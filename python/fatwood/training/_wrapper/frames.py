@@ -12,7 +12,7 @@ import torch
 import torch._dynamo
 from torch._dynamo import trace_rules
 from torch._dynamo.guards import DeletedGuardManagerWrapper
-from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch._dynamo.types import ConvertFrameReturn
 from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
 from fatwood.training._wrapper import backend, saving, strictness
@@ -20,6 +20,8 @@ from fatwood.training._wrapper.breaks import Breaks, Logs, methods_of_functions
 from fatwood.training._wrapper.policy import MAX_CAPTURES, TOO_MANY_CAPTURES, Options, Policy
 from fatwood.training._wrapper.settings import ops_are_observed
 
+_native: Any = torch._C._dynamo.eval_frame
+_SKIP, _DEFAULT = _native._FrameAction.SKIP, _native._FrameAction.DEFAULT
 _numbers = itertools.count()
 
 
@@ -29,8 +31,8 @@ def _forward(model: Any, args: Any, kwargs: Any) -> Any:
 
 def _in_python(with_callees: bool) -> ConvertFrameReturn:
     """For this call alone. Otherwise Dynamo marks the code, for everyone and for good."""
-    callees = FrameAction.SKIP if with_callees else FrameAction.DEFAULT
-    return ConvertFrameReturn(FrameExecStrategy(FrameAction.SKIP, callees), apply_to_code=False)
+    strategy = _native._FrameExecStrategy(_SKIP, _SKIP if with_callees else _DEFAULT)
+    return ConvertFrameReturn(strategy, apply_to_code=False)
 
 
 class _Backend:
@@ -99,7 +101,7 @@ class _Compiler:
             self._counts[key] += 1
             self.guards.append(result.guarded_code.guard_manager)
         elif result.apply_to_code:
-            return self._skip(key, result.frame_exec_strategy.recursive_action == FrameAction.SKIP)
+            return self._skip(key, result.frame_exec_strategy.recursive_action == _SKIP)
         return result
 
     def _skip(self, key: Key, with_callees: bool) -> ConvertFrameReturn:
@@ -133,7 +135,8 @@ class Runner:
         self._compiled = context(types.FunctionType(code, scope))
         weakref.finalize(self, _forget, graphs.functions, self._compiler.guards).atexit = False
 
-    @torch.compiler.disable  # A larger model may be under Dynamo, and leave this to Python.
+    # A larger model may be under Dynamo, and leave this call to Python.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._may_be_lazy:  # Then this call gives the parameters their shapes.
             self._may_be_lazy = any(map(torch.nn.parameter.is_lazy, self.model.parameters()))

@@ -25,7 +25,7 @@ def _ancestors(tensors: Sequence[Tensor], count: int) -> list[int]:
             found[edge.node] = 1 << index
         else:
             bits[edge.node, edge.output_nr] |= 1 << index
-    waiting = [edge.node for edge in edges.values()]
+    waiting: list[Any] = [edge.node for edge in edges.values()]
     while waiting:
         if (node := waiting.pop()) in found:
             continue

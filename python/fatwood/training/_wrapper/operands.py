@@ -80,11 +80,14 @@ class Operands:
         if not self._numbers:
             return tensors, ()
         carriers = self._carriers(args)
-        key = [type(args[i]) if i in carriers else _spelling(args[i]) for i in self._numbers]
+        key: list[Any] = [
+            type(args[i]) if i in carriers else _spelling(args[i]) for i in self._numbers
+        ]
         return [*tensors, *carriers.values()], tuple(key)
 
     def inputs(self, args: Sequence[Any]) -> list[Input]:
-        found, symbols = [], collections.defaultdict[Any, str](lambda: f"s{len(symbols)}")
+        found = []
+        symbols: dict[Any, str] = collections.defaultdict(lambda: f"s{len(symbols)}")
         for index in self.tensors:
             node = self.block.inputs[index]
             # Dynamo has decided every test of a varying size as if it were at least 2.

@@ -58,14 +58,16 @@ def _in_calling_order(inputs: list[Input]) -> list[Input]:
 
 def _require_dynamos_guards(inputs: Sequence[Node], values: Sequence[Any]) -> None:
     """The graph has only the branches that Dynamo took, and a file is called without Dynamo."""
-    sizes, shapes = {}, None
+    sizes = {}
+    shapes: Any = None
     for node, value in zip(inputs, values, strict=True):
         for axis, size in symbolic_sizes(node).items():
             sizes[size], shapes = value.size(axis), nodes.example_of(node).size(axis).node.shape_env
     for guard in shapes.guards if shapes else ():
         condition = shapes.replace(guard.expr)
         if condition.free_symbols & sizes.keys():
-            hints = {x: shapes.size_hint(x) for x in condition.free_symbols - sizes.keys()}
+            values = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val  # Older.
+            hints = {x: values[x] for x in condition.free_symbols - sizes.keys()}
             tracer.require(sympy_interp(PythonReferenceAnalysis, sizes, condition.subs(hints)))
 
 

@@ -48,7 +48,7 @@ def ops_are_observed() -> bool:
     """Whether a tracer, a mode or a transform is at work, which must see each of torch's ops."""
     modes = torch._C._is_torch_function_mode_enabled() and not all(
         isinstance(mode, DeviceContext)
-        for mode in torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+        for mode in torch.overrides._get_current_function_mode_stack()
     )
     return bool(
         modes

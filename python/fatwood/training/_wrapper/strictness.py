@@ -83,7 +83,7 @@ def _leaving_to_python() -> Iterator[Patch]:
     yield _before(misc.AutogradFunctionVariable, "call_apply", _refuse_stateful_backward)
     yield _before(functions.WrapperUserFunctionVariable, "call_function", _refuse_cache)
     # Some of `random`'s draws would become tensors, and others constants.
-    yield mock.patch.object(variables.RandomVariable, "is_supported_random_obj", return_value=False)
+    yield mock.patch.object(misc.RandomVariable, "is_supported_random_obj", return_value=False)
     objects = variables.UserDefinedObjectVariable
     yield mock.patch.object(objects, "_supported_random_functions", return_value=set())
 
@@ -130,6 +130,24 @@ def _refusing_logs(breaks: Breaks) -> Patch:
     return _before(variables.ListVariable, "call_method", check)
 
 
+def _keeping_lengths() -> Patch:
+    """To learn their shapes Dynamo would unroll these layers, which fixes the length."""
+    own = torch._dynamo.utils.run_node
+
+    def run_node(tracer: Any, node: Any, args: Any, kwargs: Any, module: Any) -> Any:
+        is_layer = node.target in (torch.gru, torch.rnn_relu, torch.rnn_tanh) and not kwargs
+        is_padded = is_layer and not isinstance(args[2], torch.Tensor)
+        if not is_padded or torch.is_autocast_enabled(args[0].device.type):
+            return own(tracer, node, args, kwargs, module)
+        input, state, weights, *_, bidirectional, batch_first = args
+        history = sum(tensor.sum() for tensor in (input, state, *weights))
+        steps = input.transpose(0, 1) if batch_first else input
+        output = input.new_empty(*steps.shape[:2], state.size(2) * (1 + bidirectional)) + history
+        return output.transpose(0, 1) if batch_first else output, state + history
+
+    return mock.patch.object(torch._dynamo.utils, "run_node", run_node)
+
+
 def _starting_at(chosen: types.CodeType) -> Patch:
     """Even if it is in one of the files that Dynamo skips."""
     skips = trace_rules.check
@@ -151,6 +169,7 @@ def strictly(code: types.CodeType, breaks: Breaks) -> Iterator[None]:
             _noting(exc.Unsupported, breaks),
             _noting(exc.UserError, breaks),
             _refusing_logs(breaks),
+            _keeping_lengths(),
             _starting_at(code),
         ]:
             stack.enter_context(patch)
