@@ -67,6 +67,7 @@ def only_warns(x):
     "function",
     [
         *(too_large, asserted, by_item, counted, both, either, compared, only_warns),
+        lambda x: torch.cov(x.t().repeat(1, 2), aweights=(6 - x[:, 0]).repeat(2)),
         lambda x: functional.gaussian_nll_loss(x, -x, 6 - x),
         lambda x: torch.distributions.Normal(x, 6 - x, validate_args=True).log_prob(-x),
     ],
@@ -78,7 +79,7 @@ def test_a_check_of_values_still_raises(function, tmp_path):
         x = torch.tensor([rng.choices([1.0, 4.0, 9.0], k=2) for _ in range(rng.randint(1, 2))])
         try:
             expected = function(x)
-        except (AssertionError, ValueError):
+        except (AssertionError, RuntimeError, ValueError):
             with pytest.raises(ValueError, match=r"branches_test.py:\d+"):
                 program(x)
         else:

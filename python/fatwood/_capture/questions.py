@@ -51,6 +51,7 @@ class Questions:
         self._truths: dict[int, bool] = {}  # Of their comparisons that are certain, by storage.
         self._when_finite: dict[int, bool] = {}  # By the tensor's id.
         self._tested: dict[tuple[int, int], bool] = {}
+        self._asked_in_call = 0
         self._usual: bool | None = None
         self._count: Tensor | None = None
         self.counters: set[int] = set()  # The ids of cumulative batch norms' counts.
@@ -73,7 +74,8 @@ class Questions:
                 return certain
         if errors.is_translating():
             return None
-        site, choices = branches.current_site(), self._choices
+        self._asked_in_call += 1  # One call of torch's may make several checks in C++.
+        site, choices = (branches.current_site(), self._asked_in_call), self._choices
         usual = self._for_ordinary_sizes(asked) if self._usual is None else self._usual
         answer = choices.ask(site, bool(usual), usual is not None, False)
         if answer is None:
@@ -97,7 +99,7 @@ class Questions:
 
     def answer(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """For a call from Python. NotImplemented leaves it to torch."""
-        name = getattr(func, "__name__", "")
+        name, self._asked_in_call = getattr(func, "__name__", ""), 0
         if self._count is not None and name != "__get__":
             return self._cumulative_batch_norm(func, args, kwargs)
         if func is Tensor.__float__ and id(args[0]) in self.counters:

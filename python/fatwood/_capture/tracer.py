@@ -164,6 +164,7 @@ class Tracer:
         # By id. Holding the tensors keeps ids and storages from being used again.
         self._values: dict[int, tuple[torch.Tensor, Json]] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._given: set[int] = set()  # Inputs and weights.
         self._symbols: set[Any] = set()
         self._constants: set[int] = set()  # Storages.
         self._views: dict[int, list[Json]] = {}  # By storage, since the last write to it.
@@ -203,6 +204,7 @@ class Tracer:
             else:
                 fake = torch.empty_strided(shape, like.stride(), dtype=dtype, device=device)
         self._values[id(fake)] = (fake, binding)
+        self._given.add(id(fake))
         return fake.requires_grad_(requires_grad)
 
     def stand_in(
@@ -332,6 +334,8 @@ class Tracer:
         """Sees each op, after autograd and autocast."""
         if not isinstance(func, torch._ops.OpOverload):
             raise CaptureError(f"It uses {func}, and a program has no control flow.")
+        if func is aten._efficientzerotensor.default:  # sgn's gradient. It would have no memory.
+            func = aten.zeros.default
         base = func._schema.name
         if any(map(is_traceable_wrapper_subclass, tree_leaves((args, kwargs)))):
             return NotImplemented  # Its class turns the op into others, on plain tensors.
@@ -357,6 +361,10 @@ class Tracer:
             or base in _SIZES
         ):
             return func(*args, **kwargs)
+        if base in _op_table.AS_VIEW:
+            self._refuse_reshaping_callers(args[0])
+        if "batch_norm" in base:
+            _require_channels(_named(func, args, kwargs))
         if base.startswith("aten::as_strided"):
             self.check_strides(
                 args[0], _named(func, args, kwargs).get("storage_offset") is not None
@@ -379,6 +387,14 @@ class Tracer:
         ):
             self._add_call(func, args, kwargs, result)
         return result
+
+    def _refuse_reshaping_callers(self, tensor: torch.Tensor) -> None:
+        """The program takes a view in the op's place, which the tensor's owner would never see."""
+        if id(tensor) in self._given:
+            raise CaptureError(
+                "It changes the shape or the strides of an input or a weight in place. Take a "
+                "view, as `x = x.unsqueeze(0)` does."
+            )
 
     def check_strides(self, tensor: torch.Tensor, with_offset: bool) -> None:
         offset = tensor.storage_offset() if with_offset else None
@@ -523,6 +539,13 @@ class Tracer:
         if value is None or isinstance(value, int | float | str):
             return number(value) if isinstance(value, float) else value
         raise CaptureError(f"It gives an op a {type(value).__name__}, which a file cannot hold.")
+
+
+def _require_channels(named: dict[str, Any]) -> None:
+    """Batch norm's kernels trust these sizes, and its rule for shapes lets them broadcast."""
+    for name in ("weight", "bias", "running_mean", "running_var"):
+        if named.get(name) is not None and "input" in named:
+            require(named[name].numel() == named["input"].size(1))
 
 
 def _is_known(number: Any) -> bool:

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from fatwood._capture.layers import cells, losses, packing, recurrent, sampling
+from fatwood._capture.layers import cells, indexing, losses, packing, recurrent, sampling
 from fatwood._capture.layers.packing import check_forward_args as check_forward_args
 
 # Each takes its function's arguments, and may return NotImplemented to leave the call as it is.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **cells.SUBSTITUTES,
+    **indexing.SUBSTITUTES,
     **losses.SUBSTITUTES,
     **packing.SUBSTITUTES,
     **recurrent.SUBSTITUTES,
