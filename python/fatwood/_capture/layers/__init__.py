@@ -29,5 +29,5 @@ class _Substituting(TorchFunctionMode):
 
 def run_backward(*args: Any, **kwargs: Any) -> Any:
     """Activation checkpointing runs layers again in here, where the tracer sees no function."""
-    with _Substituting():  # type: ignore[no-untyped-call]
+    with _Substituting():
         return torch.autograd.graph._engine_run_backward(*args, **kwargs)

@@ -14,15 +14,17 @@ from fatwood import _C  # noqa: F401 - It defines the ops.
 _torchs_check = torch.nn.RNNBase.check_forward_args
 
 
-@torch.library.register_fake("fatwood::packing")
 def _packing_shapes(lengths: Tensor, steps: Any, batch: Any) -> tuple[Tensor, Tensor]:
     rows, longest = (torch.library.get_ctx().new_dynamic_size(min=1) for _ in range(2))
     return lengths.new_empty(rows), lengths.new_empty(longest)
 
 
-@torch.library.register_fake("fatwood::unpacking")
 def _unpacking_shapes(batch_sizes: Tensor, rows: Any, batch: Any) -> tuple[Tensor, Tensor]:
     return batch_sizes.new_empty(rows), batch_sizes.new_empty(batch)
+
+
+torch.library.register_fake("fatwood::packing", _packing_shapes)
+torch.library.register_fake("fatwood::unpacking", _unpacking_shapes)
 
 
 def batch_of(batch_sizes: Tensor, state: Tensor | None = None) -> Any:
@@ -88,7 +90,8 @@ def _pad_sequence(
     """Torch's fixes each length."""
     if not sequences or padding_side not in ("left", "right"):
         return NotImplemented
-    first, longest = sequences[0], 0
+    first = sequences[0]
+    longest: Any = 0
     for sequence in sequences:
         longest = torch.sym_max(longest, sequence.size(0))
     rows = []

@@ -40,7 +40,7 @@ class Taped:
         if self.unrolled and torch._C._are_functorch_transforms_active():
             return self.unrolled(*arguments)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            results: Sequence[Tensor] = _Call.apply(self, arguments, *tensors)  # type: ignore[no-untyped-call]
+            results: Sequence[Tensor] = _Call.apply(self, arguments, *tensors)
             return results
         return list(self.forward(*arguments, [])[:-1])
 
