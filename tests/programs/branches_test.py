@@ -67,7 +67,7 @@ def only_warns(x):
     "function",
     [
         *(too_large, asserted, by_item, counted, both, either, compared, only_warns),
-        lambda x: torch.cov(x.t().repeat(1, 2), aweights=(6 - x[:, 0]).repeat(2)),
+        lambda x: torch.cov(x[0].diag(), aweights=6 - x[0]),
         lambda x: functional.gaussian_nll_loss(x, -x, 6 - x),
         lambda x: torch.distributions.Normal(x, 6 - x, validate_args=True).log_prob(-x),
     ],

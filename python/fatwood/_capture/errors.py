@@ -129,7 +129,7 @@ def at(place: Place | None, reason: str, kind: type[CaptureError] = CaptureError
 def located(reason: str | None, error: BaseException) -> CaptureError:
     """With no `reason`, the error is the model's own."""
     kind = type(error) if isinstance(error, CaptureError) else CaptureError
-    summary = f"{type(error).__name__}: {error}"
+    summary = f"{type(error).__name__}: {error}".partition("\nException raised from")[0]
     kind, reason = (ModelRaisedError, summary) if reason is None else (kind, reason)
     if parts := vars(error).get("fatwood_parts"):
         made = kind(f"Cannot capture the node {' in '.join(parts)}. {reason}")
