@@ -78,6 +78,11 @@ def test_a_network_that_shrinks_its_input_to_one_element_or_more(tmp_path):
             "(float[N,T,1] a, float[8] w) => (y) <int64 step = {4}> { y = STFT(a, step, w) }",
             [[(1, 8, 1), (8,)], [(1, 41, 1), (8,)], [(3, 100, 1), (8,)]],
         ),
+        (
+            """(float[1,1,T] a) => (y, z) { y = MaxPool<kernel_shape=[3], strides=[2]>(a)
+            z = AveragePool<kernel_shape=[3], strides=[2]>(a) }""",
+            [[(1, 1, 2)], [(1, 1, 3)], [(1, 1, 8)]],
+        ),
         ("(float[N,M] a) => (y) { y = Squeeze(a) }", [[(2, 3)], [(1, 3)], [(2, 1)], [(1, 1)]]),
     ],
 )

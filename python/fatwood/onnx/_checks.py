@@ -70,7 +70,7 @@ def operator_of(node: onnx.NodeProto, opsets: Opsets) -> Operator | None:
     except defs.SchemaError:
         is_later = defs.has(node.op_type, domain) and name != "LayerNormalization"
         translation = None if is_later else translation_of(name, opset)
-        return translation and Operator(opset, None, translation)
+        return Operator(opset, None, translation) if translation else None
     translation = translation_of(name, schema.since_version)
     return Operator(opset, schema, translation) if translation or has_body(schema) else None
 

@@ -33,7 +33,8 @@ _BINARY = {
     "or": np.logical_or,
     "pow": np.float_power,
 }
-_UNARY = {"float": np.float64, "not": np.logical_not}  # numpy has the others by their names.
+# numpy has the others by their names.
+_UNARY: dict[str, Any] = {"float": np.float64, "not": np.logical_not}
 
 
 def _evaluate(expression: Any, points: Points) -> Any:

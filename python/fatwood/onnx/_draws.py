@@ -30,7 +30,7 @@ def has_seeds(model: onnx.ModelProto) -> bool:
 
 
 def _top(bits: Tensor, count: int) -> Tensor:
-    return bits.bitwise_right_shift(64 - count) & (2**count - 1)
+    return bits.bitwise_right_shift(64 - count).bitwise_and((1 << count) - 1)
 
 
 def _mixed(bits: Tensor) -> Tensor:

@@ -94,7 +94,7 @@ class Model(torch.nn.Module):
         """The next capture takes `path`. Sizes below `least` are fixed."""
         self._path = path
         examples = Examples(self, values, None, None)
-        by_name, taken = {given.name: given for given in examples.inputs}, set()
+        by_name, taken = {given.name: given for given in examples.inputs}, set[str | None]()
         for axis in _inputs.axes_of(self.inputs, values):
             if values[axis.input].size(axis.index) >= least:
                 name = (

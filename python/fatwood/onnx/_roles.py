@@ -74,7 +74,7 @@ class Roles:
 
     def of_use(self, name: str, use: Use) -> set[Role]:
         """Follows the tensor through the nodes that only move its elements."""
-        roles, pending, seen = set(), [use], set()
+        roles, pending, seen = set(), [use], set[str]()
         while pending:
             node, index = pending.pop()
             if node.op_type in ("Shape", "Size") or (node.op_type, index) == ("CastLike", 1):

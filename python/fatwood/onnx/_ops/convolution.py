@@ -53,18 +53,28 @@ class _Window:
             self.divide([n if is_sure else torch.sym_max(n, 0) for n, is_sure in totals])
         return self
 
-    def require_room(self, ceil_mode: int = 0) -> None:
+    def require_room(self) -> None:
         """As a guard, which tells the search for sizes why one is too small."""
         for n, a, b, span in zip(self.sizes, self.before, self.after, self.spans, strict=True):
-            if not (self.is_same or ceil_mode or tracer.is_certain(a + b + 1 >= span)):
+            if not (self.is_same or tracer.is_certain(a + b + 1 >= span)):
                 tracer.require(n + a + b >= span)
 
     def overhang(self, ceil_mode: int) -> list[int]:
-        """More padding, in which a last window may end. None may begin in the padding after."""
-        if not (ceil_mode and self.auto_pad == "NOTSET"):
-            return [0] * self.rank
-        rows = zip(self.after, self.strides, self.spans, strict=True)
-        return [max(min(s, span - b) - 1, 0) for b, s, span in rows]
+        """More padding, in which a last window may end. None may begin in the padding after.
+
+        As in onnxruntime, an input that is less than a stride too short still gets one window.
+        """
+        extras = []
+        for n, a, b, s, span in zip(
+            self.sizes, self.before, self.after, self.strides, self.spans, strict=True
+        ):
+            may_be_short = not self.is_same and a + b + 1 < span
+            rounds_up = ceil_mode and self.auto_pad == "NOTSET"
+            is_padded = rounds_up or (may_be_short and n + a + b < span)
+            extras.append(max(min(s, span - b) - 1, 0) if is_padded else 0)
+            if is_padded and may_be_short:
+                tracer.require(n + a + b + extras[-1] >= span)
+        return extras
 
     def is_even(self) -> bool:
         return (
@@ -179,16 +189,16 @@ def _max_pool(
     strides: Ints = None,
 ) -> Any:
     window = _Window(x, kernel_shape, auto_pad, pads, strides, dilations).pad_to_same()
-    window.require_room(ceil_mode)
+    extras = window.overhang(ceil_mode)
     real = x if x.is_floating_point() else x.float()
     pool = _max_pool1d if window.rank == 1 else window.function("max_pool")
     settings = kernel_shape, window.strides
     rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
     # Torch would guard on whether it drops a last window.
-    keeps_all = not rounds_up or window.overhang(1) == [s - 1 for s in window.strides]
+    keeps_all = extras == [(s - 1) * rounds_up for s in window.strides]
     if window.suits_torchs_pools() and keeps_all and not call.wants(1):
         return pool(real, *settings, window.before, window.dilations, rounds_up).to(x.dtype)
-    padded = window.padded(real, -math.inf, window.overhang(ceil_mode))
+    padded = window.padded(real, -math.inf, extras)
     y, found = pool(padded, *settings, 0, window.dilations, return_indices=True)
     return y.to(x.dtype), _flat_indices(found, padded, window, storage_order)
 
@@ -206,14 +216,13 @@ def average_pool(
     strides: Ints = None,
 ) -> Any:
     window = _Window(x, kernel_shape, auto_pad, pads, strides, dilations).pad_to_same()
-    window.require_room(ceil_mode)
+    extras = window.overhang(ceil_mode)
     # In three dimensions, torch wants room for the kernel before it pads.
     is_plain = window.suits_torchs_pools() and (window.rank < 3 or not any(window.before))
-    if is_plain and window.spans == window.kernel and not ceil_mode:
+    if is_plain and window.spans == window.kernel and not any(extras):
         return window.function("avg_pool")(
             x, kernel_shape, window.strides, window.before, False, bool(count_include_pad)
         )
-    extras = window.overhang(ceil_mode)
     rows = zip(window.sizes, window.before, window.after, window.spans, window.strides, strict=True)
     lacks = (-(n + a + b - span) % s for n, a, b, span, s in rows)
     adds_window = (0 < lack <= extra for lack, extra in zip(lacks, extras, strict=True))

@@ -26,7 +26,7 @@ def _visible(mask: Tensor, keys: Tensor) -> Tensor:
     if mask.size(0) == batch:
         return places < mask[:, None, None, None]
     tracer.require(mask.size(0) == 2 * batch)
-    ends, starts = mask.reshape(2, batch, 1, 1, 1)
+    ends, starts = mask.reshape(2, batch, 1, 1, 1).unbind()
     return (places < ends) & (places >= starts)
 
 

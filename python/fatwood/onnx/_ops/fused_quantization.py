@@ -32,7 +32,7 @@ def _dynamic_product(
     return scaled_product(a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-def _like(x: Tensor, y: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+def _like(x: Tensor, y: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     """Quantizes `y` to the type of `x`."""
     return quantize(y, scale, x.new_zeros(()) if zero is None else zero)
 
@@ -59,8 +59,7 @@ _binary("QLinearMul", torch.mul)
 
 def _through(function: Callable[[Tensor], Tensor], x: Tensor, *settings: Any) -> Tensor:
     """The settings are the scale and the zero point of `x`, and then of the result."""
-    x_scale, x_zero, scale, zero = (*settings, None)[:4]
-    return _like(x, function(dequantize(x, x_scale, x_zero)), scale, zero)
+    return _like(x, function(dequantize(x, *settings[:2])), *settings[2:])
 
 
 op("com.microsoft.QLinearSigmoid")(lambda *inputs: _through(torch.sigmoid, *inputs))
@@ -180,7 +179,7 @@ def _lstm(
 def _unpacked(packed: Tensor, rows: int, bits: int) -> Tensor:
     """Each byte holds its first number in its lowest bits."""
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8)
-    return (packed.reshape(rows, -1, 1).bitwise_right_shift(shifts) & (2**bits - 1)).flatten(1)
+    return (packed.reshape(rows, -1, 1).bitwise_right_shift(shifts) & ((1 << bits) - 1)).flatten(1)
 
 
 @op("com.microsoft.MatMulNBits")

@@ -1,5 +1,6 @@
 """Random ops. Without a `seed`, they draw from torch's generator."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ def _rand(shape: Sequence[Any], dtype: torch.dtype, seed: Seed, call: Call) -> T
 def _randn(shape: Sequence[Any], dtype: torch.dtype, seed: Seed, call: Call) -> Tensor:
     if seed is None:
         return torch.randn(shape, dtype=dtype)
-    return ((call.uniform(seed, shape) * 2 - 1).erfinv() * 2**0.5).to(dtype)
+    return ((call.uniform(seed, shape) * 2 - 1).erfinv() * math.sqrt(2)).to(dtype)
 
 
 @op("Dropout")

@@ -14,6 +14,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
+from torch import Tensor
+
 from fatwood.onnx._errors import UnsupportedError, shown
 from fatwood.onnx._values import SMALL
 
@@ -43,7 +45,7 @@ class Call:
     training: bool | None
     weights: Collection[int]  # By id.
     fixed: Callable[[Any], list[Any]]  # A value's elements. The program holds only for those.
-    uniform: Callable[[float, Sequence[Any]], Any]  # From a seed and a shape.
+    uniform: Callable[[float, Sequence[Any]], Tensor]  # From a seed and a shape.
 
     def wants(self, output: int) -> bool:
         return any(self.outputs[output : output + 1])
