@@ -15,6 +15,7 @@ from fatwood import _C
 from fatwood._capture import errors, session, tracer
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Input
+from fatwood._capture.graph import Graph
 from fatwood._passes import Passes
 from fatwood._passes.analysis import Analysis, operands
 from fatwood.training._wrapper import nodes
@@ -35,20 +36,20 @@ class Call:
 
 def in_clean_thread(
     kind: str, inputs: list[Input], record: Callable[[session.Session], None], passes: Passes | None
-) -> tuple[_C.StoredProgram, torch.device]:
+) -> tuple[_C.StoredProgram, Graph, torch.device]:
     """The caller may be inside a checkpoint or a backward pass, whose state is the thread's own.
 
     A new thread also takes with it the contexts that a failed trace leaves open.
     """
     device = session.device_of([given.example for given in inputs])
 
-    def work() -> _C.StoredProgram:
+    def work() -> tuple[_C.StoredProgram, Graph]:
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        return session.capture(kind, torch.nn.Module(), [], inputs, record, passes)[0]
+        return session.capture(kind, torch.nn.Module(), [], inputs, record, passes)
 
     with concurrent.futures.ThreadPoolExecutor(1, "fatwood-capture") as pool:
-        return pool.submit(contextvars.copy_context().run, work).result(), device
+        return *pool.submit(contextvars.copy_context().run, work).result(), device
 
 
 def trace_node(node: Node, value_of: Callable[[Node], Any]) -> Any:
@@ -89,17 +90,26 @@ class Captured:
     ) -> None:
         inputs = call.operands.inputs(call.args)
         records = call.settings.records_gradients
-        recorder = _Recorder(call, inputs, count, choose_roots)
+        recorders: dict[Graph, _Recorder] = {}  # A capture may trace several times, and keeps one.
+
+        def record(current: session.Session) -> None:
+            recorders[current.graph] = _Recorder(call, inputs, count, choose_roots)
+            recorders[current.graph].record(current)
+
         try:
-            self.stored, self.device = in_clean_thread(
-                "training" if records else "evaluation", inputs, recorder.record, passes
+            self.stored, kept, self.device = in_clean_thread(
+                "training" if records else "evaluation", inputs, record, passes
             )
         except CaptureError as error:
+            if not recorders:
+                raise
+            *_, recorder = recorders.values()
             if recorder.apart is not None:
                 raise DivisionError(recorder.apart) from None
             if recorder.running:
                 raise DivisionError([recorder.running], str(error)) from None
             raise
+        recorder = recorders[kept]
         self.lineage, self.roots = recorder.lineage, recorder.roots
         self.differentiated = recorder.differentiated
 
@@ -131,8 +141,6 @@ class _Recorder:
         self.differentiated: list[int] = []
 
     def record(self, current: session.Session) -> None:
-        """A capture may trace several times."""
-        self.differentiated = []
         graph, trace, settings = current.graph, current.tracer, self._call.settings
         fakes = [current.add_input(given, given.example.requires_grad) for given in self._inputs]
         self._examples = {id(x): y.example for x, y in zip(fakes, self._inputs, strict=True)}

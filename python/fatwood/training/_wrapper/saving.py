@@ -93,7 +93,7 @@ def for_inference(call: capture.Call, policy: Policy) -> _C.StoredProgram:
             for index, tensor in enumerate(current.tracer.run_traced(forward)):
                 current.graph.add_output(f"output.{index}", current.tracer.value_of(tensor))
 
-    stored, _ = capture.in_clean_thread(
+    stored, *_ = capture.in_clean_thread(
         "evaluation", [*weights, *ordered], record, policy.options.passes
     )
     graph = json.loads(stored.text())
