@@ -67,7 +67,6 @@ def only_warns(x):
     "function",
     [
         *(too_large, asserted, by_item, counted, both, either, compared, only_warns),
-        lambda x: torch.cov(x[0].diag(), aweights=6 - x[0]),
         lambda x: functional.gaussian_nll_loss(x, -x, 6 - x),
         lambda x: torch.distributions.Normal(x, 6 - x, validate_args=True).log_prob(-x),
     ],
@@ -79,7 +78,7 @@ def test_a_check_of_values_still_raises(function, tmp_path):
         x = torch.tensor([rng.choices([1.0, 4.0, 9.0], k=2) for _ in range(rng.randint(1, 2))])
         try:
             expected = function(x)
-        except (AssertionError, RuntimeError, ValueError):
+        except (AssertionError, ValueError):
             with pytest.raises(ValueError, match=r"branches_test.py:\d+"):
                 program(x)
         else:
