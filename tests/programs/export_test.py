@@ -3,8 +3,10 @@
 import collections
 import copy
 import dataclasses
+import gc
 import random
 import threading
+import weakref
 
 import pytest
 import torch
@@ -235,6 +237,18 @@ def test_the_model_is_left_as_it_was_and_its_weights_are_copied():
     assert torch.equal(model(x), before(x))
     model.head.weight.data.zero_()
     agree(program, before, x)
+
+
+def test_a_program_does_not_keep_its_model_alive():
+    model, x = models.mlp(4, 4, 4), torch.ones(2, 4)
+    program, gone = (
+        fatwood.export(model, x, [BATCH]),
+        [weakref.ref(model[0].weight), weakref.ref(x)],
+    )
+    del model, x
+    gc.collect()
+    assert [reference() for reference in gone] == [None, None]
+    assert program(torch.ones(3, 4)).shape == (3, 4)
 
 
 def test_a_custom_op(tmp_path):

@@ -33,8 +33,8 @@ class Dimensions:
         return shape
 
     def batch(self) -> Any:
-        """The symbol for dimension 0 of the inputs, or None unless there is just one."""
-        firsts = [size for _, axis, _, size in self._varying if axis == 0]
+        """The symbol for dimension 0 of the inputs, if there is just one and it may be 1."""
+        firsts = [x for _, axis, size, x in self._varying if axis == 0 and size.low < 2]
         found = {self._tracer.solve(size) for size in firsts if isinstance(size, sympy.Symbol)}
         return found.pop() if len(found) == 1 and next(iter(found)).is_Symbol else None
 

@@ -57,7 +57,6 @@ class Questions:
         self.counters: set[int] = set()  # The ids of cumulative batch norms' counts.
         self.counts: set[Any] = set()  # The sizes that ops such as nonzero find.
         self.on_strides: Callable[[], None] = lambda: None
-        shapes.decide = self._decide
 
     def guards(self) -> list[Guard]:
         found, raised = [], self._choices.raised
@@ -66,7 +65,7 @@ class Questions:
                 found.append((claim, f"{source}, or {raised[site]}" if site in raised else source))
         return found
 
-    def _decide(self, asked: Any) -> bool | None:
+    def decide(self, asked: Any) -> bool | None:
         """A question about a number that the program reads from a tensor."""
         if asked.is_Relational and asked.rhs.is_Number and asked.lhs in self._ranges:
             certain = draws.outcome(asked.func, *self._ranges[asked.lhs], float(asked.rhs))

@@ -233,7 +233,14 @@ class Tracer:
 
     def run_traced(self, function: Callable[[], T]) -> T:
         try:
-            with patches.as_if_exporting(), self._fakes, self._ops, _Functions(self._call):
+            # Torch's caches keep the shapes alive, so those may not keep the model afterwards.
+            with (
+                assigned(self.shapes, "decide", self.questions.decide),
+                patches.as_if_exporting(),
+                self._fakes,
+                self._ops,
+                _Functions(self._call),
+            ):
                 result = function()
         except errors.Frozen as error:
             raise errors.located(str(error), error) from None
