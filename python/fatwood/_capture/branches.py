@@ -93,7 +93,8 @@ class Explorer(Generic[T]):
                 choices.raised[sites[-1]] = error.summary
 
     def explore(self) -> T:
-        best, seen, is_stale = self._past_checks(Choices()), set(), False
+        best, is_stale = self._past_checks(Choices()), False
+        seen: set[Site] = set()
         while sites := [x for x in best.choices.asked if x not in {*seen, *best.choices.raised}]:
             seen.add(site := sites[0])
             choices, question = best.choices, best.choices.asked[site]

@@ -44,7 +44,8 @@ class Digest:
 
     def of(self, nodes: Iterable[Json], outputs: Sequence[Json]) -> list[Hashable]:
         """What the nodes do, and what the outputs then are. Give it the nodes in their order."""
-        facts, effects = self._facts, []
+        facts = self._facts
+        effects: list[Hashable] = []
         self._writes = {m: last for m, last in self._writes.items() if m not in facts.given}
         self._hashes |= dict.fromkeys(self._found, "of an earlier call")
         for node in nodes:

@@ -27,8 +27,8 @@ _ORDINARY_COUNT = sympy.Integer(7)
 _STRIDES = (Tensor.dim_order, Tensor.storage_offset, Tensor.stride)
 # Tests for NaN and infinity, with whether they hold for ordinary numbers.
 _FINITE = {"isfinite": True, "isinf": False, "isnan": False}
-_JOINS = ("all", "any", "bitwise_and", "bitwise_or", "logical_and", "logical_or")
-_JOINS += ("__and__", "__or__")
+_JOINS = {"all", "any", "__and__", "__or__"}
+_JOINS |= {f"{kind}_{name}" for kind in ("bitwise", "logical") for name in ("and", "or")}
 _NEGATIONS = ("__invert__", "bitwise_not", "logical_not")
 
 
@@ -201,7 +201,7 @@ class Questions:
             raise CaptureError("It needs the count of a batch norm in Python. Give it a momentum.")
         input, *running = args
         batch = [torch.zeros_like(statistic) for statistic in running]
-        result: Tensor = func(input, *batch, **{**kwargs, "momentum": 1.0})
+        result: Tensor = func(input, batch[0], batch[1], **{**kwargs, "momentum": 1.0})
         with torch.no_grad():
             for statistic, latest in zip(running, batch, strict=True):
                 statistic.add_((latest - statistic) / count)

@@ -25,7 +25,7 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, **op
     own[dim] = others[dim] = 1
     shape = list(torch.broadcast_shapes(own, others))
     shape[dim] = -1
-    wrapped = indices % torch.sym_max(input.size(dim), 1)
+    wrapped: Any = indices % torch.sym_max(input.size(dim), 1)
     return input.expand(shape).gather(dim, wrapped.expand(shape))
 
 
