@@ -48,8 +48,12 @@ def in_clean_thread(
             torch.cuda.set_device(device)
         return session.capture(kind, torch.nn.Module(), [], inputs, record, passes)
 
-    with concurrent.futures.ThreadPoolExecutor(1, "fatwood-capture") as pool:
-        return *pool.submit(contextvars.copy_context().run, work).result(), device
+    try:
+        with concurrent.futures.ThreadPoolExecutor(1, "fatwood-capture") as pool:
+            return *pool.submit(contextvars.copy_context().run, work).result(), device
+    finally:
+        for given in inputs:  # A trace outlives its capture, and must not keep the weights alive.
+            given.example = torch.empty(0, device="cpu")
 
 
 def trace_node(node: Node, value_of: Callable[[Node], Any]) -> Any:

@@ -93,13 +93,14 @@ def for_inference(call: capture.Call, policy: Policy) -> _C.StoredProgram:
             for index, tensor in enumerate(current.tracer.run_traced(forward)):
                 current.graph.add_output(f"output.{index}", current.tracer.value_of(tensor))
 
+    tensors = {given.name: given.example for given in weights}
     stored, *_ = capture.in_clean_thread(
         "evaluation", [*weights, *ordered], record, policy.options.passes
     )
     graph = json.loads(stored.text())
     ports = graph["stages"][0]["inputs"]
-    for given in weights:
-        role = "frozen" if isinstance(given.example, torch.nn.Parameter) else "buffer"
+    for tensor in tensors.values():
+        role = "frozen" if isinstance(tensor, torch.nn.Parameter) else "buffer"
         graph["weights"].append(ports.pop(0) | {"role": role})
-    tensors = stored.tensors() | {given.name: snapshot(given.example) for given in weights}
+    tensors = stored.tensors() | {name: snapshot(tensor) for name, tensor in tensors.items()}
     return _C.assemble_program(json.dumps(graph | {"kind": "inference"}), tensors)
