@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import torch
 
 import fatwood
+from fatwood import _C
 
-# How the executor words a guard that does not hold.
+# How the executor words a guard that does not hold. Not all of those are a GuardError.
 _GUARD = re.compile(
     "The program holds only for |The input `[^`]+` must be "
     "|The model addresses a tensor by its strides|With a size of 0 or 1, the model makes"
@@ -40,7 +41,7 @@ class Mismatch(Exception):
 
 def failure(error, call, inputs=""):
     is_guard = isinstance(error, ValueError) and _GUARD.match(str(error))
-    if is_guard or isinstance(error, fatwood.CaptureError):
+    if is_guard or isinstance(error, fatwood.CaptureError | _C.GuardError):
         return Result(Outcome.refused, call, str(error), inputs)
     if isinstance(error, Mismatch):
         return Result(Outcome.wrong, call, str(error), inputs)

@@ -49,7 +49,7 @@ def _table(header, lines):
 def cause(result):
     """A refusal's first sentence, without what is particular to one model or one call."""
     if result.call != "capture":
-        is_fixed = result.message.startswith("The input")
+        is_fixed = "The input `" in result.message
         return f"{'Capture fixed a size or tied two' if is_fixed else 'A guard'}: {result.call}"
     reason = re.sub(r"\ACannot capture (the model\. |.*\n    .*\n)", "", result.message)
     sentence = re.split(r"\.\s|\n", reason)[0].rstrip(".")

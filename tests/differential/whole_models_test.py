@@ -72,3 +72,23 @@ def test_vanishing_gradients_fail_the_suite(add_small):
     add_small(1e-9)
     rows = run(training=["small"])
     assert [row.result.message.split(":")[0] for row in rows] == ["Insensitive"] * 3
+
+
+class Detector(torch.nn.Module):
+    """As torchvision's do, it assigns its anchors anew, fixes a size late, and selects boxes."""
+
+    def __init__(self):
+        super().__init__()
+        self.anchors = [torch.arange(4.0)]
+
+    def forward(self, x):
+        self.anchors = [anchor.to(x.dtype) for anchor in self.anchors]
+        scores = x.reshape(x.shape[0], 4) * self.anchors[0] * len(x)
+        kept = scores[scores > 0]
+        return kept.reshape(kept.shape[0], 1)
+
+
+def test_an_attribute_that_is_assigned_its_own_value_is_no_state():
+    x = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
+    program = files.reloaded_program(Detector(), (x,), ({0: torch.export.Dim.AUTO},))
+    assert torch.equal(program(-x), Detector()(-x))

@@ -38,6 +38,9 @@ class Digest:
             or (weight["role"] != "constant" and graph.json["kind"] != "inference")
         }
         self._found: set[Any] = set()  # Symbols for numbers that are found as it runs.
+        self.given_sizes = {
+            x for given in tagged(inputs, "value") for x in _symbols(given["shape"])
+        }
 
     def varies(self, binding: Json) -> bool:
         return self._facts.memory(binding["value"]) in self._varying
@@ -70,6 +73,10 @@ class Digest:
 
     def _define(self, node: Json, key: int) -> None:
         for index, result in enumerate(tagged(node["results"], "value")):
+            for dim, size in enumerate(result["shape"]):  # Such as the count that nonzero finds.
+                if isinstance(size, sympy.Symbol) and size not in self.given_sizes | self._found:
+                    self._hashes[size] = hash((key, index, dim))
+                    self._found.add(size)
             first = node["op"] in _SAME_NUMBERS and self._facts.bindings.get(
                 node["args"][0]["value"]
             )
@@ -94,6 +101,10 @@ class Digest:
             names = {x: sympy.Symbol(str(self._hashes[x])) for x in item.free_symbols & self._found}
             return str(item.xreplace({**names, **self._sizes}))
         return repr(item)
+
+
+def _symbols(shape: Sequence[Any]) -> set[Any]:
+    return {symbol for size in shape for symbol in getattr(size, "free_symbols", ())}
 
 
 def _is_calm(node: Json) -> bool:

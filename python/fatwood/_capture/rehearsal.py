@@ -47,7 +47,9 @@ def check(
         later_outputs = take_outputs(again())
     except CaptureError as error:
         raise watch.refusal(suspects) from error
-    now, digest = watch.changes(), Digest(graph)
+    # The second call sees plain numbers where the first one went on to fix a size.
+    solved = {symbol: tracer.solve(symbol) for symbol in so_far.given_sizes}
+    now, digest = watch.changes(), Digest(graph, solved)
     moving = [path for path in left | now if left.get(path) != now.get(path)]
     if moving := [path for path in moving if not watch.is_only_written(path)]:
         raise watch.refusal(moving)
