@@ -297,6 +297,15 @@ def test_views_and_copies_are_those_of_torch():
         strided.view(-1).zero_()
 
 
+@torch.inference_mode()
+def test_a_stale_copy_is_noticed_in_inference_mode():
+    x = spread(torch.ones(5, 3), split(0))
+    row = x[0]
+    x.t().mul_(2)
+    with pytest.raises(ValueError, match="Take the view again"):
+        row.sum()
+
+
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int16])
 def test_the_bits_of_a_sum_are_not_the_sum_of_the_bits(dtype):
     terms = fd.to_global(torch.ones(5, 2), ALL, partial_sum)

@@ -201,6 +201,8 @@ def test_every_rank_hears_of_a_mistake():
     trainer = fd.Trainer(plan, FOLDER / "mlp/checkpoint")
     with pytest.raises(ValueError, match=r"rank 2 has a step .*\[8, 15\]"):
         trainer.step(x[:8] if fd.rank() == 2 else x, labels)
+    with pytest.raises(ValueError, match=r"checksums .* and rank 3 has"):
+        trainer.step(x.flip(0) if fd.rank() == 3 else x, labels)
     with pytest.raises(ValueError, match="smaller batch"):
         trainer.step(x[:8], labels[:8])
     with pytest.raises((OSError, RuntimeError), match="missing"):

@@ -59,10 +59,6 @@ def _refuse(call: Call, pattern: Pattern, layouts: Sequence[Layout], advice: str
     return SignatureError("\n".join(lines))
 
 
-def version_of(tensor: torch.Tensor) -> int | None:
-    return None if tensor.is_inference() else int(tensor._version)
-
-
 def _lifted(kind: Any, tensor: torch.Tensor, placement: Placement) -> Any:
     if isinstance(tensor, kind):
         return tensor
@@ -193,6 +189,8 @@ class _Operation:
                 generator = self._call.arguments.get("generator")
                 stack.enter_context(_random.apart(generator, self._operands[0].device))
             returned = self._on_pieces(positional, keywords)
+        for i in self._written:
+            self._operands[i]._writes[0] += 1
         if not self._outputs:
             return returned
         pieces = [each for each in tree_leaves(returned) if isinstance(each, torch.Tensor)]
@@ -211,7 +209,10 @@ class _Operation:
         pairs = zip(pieces, self._outputs, strict=False)
 
         def wrap(like: torch.Tensor) -> Any:
-            return self._kind(*next(pairs), like.stride(), origin)
+            tensor = self._kind(*next(pairs), like.stride(), origin)
+            if self._is_view:
+                tensor._writes = self._operands[0]._writes
+            return tensor
 
         return tree_map_only(torch.Tensor, wrap, shaped)
 
@@ -222,4 +223,4 @@ class _Operation:
             each.numel() and each.untyped_storage() is not base._local.untyped_storage()
             for each in views
         )
-        return base._origin or ((base, version_of(base)) if is_copy else None)
+        return base._origin or ((base._writes, base._writes[0]) if is_copy else None)

@@ -23,8 +23,10 @@ class GlobalTensor(torch.Tensor):
 
     _local: torch.Tensor
     _layout: Layout
-    # If it is a view by its op's schema and boxing has made it a copy: of what, at which version.
-    _origin: tuple[torch.Tensor, int | None] | None
+    # One count, which its views share. Torch keeps none in inference mode.
+    _writes: list[int]
+    # If its op's schema makes it a view, and boxing a copy: that count, and what it was.
+    _origin: tuple[list[int], int] | None
 
     def __new__(
         cls, local: torch.Tensor, layout: Layout, strides: Any = None, origin: Any = None
@@ -34,10 +36,11 @@ class GlobalTensor(torch.Tensor):
             cls, layout.shape, strides, dtype=local.dtype, device=local.device
         )
         self._local, self._layout, self._origin = local, layout, origin
+        self._writes = [0]
         return self
 
     def _piece(self) -> torch.Tensor:
-        if self._origin and self._origin[1] != _dispatch.version_of(self._origin[0]):
+        if self._origin and self._origin[0][0] != self._origin[1]:
             raise ValueError(
                 "This view of a global tensor is a copy that boxing made, and the tensor has "
                 "changed since. Take the view again, or clone it to keep the old values."
@@ -75,6 +78,7 @@ class GlobalTensor(torch.Tensor):
             raise TypeError("A global tensor's data must be global too. Use `to_global`.")
         vars(torch._C.TensorBase)["data"].__set__(self, other)
         self._local, self._layout, self._origin = other._local, other._layout, other._origin
+        self._writes = other._writes
 
     def to_global(
         self, placement: Placement | None = None, sbp: Sbps | None = None

@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 
 import torch
 
@@ -9,10 +10,18 @@ from fatwood import _C, _build, _trees
 from fatwood._capture.graph import torch_name
 from fatwood.distributed import _job
 from fatwood.distributed._plan import Plan, assembled
+from fatwood.distributed._tensor import GlobalTensor
 from fatwood.profiler import span
 from fatwood.training._arrays import Array, to_tensor
 
 _SEED_STRIDE = 0x9E3779B97F4A7C15  # Odd, so that each step and rank has other low bits.
+_SAMPLED = 1 << 14  # About how many elements of an input the ranks compare.
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    flat = tensor.detach().reshape(-1)
+    sample = flat[:: len(flat) // _SAMPLED | 1].cpu().clone(memory_format=torch.contiguous_format)
+    return zlib.crc32(sample.view(torch.uint8).numpy().tobytes())
 
 
 class Trainer:
@@ -64,7 +73,13 @@ class Trainer:
             for x, each in zip(given, wanted, strict=True)
         ]
         kinds = [f"{torch_name(each.dtype)}{list(each.shape)}" for each in tensors]
-        _job.agree(f"a step at the rate {self.get_learning_rate()} on {kinds}", _job.everyone())
+        # Ranks that each shuffled for themselves would pair one's rows with another's labels.
+        is_shared = len(_job.everyone()) > 1
+        sums = [_checksum(x) for x in tensors if is_shared and not isinstance(x, GlobalTensor)]
+        claim = (
+            f"a step at the rate {self.get_learning_rate()} on {kinds}, with the checksums {sums}"
+        )
+        _job.agree(claim, _job.everyone())
         pieces = []
         for each, kind, tensor in zip(wanted, kinds, tensors, strict=True):
             if kind != f"{each['type']}{each['shape']}":
