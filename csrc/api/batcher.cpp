@@ -29,9 +29,9 @@ fatwood_status fatwood_batcher_create(const fatwood_program* program,
     const serving::Options options{own.max_batch_size ? own.max_batch_size : 32, own.max_delay_ms,
                                    own.max_queue_size ? own.max_queue_size : 1024,
                                    own.workers ? own.workers : 1};
-    *batcher = new fatwood_batcher{
-        std::make_shared<serving::Batcher>(required(program, "program")->program, options),
-        program->ports};
+    const serving::Served served{required(program, "program")->program};
+    *batcher =
+        new fatwood_batcher{std::make_shared<serving::Batcher>(served, options), program->ports};
   });
 }
 
@@ -61,7 +61,16 @@ fatwood_status fatwood_batcher_submit(fatwood_batcher* batcher, const char* cons
 
 fatwood_status fatwood_batcher_swap(fatwood_batcher* batcher, const fatwood_program* program) {
   return guarded(
-      [&] { required(batcher, "batcher")->shared->swap(required(program, "program")->program); });
+      [&] { required(batcher, "batcher")->shared->swap({required(program, "program")->program}); });
+}
+
+fatwood_status fatwood_batcher_why_not_joined(const fatwood_batcher* batcher, const char** reason) {
+  return guarded([&] {
+    required(reason, "reason");
+    thread_local std::string text;
+    text = required(batcher, "batcher")->shared->why_not_joined();
+    *reason = text.c_str();
+  });
 }
 
 fatwood_status fatwood_batcher_get_statistics(const fatwood_batcher* batcher,

@@ -12,8 +12,8 @@ using serving::Requests;
 // A batcher whose answers a Python thread collects. The workers so never wait for the GIL.
 class Mailbox {
  public:
-  Mailbox(std::shared_ptr<executor::Program> program, const serving::Options& options)
-      : batcher(std::move(program), options, [this](const Requests& done) { post(done); }) {}
+  Mailbox(const serving::Served& served, const serving::Options& options)
+      : batcher(served, options, [this](const Requests& done) { post(done); }) {}
 
   // `future` comes back from `collect`. All three of these hold the GIL, which guards `waiting_`.
   uint64_t submit(const serving::Tensors& inputs, double timeout_ms, py::object future) {
@@ -94,21 +94,29 @@ py::dict statistics(const Mailbox& self) {
 const Registration registration([](py::module_& m) {
   py::register_local_exception<serving::QueueFullError>(m, "QueueFullError", PyExc_RuntimeError);
   py::register_local_exception<serving::DeadlineError>(m, "DeadlineError", PyExc_TimeoutError);
+  py::class_<serving::Served>(m, "Served")
+      .def(py::init([](std::shared_ptr<executor::Program> program,
+                       const std::vector<std::string>& proofs, bool checks_indices) {
+        TORCH_CHECK_VALUE(proofs.size() == program->stored().graphs.size(),
+                          "Each graph needs a proof.");
+        serving::Served served{std::move(program), {}, checks_indices};
+        for (const std::string& proof : proofs) {
+          served.proofs.push_back(storage::Json::parse(proof));
+        }
+        return served;
+      }));
   py::class_<Mailbox>(m, "Batcher")
-      .def(py::init([](std::shared_ptr<executor::Program> program, int64_t max_batch_size,
-                       double max_delay_ms, int64_t max_queue_size, int64_t workers) {
-        return new Mailbox(std::move(program),
-                           {max_batch_size, max_delay_ms, max_queue_size, workers});
+      .def(py::init([](const serving::Served& served, int64_t max_batch_size, double max_delay_ms,
+                       int64_t max_queue_size, int64_t workers) {
+        return new Mailbox(served, {max_batch_size, max_delay_ms, max_queue_size, workers});
       }))
       .def("submit", &Mailbox::submit)
       .def("cancel", &Mailbox::cancel)
       .def("collect", &Mailbox::collect)
       .def(
-          "swap",
-          [](Mailbox& self, std::shared_ptr<executor::Program> program) {
-            self.batcher.swap(std::move(program));
-          },
+          "swap", [](Mailbox& self, const serving::Served& served) { self.batcher.swap(served); },
           Released())
+      .def("why_not_joined", [](const Mailbox& self) { return self.batcher.why_not_joined(); })
       .def("close", &Mailbox::close, Released())
       .def("statistics", &statistics);
 });

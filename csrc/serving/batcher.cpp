@@ -39,11 +39,10 @@ void wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
 
 }  // namespace
 
-Batcher::Batcher(std::shared_ptr<const executor::Program> program, const Options& options,
-                 Listener listener)
+Batcher::Batcher(const Served& served, const Options& options, Listener listener)
     : options_(checked(options)),
       listener_(std::move(listener)),
-      model_(std::make_shared<const Model>(std::move(program))),
+      model_(std::make_shared<const Model>(served)),
       queue_(options.max_batch_size, duration_of(options.max_delay_ms)) {
   try {
     threads_.emplace_back(&Batcher::watch_deadlines, this);
@@ -108,11 +107,16 @@ bool Batcher::cancel(const std::shared_ptr<Request>& request) {
   return true;
 }
 
-void Batcher::swap(std::shared_ptr<const executor::Program> program) {
-  auto model = std::make_shared<const Model>(std::move(program));
+void Batcher::swap(const Served& served) {
+  auto model = std::make_shared<const Model>(served);
   const Lock lock(mutex_);
-  model_->check_replaceable_by(*model);
+  model_->joining().check_replaceable_by(model->joining());
   model_.swap(model);
+}
+
+std::string Batcher::why_not_joined() const {
+  const Lock lock(mutex_);
+  return model_->joining().why_not();
 }
 
 void Batcher::close() {
@@ -193,7 +197,8 @@ void Batcher::work() {
   }
 }
 
-// A batch that fails is halved until the requests at fault stand alone.
+// A batch that fails, or that the program may not run as one, is halved until the requests at fault
+// stand alone.
 void Batcher::run(const Model& model, const Requests& batch) {
   std::vector<const Rows*> inputs;
   int64_t rows = 0;
@@ -208,7 +213,7 @@ void Batcher::run(const Model& model, const Requests& batch) {
   } catch (...) {
     error = std::current_exception();
   }
-  if (error && batch.size() > 1) {
+  if (outputs.empty() && batch.size() > 1) {
     const auto middle = batch.begin() + batch.size() / 2;
     run(model, {batch.begin(), middle});
     return run(model, {middle, batch.end()});

@@ -33,8 +33,7 @@ class Batcher {
   // It gets requests that have just been answered, on any thread, and must not throw.
   using Listener = std::function<void(const Requests&)>;
 
-  Batcher(std::shared_ptr<const executor::Program> program, const Options& options,
-          Listener listener = {});
+  Batcher(const Served& served, const Options& options, Listener listener = {});
   ~Batcher() { close(); }
 
   // Throws only if the queue is full or closed. Whatever else goes wrong is the request's answer.
@@ -45,7 +44,10 @@ class Batcher {
   bool cancel(const std::shared_ptr<Request>& request);
 
   // Batches that start after this returns use the new program. It must have the same signature.
-  void swap(std::shared_ptr<const executor::Program> program);
+  void swap(const Served& served);
+
+  // Empty if the present program's requests are joined.
+  std::string why_not_joined() const;
 
   // Returns when every accepted request has its answer.
   void close();

@@ -42,6 +42,7 @@ class Joining {
     program::Signature signature;
     Axes input_axes = {}, output_axes = {};  // Empty if it has no batch size.
     std::string why_apart = {};
+    int64_t least_rows = 1;                               // A request with fewer runs alone.
     std::vector<const program::Expression*> guards = {};  // Those on the inputs' sizes.
 
     int64_t check(const Tensors& inputs) const;

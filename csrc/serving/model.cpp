@@ -1,63 +1,15 @@
 #include "csrc/serving/model.h"
 
 #include <ATen/ops/cat.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include <algorithm>
 #include <cstring>
 
 #include "csrc/executor/workspace.h"
-#include "csrc/storage/types.h"
+#include "csrc/program/alternatives.h"
 
 namespace fatwood::serving {
 namespace {
-
-using program::Port;
-using storage::shown;
-
-constexpr const char* kHowToExport =
-    " Export it with dynamic_shapes={\"x\": {0: torch.export.Dim(\"batch\")}}, with that one Dim "
-    "for every input. In an ONNX model, give those dimensions one name.";
-
-// The first size that varies in the first input.
-std::string batch_symbol(const program::Signature& signature) {
-  for (const Port& first : std::span(signature.inputs).first(!signature.inputs.empty())) {
-    for (const Port::Size& size : first.shape) {
-      if (size.symbols == std::vector{size.text}) {
-        return size.text;
-      }
-    }
-  }
-  C10_THROW_ERROR(ValueError, c10::str("The program has no symbolic batch size.", kHowToExport));
-}
-
-std::vector<int64_t> axes_of(const std::vector<Port>& ports, const std::string& batch,
-                             const char* kind, const char* fix) {
-  std::vector<int64_t> axes;
-  for (const Port& port : ports) {
-    const auto uses = [&](const Port::Size& size) {
-      return std::ranges::count(size.symbols, batch);
-    };
-    const auto found = std::ranges::find(port.shape, batch, &Port::Size::text);
-    TORCH_CHECK_VALUE(found != port.shape.end() && std::ranges::count_if(port.shape, uses) == 1,
-                      "The ", kind, " ", shown(port.name), " is ", port.description,
-                      ", and must have the batch size ", shown(batch), " exactly once.", fix);
-    axes.push_back(found - port.shape.begin());
-  }
-  return axes;
-}
-
-// The commonest way in which one row's result would depend on the others.
-void check_batch_norms(const program::Graph& graph) {
-  for (const program::Node& node : graph.stages[0].nodes) {
-    if (node.op && node.op->name.find("batch_norm") != std::string::npos) {
-      const auto training = node.op->schema.argumentIndexWithName("training");
-      TORCH_CHECK_VALUE(
-          !training || !node.arguments[*training].evaluate({c10::kCPU, {}, {}}).toBool(),
-          "The program normalises over its batch, so joined requests would change each other's "
-          "results. Export the model in eval mode.");
-    }
-  }
-}
 
 bool is_block(const at::Tensor& tensor) {
   return kernels::is_plain(tensor) && tensor.is_cpu() && tensor.is_contiguous();
@@ -79,83 +31,140 @@ at::Tensor copy_rows(const at::Tensor& from, int64_t axis, int64_t first, int64_
   return copy;
 }
 
-bool is_same_form(const Port& a, const Port& b) {
-  return a.name == b.name && a.type == b.type &&
-         std::ranges::equal(a.shape, b.shape, {}, &Port::Size::fixed, &Port::Size::fixed);
+c10::Stream current_stream(c10::Device device) {
+  return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
 }
 
 }  // namespace
 
-Model::Model(std::shared_ptr<const executor::Program> program)
-    : program_(std::move(program)), signature_(*program_->stored().graph) {
-  const std::string batch = batch_symbol(signature_);
-  input_axes_ = axes_of(signature_.inputs, batch, "input", kHowToExport);
-  output_axes_ = axes_of(signature_.outputs, batch, "output",
-                         " Have the model return one row for each that it takes.");
-  check_batch_norms(*program_->stored().graph);
+Model::Runner::Runner(std::shared_ptr<const executor::Program> program, bool checks_indices)
+    : program_(std::move(program)) {
+  if (checks_indices || !program_->device().is_cpu()) {
+    checked_.emplace(*program_);
+  }
 }
 
-void Model::check_replaceable_by(const Model& other) const {
-  TORCH_CHECK_VALUE(
-      std::ranges::equal(signature_.inputs, other.signature_.inputs, is_same_form) &&
-          std::ranges::equal(signature_.outputs, other.signature_.outputs, is_same_form) &&
-          input_axes_ == other.input_axes_ && output_axes_ == other.output_axes_,
-      "The new program's inputs or outputs differ from the old one's in a name, a type or a "
-      "shape. Give it a batcher of its own.");
+Tensors Model::Runner::operator()(Tensors inputs) const {
+  const std::vector<c10::IValue> placed = program_->placed(std::move(inputs));
+  return checked_ && checked_->is_needed() ? checked_->run(placed) : program_->run(placed);
+}
+
+Model::Model(const Served& served)
+    : joining_(served.program->stored(), served.proofs),
+      device_(served.program->device()),
+      whole_(served.program, served.checks_indices) {
+  if (served.program->stored().graphs.size() == 1) {
+    return;
+  }
+  const std::vector<program::Stored> parts = program::split(served.program->stored());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (joining_.joins(i)) {
+      const bool replays = served.program->uses_cuda_graph();
+      graphs_.try_emplace(i, std::make_shared<executor::Program>(parts[i], device_, replays),
+                          served.checks_indices);
+    }
+  }
 }
 
 Rows Model::admit(const Tensors& inputs) const {
-  TORCH_CHECK_TYPE(inputs.size() == input_axes_.size(), "The program takes ", input_axes_.size(),
-                   " inputs, and was given ", inputs.size(), ".");
   const executor::PlainDispatch plain;
   Rows rows;
+  const std::optional<int64_t> count = joining_.check(inputs);
+  rows.count = count.value_or(1);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor& input = inputs[i];
-    const Port& port = signature_.inputs[i];
-    const auto mismatch = [&] {
-      return "The input " + shown(port.name) + " must be " + port.description + ", and is " +
-             storage::describe(input) + ".";
-    };
-    TORCH_CHECK_TYPE(input.layout() == at::kStrided && !input.is_nested(), "The input ",
-                     shown(port.name), " must be a dense tensor.");
-    TORCH_CHECK_TYPE(input.scalar_type() == port.type, mismatch());
-    const auto fits = [](int64_t size, const Port::Size& own) {
-      return own.fixed < 0 || own.fixed == size;
-    };
-    TORCH_CHECK_VALUE(std::ranges::equal(input.sizes(), port.shape, fits), mismatch());
-    const int64_t axis = input_axes_[i];
-    rows.count = i ? rows.count : input.size(axis);
-    TORCH_CHECK_VALUE(input.size(axis) == rows.count, mismatch(), " The first input has ",
-                      rows.count, " rows.");
-    for (int64_t each = 0; each < input.dim(); ++each) {
-      rows.shapes.push_back(each == axis ? input.is_cpu() : input.size(each));
+    if (count && joining_.why_not().empty()) {
+      const int64_t axis = joining_.input_axes()[i];
+      rows.shapes.push_back(input.dim());
+      for (int64_t dim = 0; dim < input.dim(); ++dim) {
+        rows.shapes.push_back(dim == axis ? input.get_device() : input.size(dim));
+      }
+      rows.tensors.push_back(copy_rows(input, axis, 0, rows.count, input.device()));
+    } else {
+      rows.tensors.push_back(input.clone());
     }
-    rows.tensors.push_back(copy_rows(input, axis, 0, rows.count, input.device()));
+    if (input.is_cuda()) {
+      auto& [stream, event] = rows.copies.emplace_back(current_stream(input.device()), c10::kCUDA);
+      event.record(stream);
+    }
   }
   return rows;
 }
 
-std::vector<Tensors> Model::run(std::span<const Rows* const> requests) const {
-  const executor::PlainDispatch plain;
+std::vector<Tensors> Model::answer(const Runner& runner,
+                                   std::span<const Rows* const> requests) const {
+  const c10::Device device = requests[0]->tensors[0].device();
+  std::vector<Tensors> results(requests.size());
+  if (requests.size() == 1) {  // Its inputs are its own copies, and are not used again.
+    for (const at::Tensor& output : runner(requests[0]->tensors)) {
+      results[0].push_back(output.device() == device ? output : output.to(device));
+    }
+    return results;
+  }
   Tensors joined, parts;
-  for (size_t i = 0; i < input_axes_.size(); ++i) {
+  for (size_t i = 0; i < joining_.input_axes().size(); ++i) {
     parts.clear();
     for (const Rows* rows : requests) {
       parts.push_back(rows->tensors[i]);
     }
-    joined.push_back(at::cat(parts, input_axes_[i]));
+    joined.push_back(at::cat(parts, joining_.input_axes()[i]));
   }
-  const Tensors outputs = program_->run(program_->placed(std::move(joined)));
-
-  std::vector<Tensors> results(requests.size());
-  const c10::Device device = requests[0]->tensors[0].device();
+  const Tensors outputs = runner(std::move(joined));
   for (size_t i = 0; i < outputs.size(); ++i) {
     const at::Tensor output = outputs[i].to(device).contiguous();
+    const int64_t axis = joining_.output_axes()[i];
     int64_t first = 0;
     for (size_t request = 0; request < requests.size(); ++request) {
       const int64_t count = requests[request]->count;
-      results[request].push_back(copy_rows(output, output_axes_[i], first, count, device));
+      results[request].push_back(copy_rows(output, axis, first, count, device));
       first += count;
+    }
+  }
+  return results;
+}
+
+std::vector<Tensors> Model::run(std::span<const Rows* const> requests) const {
+  const Runner* runner = &whole_;
+  if (requests.size() > 1) {
+    std::vector<int64_t> counts;
+    for (const Rows* rows : requests) {
+      counts.push_back(rows->count);
+    }
+    const std::optional<size_t> graph = joining_.graph_for(requests[0]->tensors, counts);
+    if (!graph) {
+      return {};
+    }
+    runner = graphs_.empty() ? runner : &graphs_.at(*graph);
+  }
+  for (const Rows* rows : requests) {
+    for (const auto& [stream, event] : rows->copies) {
+      event.block(current_stream(stream.device()));
+    }
+  }
+  // Whatever the outcome, the inputs and the weights may be freed next, for other streams to use.
+  const auto finish = [&] {
+    if (!device_.is_cpu()) {
+      current_stream(device_).synchronize();
+    }
+    for (const auto& [stream, event] : requests[0]->copies) {
+      current_stream(stream.device()).synchronize();
+    }
+  };
+  const executor::PlainDispatch plain;
+  std::vector<Tensors> results;
+  try {
+    results = answer(*runner, requests);
+  } catch (...) {
+    finish();
+    throw;
+  }
+  finish();
+  // Once an answer is freed, its memory must wait for what the caller's stream does with it.
+  for (size_t i = 0; i < requests.size(); ++i) {
+    for (const at::Tensor& result : results[i]) {
+      if (result.is_cuda()) {
+        result.record_stream(requests[i]->copies[0].first);
+      }
     }
   }
   return results;

@@ -1,43 +1,70 @@
 // A program as the batcher runs it: with requests joined along its batch size, and split again.
 #pragma once
 
+#include <c10/core/Event.h>
+
+#include <map>
 #include <memory>
 #include <span>
 
-#include "csrc/executor/program.h"
-#include "csrc/program/signature.h"
+#include "csrc/executor/checked_indices.h"
+#include "csrc/serving/joining.h"
 
 namespace fatwood::serving {
-
-using Tensors = std::vector<at::Tensor>;
 
 // A request's inputs.
 struct Rows {
   Tensors tensors;
   int64_t count = 0;
-  std::vector<int64_t> shapes;  // All their other sizes. Requests with the same can be joined.
+
+  // All their other sizes, and their devices. Requests with the same can be joined, unless it is
+  // empty.
+  std::vector<int64_t> shapes;
+
+  // For inputs on a GPU: the caller's stream, and the point in it at which they have been copied.
+  std::vector<std::pair<c10::Stream, c10::Event>> copies;
+};
+
+// A program, and how to serve it.
+struct Served {
+  std::shared_ptr<const executor::Program> program;
+  std::vector<storage::Json> proofs = {};  // As for Joining.
+  bool checks_indices = false;             // Even on the CPU, whose kernels check them too.
 };
 
 class Model {
  public:
-  // Throws, with the way to export one, unless the program has a symbolic batch size.
-  explicit Model(std::shared_ptr<const executor::Program> program);
+  explicit Model(const Served& served);
 
-  const program::Signature& signature() const { return signature_; }
-
-  // Throws unless `other` takes and returns the same.
-  void check_replaceable_by(const Model& other) const;
+  const Joining& joining() const { return joining_; }
 
   // Copies the inputs. It throws for what would keep them from being joined with others.
   Rows admit(const Tensors& inputs) const;
 
   // One list of outputs for each request, with memory of its own, on the device of its first input.
+  // Any stream may read them at once. It is empty if those requests may not be joined.
   std::vector<Tensors> run(std::span<const Rows* const> requests) const;
 
  private:
-  std::shared_ptr<const executor::Program> program_;
-  program::Signature signature_;
-  std::vector<int64_t> input_axes_, output_axes_;  // Where each has the batch size.
+  class Runner {
+   public:
+    Runner(std::shared_ptr<const executor::Program> program, bool checks_indices);
+    Tensors operator()(Tensors inputs) const;
+
+   private:
+    std::shared_ptr<const executor::Program> program_;
+    std::optional<executor::CheckedIndices> checked_;
+  };
+
+  std::vector<Tensors> answer(const Runner& runner, std::span<const Rows* const> requests) const;
+
+  Joining joining_;
+  c10::Device device_;
+  Runner whole_;
+
+  // Of several graphs, each that may join requests. A batch that fails a guard on its values must
+  // not go on to the next graph, which some of its requests alone would never reach.
+  std::map<size_t, Runner> graphs_;
 };
 
 }  // namespace fatwood::serving

@@ -27,11 +27,16 @@ void Request::answer(Tensors outputs, std::exception_ptr error) {
   answered_.notify_all();
 }
 
+// A request that nothing can join fills a batch, and so waits for no other.
+int64_t Queue::room_for(const Request& request) const {
+  return request.rows_.shapes.empty() ? max_rows_ : request.rows_.count;
+}
+
 bool Queue::push(std::shared_ptr<Request> request) {
   Group& group = groups_[request->rows_.shapes];
   const bool was_full = group.rows >= max_rows_;
   request->place_ = group.requests.insert(group.requests.end(), request);
-  group.rows += request->rows_.count;
+  group.rows += room_for(*request);
   ++size_;
   if (request->deadline_ != kNever) {
     deadlines_[{request->deadline_, request->number_}] = request;
@@ -44,7 +49,7 @@ bool Queue::remove(Request& request) {
     return false;
   }
   const auto group = groups_.find(request.rows_.shapes);
-  group->second.rows -= request.rows_.count;
+  group->second.rows -= room_for(request);
   group->second.requests.erase(*std::exchange(request.place_, {}));
   if (group->second.requests.empty()) {
     groups_.erase(group);
@@ -69,7 +74,7 @@ Requests Queue::take_batch(Clock::time_point now, Clock::time_point& next) {
   if (chosen) {
     int64_t rows = 0;
     for (const auto& request : chosen->requests) {
-      rows += request->rows_.count;
+      rows += room_for(*request);
       if (rows > max_rows_ && !batch.empty()) {
         break;
       }

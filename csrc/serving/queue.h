@@ -49,7 +49,8 @@ class Request {
 
 class Queue {
  public:
-  Queue(int64_t max_rows, Clock::duration max_delay) : max_rows_(max_rows), max_delay_(max_delay) {}
+  Queue(int64_t max_rows, Clock::duration max_delay)
+      : max_rows_(std::min(max_rows, kMostRows)), max_delay_(max_delay) {}
 
   size_t size() const { return size_; }
 
@@ -71,6 +72,10 @@ class Queue {
     std::list<std::shared_ptr<Request>> requests;
     int64_t rows = 0;
   };
+
+  static constexpr int64_t kMostRows = int64_t{1} << 32;  // Sums of rows then cannot overflow.
+
+  int64_t room_for(const Request& request) const;
 
   int64_t max_rows_;
   Clock::duration max_delay_;

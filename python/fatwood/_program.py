@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fatwood import _C, _trees
+from fatwood import _C, _rows, _trees
 from fatwood._passes import Passes
 
 __all__ = ["Program", "export", "load"]
@@ -48,7 +48,7 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph and the present weights. A failure leaves what was at `path`."""
-        self._native.stored().save(os.fsencode(path))
+        _rows.proven(self._native.stored()).save(os.fsencode(path))
 
     def __str__(self) -> str:
         return self._native.stored().show()

@@ -133,6 +133,27 @@ void check_batcher(const Program& program) {
   EXPECT(values(kept[1].wait()["y"])[0] == 12);
 }
 
+void check_joining(const Program& program) {
+  const Program centred(kFolder + "centred.fw"), old(kFolder + "version_1/tagged_1.fw");
+  INVALID("changes `last`", fatwood::Batcher(Program(kFolder + "remembering.fw"), 4, 0));
+  INVALID("no proof", fatwood::Batcher(Program(kFolder + "version_1/remembering.fw"), 4, 0));
+
+  fatwood::Batcher apart(centred, 3, 1e6);
+  EXPECT(apart.why_not_joined().starts_with("aten::mean.dim (samples.py:"));
+  const fatwood::Request first = apart.submit(x), second = apart.submit({kX, {1, 3}});
+  EXPECT(values(first.wait()[0])[0] == -1.5 && values(second.wait()[0])[0] == 0);
+
+  // Requests that wait for one program are not joined for the next, which has no proof.
+  fatwood::Batcher batcher(program, 100, 1e6);
+  EXPECT(batcher.why_not_joined().empty());
+  const fatwood::Request a = batcher.submit({x, tokens}), b = batcher.submit({x, tokens});
+  batcher.swap(old);
+  EXPECT(batcher.why_not_joined().find("save it again") != std::string::npos);
+  batcher.close();
+  EXPECT(values(a.wait()["y"])[0] == 11 && values(b.wait()["y"])[0] == 11);
+  EXPECT(batcher.statistics().batches == 2);
+}
+
 }  // namespace
 
 int main() {
@@ -142,4 +163,5 @@ int main() {
   check_dlpack(program);
   check_loading();
   check_batcher(program);
+  check_joining(program);
 }

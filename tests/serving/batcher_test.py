@@ -12,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import fatwood
+from fatwood import _C, _rows, serving
 from fatwood.serving import Batcher, DeadlineError, QueueFullError
 from tests import models
 from tests.devices import on_each_device
@@ -90,6 +91,115 @@ def test_a_bad_request_fails_alone():
     assert "must be int64[batch], and is float32[1]" in str(wrong[0].exception())
     assert [bool(each.exception()) for each in futures] == [False, False, True, False, True]
     assert_close(futures[3].result(), model.weight[3:4])
+
+
+class Lookups(nn.Module):
+    """Column i of its input is an index for the op i, and 0 to 3 are in range."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Parameter(torch.arange(12.0).view(4, 3))
+
+    def forward(self, x):
+        rows, picks = self.table[:, 0].expand(x.size(0), 4), x.unbind(1)
+        found = [
+            nn.functional.embedding(picks[0], self.table).sum(1),
+            self.table.index_select(0, picks[1]).sum(1),
+            self.table.t()[:, picks[2]].sum(0),
+            rows.gather(1, picks[3][:, None]).sum(1),
+            rows.scatter(1, picks[4][:, None], 9.0).sum(1),
+            nn.functional.nll_loss(rows, picks[5], reduction="none"),
+        ]
+        torch._assert_async((picks[6] < 4).all(), "Too large")
+        return torch.stack(found, 1)
+
+
+@on_each_device
+def test_indices_are_checked_before_their_kernels(device, monkeypatch):
+    """A GPU always gets these checks, since its own would end the use of it."""
+    served = lambda native: _C.Served(native, _rows.proofs_of(native.stored()), True)  # noqa: E731
+    monkeypatch.setattr(serving, "_served", served)
+    model = Lookups().to(device)
+    good = torch.tensor([[3, 0, -4, 1, 2, -100, 0], [0, 3, 3, 3, 0, 3, 1]], device=device)
+    bad = [
+        good.index_fill(1, torch.tensor(i, device=device), index)
+        for i, index in [*((i, 4) for i in range(7)), (0, -1), (2, -5)]
+    ]
+    with Batcher(exported(model, good), 64, FOREVER) as batcher:
+        futures = [batcher.submit(x) for x in (good, *bad, good)]
+    names = "embedding index_select index gather scatter nll_loss_forward - embedding index"
+    for future, name in zip(futures[1:-1], names.split(), strict=True):
+        message = "Too large" if name == "-" else f"An index is out of range in aten::{name}"
+        assert str(future.exception()).startswith(message)
+    assert_close([futures[0].result(), futures[-1].result()], [model(good)] * 2)
+    assert batcher.why_not_joined == ""
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not fatwood.build_info()["cuda"], reason="This build has no CUDA.")
+def test_the_callers_streams_and_the_workers_wait_for_each_other():
+    model, writer, reader = nn.Linear(3, 2).cuda(), torch.cuda.Stream(), torch.cuda.Stream()
+    x = torch.zeros(1, 3, device="cuda")
+    with Batcher(exported(model, x.repeat(2, 1)), 1, 0) as batcher:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(writer):
+            torch.cuda._sleep(10**8)
+            future = batcher.submit(x.fill_(1))
+        with torch.cuda.stream(reader):
+            answer = future.result(30)
+            torch.cuda._sleep(10**8)
+            copy = answer.clone()
+        del future, answer  # Later answers must not get that memory while the copy is pending.
+        for _ in range(4):
+            batcher.submit(torch.zeros(1, 3, device="cuda")).result(30)
+    torch.cuda.synchronize()
+    assert_close(copy, model(x))
+
+
+def test_requests_are_not_joined_where_that_would_change_them():
+    inputs = [torch.randn(rows, 3) for rows in (2, 3, 2)]
+    plain, mixing = (
+        exported(models.Function(f), inputs[1]) for f in (torch.neg, lambda x: x.cumsum(0))
+    )
+    with Batcher(plain, 64, FOREVER) as batcher:
+        futures = [batcher.submit(x) for x in inputs[:2]]
+        with pytest.warns(UserWarning, match=r"alone. aten::cumsum \(batcher_test.py:\d+\) works"):
+            batcher.swap(mixing)
+        assert_close(batcher.submit(inputs[2]).result(30), inputs[2].cumsum(0))  # With no delay.
+    assert_close([future.result() for future in futures], [x.cumsum(0) for x in inputs[:2]])
+    assert batcher.statistics().batch_sizes == {2: 2, 3: 1}
+
+
+@pytest.mark.parametrize(
+    ("function", "batch"),
+    [
+        (torch.neg, torch.export.Dim("batch", min=2, max=5)),
+        (lambda x: x * 2 if 1 < x.size(0) < 6 else x * 3, BATCH),
+        (lambda x: x[:, :1].squeeze() * 2, BATCH),
+    ],
+)
+def test_a_request_meets_the_guards_that_it_would_alone(function, batch):
+    program = fatwood.export(models.Function(function), torch.ones(3, 3), ({0: batch},))
+    inputs = [torch.randn(rows, 3) for rows in (1, 1, 2, 3, 2, 2, 2, 2)]
+    with Batcher(program, 64, FOREVER) as batcher:
+        futures = [batcher.submit(x) for x in inputs]
+    assert [type(future.exception()) for future in futures[:2]] == [_C.GuardError] * 2
+    assert_close([future.result() for future in futures[2:]], list(map(function, inputs[2:])))
+    assert max(batcher.statistics().batch_sizes) > 3
+
+
+def test_a_batch_does_not_choose_a_graph_for_its_requests():
+    def exported_for(function, **limits):
+        shapes = ({0: torch.export.Dim("batch", **limits)},)
+        return fatwood.export(models.Function(function), torch.ones(4, 3), shapes)._native.stored()
+
+    graphs = [exported_for(torch.neg, max=4), exported_for(torch.sin, min=4)]
+    program = fatwood.Program(_C.join_programs(graphs), "cpu", False)
+    inputs = [torch.randn(rows, 3) for rows in (2, 2, 2, 2, 5, 6, 7, 8)]
+    with Batcher(program, 64, FOREVER) as batcher:
+        futures = [batcher.submit(x) for x in inputs]
+    assert_close([future.result() for future in futures], list(map(program, inputs)))
+    assert batcher.statistics().batch_sizes == {4: 2, 26: 1}
 
 
 def test_a_full_queue_cancellation_and_closing(linear):

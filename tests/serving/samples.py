@@ -1,4 +1,7 @@
-"""Wrote the programs beside it, which the native tests load: samples FOLDER."""
+"""Wrote the programs beside it, which the native tests load: samples FOLDER.
+
+version_1 has two of them as the first release wrote them, with no proof about their rows.
+"""
 
 import sys
 from pathlib import Path
@@ -22,6 +25,22 @@ class Tagged(torch.nn.Module):
         return {"y": x * self.factor + found, "version": found[:, 0] * 0 + self.version, "x": x}
 
 
+class Centred(torch.nn.Module):
+    def forward(self, x):
+        return x - x.mean(0)
+
+
+class Remembering(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", torch.zeros(3))
+
+    def forward(self, x):
+        y = x + self.last
+        self.last.copy_(x[-1])
+        return y
+
+
 def tagged(version):
     batch = torch.export.Dim("batch")
     shapes = ({0: batch, 1: torch.export.Dim("width")}, {0: batch})
@@ -31,4 +50,7 @@ def tagged(version):
 if __name__ == "__main__":
     for version in (1, 2):
         tagged(version).save(Path(sys.argv[1], f"tagged_{version}.fw"))
+    for model in Centred(), Remembering():
+        program = fatwood.export(model, torch.ones(2, 3), ({0: torch.export.Dim("batch")},))
+        program.save(Path(sys.argv[1], f"{type(model).__name__.lower()}.fw"))
     fatwood.export(torch.nn.Tanh(), torch.ones(2, 3)).save(Path(sys.argv[1], "fixed.fw"))

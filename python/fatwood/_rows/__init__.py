@@ -30,9 +30,6 @@ def proven(stored: _C.StoredProgram) -> _C.StoredProgram:
     """The same program, with a proof in each graph that has a batch size."""
     drafts = _drafts(stored)
     proved = list(map(with_proof, drafts))
-    if all(
-        old.json["settings"] == new.json["settings"]
-        for old, new in zip(drafts, proved, strict=True)
-    ):
+    if [draft.json["settings"] for draft in drafts] == [draft.json["settings"] for draft in proved]:
         return stored
-    return _C.join_programs([_C.assemble_program(x.text(), dict(x.tensors)) for x in proved])
+    return stored.with_graphs([draft.text() for draft in proved])

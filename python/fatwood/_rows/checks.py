@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from fatwood._passes.analysis import Json, arguments, operands, tagged, values_in
-from fatwood._rows.walk import Rows, Walk, name_of
+from fatwood._rows.flow import name_of
+from fatwood._rows.states import Rows
+from fatwood._rows.walk import Walk
 
 # How a value of a whole batch compares with that of a piece. False is less than true.
 Order = frozenset[int]

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
-from fatwood._passes.analysis import Analysis, Draft, Json, tagged, values_in
+from fatwood._passes.analysis import Analysis, Draft, Json, arguments, tagged, values_in
 from fatwood._rows.checks import Checks
+from fatwood._rows.flow import Descendants, described, made_by, name_of, written_by
 from fatwood._rows.sizes import symbols_in
-from fatwood._rows.walk import Cause, Descendants, Mixed, Rows, Walk, described, made_by, written_by
+from fatwood._rows.states import Cause, Mixed, Rows
+from fatwood._rows.walk import Walk
+from fatwood.distributed._planning import nodes
 
 
 def _of_state(graph: Json, facts: Analysis) -> Json | None:
@@ -38,6 +41,16 @@ def _batch_sizes(graph: Json, facts: Analysis) -> Iterator[tuple[int, str]]:
                 yield axis, name
 
 
+def _squeezes_rows(node: Json, walk: Walk) -> bool:
+    """Whether one row alone would lose the batch's dimension, which the graph then refuses."""
+    if name_of(node) != "squeeze":
+        return False
+    given = arguments(node)
+    state, rank = walk.state(source := given["self"]["value"]), len(walk.shape(source))
+    dims = nodes.flattened(given.get("dim", list(range(rank))))
+    return isinstance(state, Rows) and any(dim % rank == state.dim for dim in dims)
+
+
 def _along(draft: Draft, axis: int, batch: str) -> Json:
     walk, stage = Walk(draft, [batch]), draft.json["stages"][0]
     checks, proof = Checks(walk), {"axis": axis}
@@ -48,14 +61,14 @@ def _along(draft: Draft, axis: int, batch: str) -> Json:
             fault = walk.fault_in(node) if is_on_values else None
         elif made_by(node) or any(tagged(node["results"], "symbol")):
             walk.note(node, walk.infer(node))
+            if _squeezes_rows(node, walk):
+                proof["least_rows"] = 2
         elif node["op"].startswith("aten::"):
             fault = walk.fault_in(node)
         else:
             fault = Mixed(node, Cause.UNKNOWN)
         if fault and not checks.is_safe(node):
             return {"apart": f"{fault}, which decides whether a call is taken."}
-        if fault:
-            proof["checks_values"] = True
     for output in stage["outputs"]:
         if not isinstance(state := walk.settled(output["value"]), Rows):
             assert isinstance(state, Mixed)

@@ -1,105 +1,23 @@
-"""Follows the rows of a batch through a graph, by the sharding rules of its ops.
+"""Follows the rows of a batch through a graph, by the sharding rules of its ops."""
 
-Think of the batch as split into pieces that run alone. Each value is then one of three things: the
-same in every piece (None), split as the batch is (Rows), or neither (Mixed).
-"""
-
-import enum
 import math
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from fatwood import _op_table
 from fatwood._passes.analysis import Analysis, Draft, Json, arguments, operands, tagged, values_in
-from fatwood._passes.analysis import written_by as _written_by
+from fatwood._rows.flow import is_training, made_by, name_of, sizes_read, symbols_of, written_by
 from fatwood._rows.sizes import Sizes, symbols_in
 from fatwood._rows.spans import FALSE, Span, Spans
+from fatwood._rows.states import ANY, Cause, Mixed, Rows, State
 from fatwood.distributed import _patterns
+from fatwood.distributed._decompositions import MEAN
 from fatwood.distributed._patterns import Call, Row, Shaped
 from fatwood.distributed._planning import nodes
 
-ANY = 0  # The `outer` of a value that does not vary along its dimension.
-MEAN = 1  # The `reduction` of a loss.
 _TABLE = -1  # The number of a value that no graph has, and that is the same in every piece.
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Dimension `dim` has the factors `outer`, the batch size, and the rest, in that order."""
-
-    dim: int
-    outer: int = 1
-    numbered_by: Json | None = None  # Its elements depend on their rows' numbers, from this node.
-
-
-class Cause(enum.Enum):
-    """Each completes a sentence about a node."""
-
-    ADDS = "adds up the rows of the batch"
-    AVERAGES = "takes a mean over the batch"
-    BENDS = "is not linear in a gradient that is a sum over the batch"
-    COMBINES = "works across the rows of the batch"
-    DRAWS = "draws one random number for the whole batch"
-    INTERLEAVES = "lines up each row of the batch with other rows"
-    NORMALISES = "normalises over the batch"
-    NUMBER = "uses the batch size as a number"
-    POSITION = "gives each row its position in the batch"
-    READS = "takes a number from the batch's values"
-    RESIZES = "makes a tensor that does not have one part for each row of the batch"
-    SCATTERS = "adds the rows of the batch into one tensor"
-    SPREADS = "gives each row something that was summed over the batch"
-    UNKNOWN = "has no rule that shows it to keep the rows of a batch apart"
-
-
-@dataclass(frozen=True)
-class Mixed:
-    node: Json
-    cause: Cause
-
-    def __str__(self) -> str:
-        return f"{described(self.node)} {self.cause.value}"
-
-
-State = Rows | Mixed | None
-
-
-def described(node: Json) -> str:
-    name = {"fatwood::fused": "An elementwise op", None: "A condition"}.get(node.get("op"))
-    return f"{name or node['op']} ({node.get('source') or 'in the model'})"
-
-
-def name_of(node: Json) -> str:
-    """Such as "add", for aten::add_.Tensor too."""
-    name: str = node.get("op", "")
-    return name.partition(".")[0].removeprefix("aten::").removesuffix("_")
-
-
-def _rows_of(node: Json) -> list[Row]:
-    key = node["op"].partition(".")[0].removesuffix("_")
-    return list(map(Row._make, _op_table.APART.get(key, []) + _op_table.SHARDING.get(key, [])))
-
-
-def has_rule(node: Json) -> bool:
-    """Whether the op table names its op, for these arguments or for others."""
-    return node["op"] == "fatwood::fused" or bool(_rows_of(node))
-
-
-def written_by(node: Json) -> list[int]:
-    """Batch norm changes its statistics only in training."""
-    found = _written_by(node)
-    return [] if found and "batch_norm" in node["op"] and not _is_training(node) else found
-
-
-def _is_training(node: Json) -> bool:
-    return bool(arguments(node).get("training", True))
-
-
-def made_by(node: Json) -> list[int]:
-    """Its results, and what it changes."""
-    return values_in(node.get("results")) + written_by(node)
 
 
 class Walk:
@@ -119,7 +37,7 @@ class Walk:
         self._written = {self.facts.memory(v) for n in self.facts.nodes for v in written_by(n)}
         self._symbols: set[str] = set()
         for given in [*graph["weights"], *graph["stages"][0]["inputs"]]:
-            self._symbols.update(_symbols_of(given))
+            self._symbols.update(symbols_of(given))
             self._set(given["value"], self.by_shape(given["value"], {"op": given["name"]}, 1))
         self.given_symbols = frozenset(self._symbols)
         self._spans = Spans(self.sizes, self.facts.bindings, self._symbols)
@@ -195,7 +113,7 @@ class Walk:
             if value in written and isinstance(state, Mixed):
                 self._spoiled.setdefault(memory, state)
             self._set(value, state)
-        if fresh := set(_symbols_of(node["results"])) - self._symbols:
+        if fresh := set(symbols_of(node["results"])) - self._symbols:
             self._symbols |= fresh
             if fault := self.fault_in(node):
                 self.numbers |= dict.fromkeys(fresh, fault)
@@ -206,7 +124,7 @@ class Walk:
             return fault
         states = [self.settled(value) for value in values_in(operands(node))]
         fault = next((state for state in states if isinstance(state, Mixed)), None)
-        if not fault and (any(states) or any(map(self.sizes.mentions_batch, _sizes_in(node)))):
+        if not fault and (any(states) or any(map(self.sizes.mentions_batch, sizes_read(node)))):
             return Mixed(node, Cause.READS if any(states) else Cause.NUMBER)
         return fault
 
@@ -217,8 +135,8 @@ class Walk:
     def _number_in(self, node: Json) -> Mixed | None:
         if not self.numbers:
             return None
-        names = [name for size in _sizes_in(node) for name in symbols_in(size)]
-        names += _symbols_of(node.get("results"))
+        names = [name for size in sizes_read(node) for name in symbols_in(size)]
+        names += symbols_of(node.get("results"))
         return next((self.numbers[name] for name in names if name in self.numbers), None)
 
     def _chosen(self, node: Json, call: Call) -> Shaped | None:
@@ -282,9 +200,8 @@ class Walk:
         """One state stands for all that the node makes."""
         read = [] if row and row.shape_only else [x.value for _, x in call.operands()]
         states = [self.state(value) for value in read]
-        if fault := self._number_in(node) or next(
-            (x for x in states if isinstance(x, Mixed)), None
-        ):
+        faults = (state for state in states if isinstance(state, Mixed))
+        if fault := self._number_in(node) or next(faults, None):
             return fault
         counted = {
             name
@@ -298,11 +215,13 @@ class Walk:
             return self._without_rows(node, call, row, shaped)
         if row is None or row.rule == "whole":
             return Mixed(node, Cause.UNKNOWN)
+        if name_of(node) == "fatwood::ctc_loss" and len(call.arguments["targets"].shape) < 2:
+            return Mixed(node, Cause.COMBINES)  # Each row's targets begin where the last row's end.
         if fault := next((x for x in shaped.values() if isinstance(x, Mixed)), None):
             return fault
         is_reshape = row.rule == "reshape"
         found = self._reshaped(node, call) if is_reshape else self._by_labels(node, call, row)
-        if isinstance(found, Mixed) and "batch_norm" in node["op"] and _is_training(node):
+        if isinstance(found, Mixed) and "batch_norm" in node["op"] and is_training(node):
             return Mixed(node, Cause.NORMALISES)
         return found
 
@@ -328,7 +247,7 @@ class Walk:
         (value, state), *others = shaped.items()
         if others:
             return Mixed(node, Cause.NUMBER)
-        if isinstance(state, Rows) and row.rule == "repeat":
+        if isinstance(state, Rows) and (row.rule == "repeat" or call.is_random()):
             return replace(state, outer=1)
         if row.shape_only and (like := call.arguments["self"]).shape == self.shape(value):
             own = self.state(like.value)  # Later writes are likely to have their rows there too.
@@ -342,13 +261,10 @@ class Walk:
         if not isinstance(own, Rows) or not isinstance(new, Rows):
             return Mixed(node, Cause.RESIZES)
         parts, room = source.shape[own.dim] // batch, result.shape[new.dim] // batch
+        ahead, behind = math.prod(result.shape[: new.dim]), math.prod(result.shape[new.dim + 1 :])
         for outer in [own.outer] if own.outer else [1, parts]:
             before = math.prod(source.shape[: own.dim]) * outer
             after = math.prod(source.shape[own.dim + 1 :]) * parts // outer
-            ahead, behind = (
-                math.prod(result.shape[: new.dim]),
-                math.prod(result.shape[new.dim + 1 :]),
-            )
             if before and ahead and before % ahead == 0 and room % (before // ahead) == 0:
                 return {result.value: Rows(new.dim, before // ahead)}
             if after and behind and after % behind == 0 and room % (after // behind) == 0:
@@ -399,42 +315,3 @@ class Walk:
             else:
                 states[tensor.value] = Mixed(node, cause)
         return states
-
-
-def _sizes_in(node: Json) -> list[Any]:
-    """The expressions that it reads."""
-    return [node.get("guard"), *(item["size"] for item in tagged(operands(node), "size"))]
-
-
-def _symbols_of(bindings: Any) -> Iterator[str]:
-    for binding in tagged(bindings, "symbol"):
-        yield binding["symbol"]
-    for binding in tagged(bindings, "shape"):
-        for size in binding["shape"]:
-            yield from symbols_in(size)
-
-
-class Descendants:
-    """What may depend on the elements of some values. Give it each node in turn."""
-
-    def __init__(self, facts: Analysis, sources: Collection[int]) -> None:
-        self._facts = facts
-        self._memories = set(map(facts.memory, sources))
-        self._symbols: set[str] = set()
-
-    def __contains__(self, value: Any) -> bool:
-        return self._facts.memory(value) in self._memories
-
-    def reach(self, node: Json) -> bool:
-        """Whether it reads one of them."""
-        read = [] if any(row.shape_only for row in _rows_of(node)) else values_in(operands(node))
-        return any(value in self for value in read) or any(
-            name in self._symbols for size in _sizes_in(node) for name in symbols_in(size)
-        )
-
-    def add_value(self, value: int) -> None:
-        self._memories.add(self._facts.memory(value))
-
-    def add(self, node: Json) -> None:
-        self._memories.update(map(self._facts.memory, made_by(node)))
-        self._symbols.update(result["symbol"] for result in tagged(node["results"], "symbol"))

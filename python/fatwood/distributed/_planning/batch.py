@@ -12,26 +12,16 @@ from dataclasses import dataclass, field
 
 from fatwood._passes.analysis import Draft, Json, arguments, operands, values_in
 from fatwood._rows.checks import Checks
-from fatwood._rows.walk import (
-    ANY,
-    MEAN,
-    Cause,
-    Descendants,
-    Mixed,
-    Rows,
-    State,
-    Walk,
-    described,
-    has_rule,
-    made_by,
-    name_of,
-)
+from fatwood._rows.flow import Descendants, described, has_rule, made_by, name_of
+from fatwood._rows.states import ANY, Cause, Mixed, Rows, State
+from fatwood._rows.walk import Walk
+from fatwood.distributed._decompositions import MEAN
 from fatwood.distributed._layout import Shape
 from fatwood.distributed._planning import affine
 
-_ADVICE = "Use fd.plan, which keeps the batch whole, or one micro-batch and one replica."
+_ADVICE = "fd.plan keeps the batch whole, and so does one micro-batch with one replica."
 _FIXES = {
-    Cause.NORMALISES: "Put that layer in eval mode, or use group norm or layer norm. Or else: ",
+    Cause.NORMALISES: "Put that layer in eval mode, or use group norm or layer norm. ",
 }
 
 

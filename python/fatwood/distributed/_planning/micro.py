@@ -13,7 +13,7 @@ from typing import Any
 from fatwood import _C
 from fatwood._capture.graph import number, reference
 from fatwood._passes.analysis import Analysis, Draft, Json, operands, renamed, tagged, values_in
-from fatwood._rows.walk import name_of, written_by
+from fatwood._rows.flow import name_of, written_by
 from fatwood.distributed._layout import Shape
 from fatwood.distributed._planning import batch, loss, nodes, step
 
