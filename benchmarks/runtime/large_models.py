@@ -74,7 +74,7 @@ def _table(shrunk: bool) -> dict[str, Workload]:
     def workload(
         title: str, model: Callable[[], nn.Module], inputs: Callable[[], Tensor], **more: Any
     ) -> Workload:
-        return Workload(title, model, inputs, rate=1e-5, **{"labels": rows} | more)
+        return Workload(title, model, inputs, more.pop("labels", rows), rate=1e-5, **more)
 
     def convolutional(title: str, name: str, **options: float) -> Workload:
         model = partial(_torchvision, name, **options)

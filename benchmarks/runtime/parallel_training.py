@@ -33,10 +33,10 @@ def compare(folder: str, name: str, costs: fd.Costs) -> list[str]:
             artifact_directory=folder,
         )
     torch.distributed.barrier()
-    plans = [
-        fd.plan(folder, batch, placement, costs=costs),
-        fd.pipeline(folder, batch, placement, MICRO_BATCHES, costs=costs),
-    ]
+    plans = [fd.plan(folder, batch, placement, costs=costs)]
+    # Batch norm mixes the rows, so its batch cannot be cut into micro-batches.
+    if not any(isinstance(part, nn.BatchNorm2d) for part in model.modules()):
+        plans.append(fd.pipeline(folder, batch, placement, MICRO_BATCHES, costs=costs))
     trainers = [fd.Trainer(each, f"{folder}/checkpoint") for each in plans]
     replica = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0, fused=True)
@@ -55,6 +55,7 @@ def compare(folder: str, name: str, costs: fd.Costs) -> list[str]:
     torch.testing.assert_close(first.min(), first.max(), rtol=0.02, atol=0)
     peers, *own = together(steps, calls=max(1, int(0.1 / plans[0].cost)), rounds=7)
     cells = [f"{each * 1e3:.4g} ms (**{peers / each:.2f}**)" for each in own]
+    cells += ["refused"] * (2 - len(plans))
     return [work.title, f"{peers * 1e3:.4g} ms", *cells, f"{plans[0].cost * 1e3:.4g} ms"]
 
 

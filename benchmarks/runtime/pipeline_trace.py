@@ -20,6 +20,7 @@ COLOURS = {"forward": "#f0b27a", "backward": "#c8641e", "wait": "#dddddd", "opti
 
 
 def record(folder: str) -> None:
+    torch.manual_seed(0)  # Every rank is given the same batch.
     batch = torch.randn(1536, 1024), torch.randint(1024, (1536,))
     if fd.rank() == 0:
         artifacts.generate_artifacts(
