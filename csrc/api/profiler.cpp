@@ -77,9 +77,18 @@ fatwood_status fatwood_profile_stop(fatwood_profile* profile) {
 }
 
 fatwood_status fatwood_profile_summary(fatwood_profile* profile, const char** text) {
+  return fatwood_profile_summary_by(profile, nullptr, 0, text);
+}
+
+fatwood_status fatwood_profile_summary_by(fatwood_profile* profile, const char* const* keys,
+                                          size_t count, const char** text) {
   return guarded([&] {
+    std::vector<std::string> group_by;
+    for (size_t i = 0; i < count; ++i) {
+      group_by.emplace_back(required(required(keys, "keys")[i], "key"));
+    }
     const auto snapshot = required(profile, "profile")->recording.snapshot();
-    profile->summary = Summary(*snapshot, SIZE_MAX).text();
+    profile->summary = Summary(*snapshot, SIZE_MAX, group_by).text();
     *required(text, "text") = profile->summary.c_str();
   });
 }

@@ -34,7 +34,7 @@ fatwood_status load(const char* name, fatwood_program** result, Load read) {
     required(result, "program");
     const c10::Device device = executor::device_named(name ? name : "cpu");
     auto program = std::make_shared<const executor::Program>(read(), device);
-    auto ports = std::make_shared<const api::Ports>(*program->stored().graph, device);
+    auto ports = std::make_shared<const api::Ports>(program->stored(), device);
     *result = new fatwood_program{std::move(program), std::move(ports)};
   });
 }
@@ -48,8 +48,8 @@ void lend(const std::vector<T>& items, const T** first, size_t* count) {
 
 }  // namespace
 
-api::Ports::Ports(const program::Graph& graph, c10::Device given)
-    : signature(graph), device(given) {
+api::Ports::Ports(const program::Stored& stored, c10::Device given)
+    : signature(stored), device(given) {
   inputs = convert(signature.inputs);
   outputs = convert(signature.outputs);
 }

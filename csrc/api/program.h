@@ -12,7 +12,7 @@ namespace fatwood::api {
 // A program's signature, in the C API's terms too.
 class Ports {
  public:
-  Ports(const program::Graph& graph, c10::Device device);
+  Ports(const program::Stored& stored, c10::Device device);
   Ports(const Ports&) = delete;
 
   // Views the caller's tensors, in the program's order.

@@ -31,7 +31,8 @@ program::Graph inference_graph(const program::Graph& eval, const std::vector<std
   }
   outputs = std::move(chosen);
   json["kind"] = "inference";
-  json["settings"] = Json::Object{{"direct", eval.direct}};
+  json["settings"] =
+      Json::Object{{"direct", eval.direct}, {"inputs_may_overlap", eval.inputs_may_overlap}};
   return program::prune(program::Graph(json.dump()), /*drop_inputs=*/true);
 }
 

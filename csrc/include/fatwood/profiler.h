@@ -48,8 +48,11 @@ fatwood_status fatwood_profile_start(const fatwood_profile_options* options,
                                      fatwood_profile** profile);
 fatwood_status fatwood_profile_stop(fatwood_profile* profile);
 
-// These three also work while the profile runs. The text lasts until the profile's next summary.
+// These four also work while the profile runs. The text lasts until the profile's next summary.
 fatwood_status fatwood_profile_summary(fatwood_profile* profile, const char** text);
+// Its rows are groups of programs' nodes. The keys are some of "op", "shapes", "module", "source".
+fatwood_status fatwood_profile_summary_by(fatwood_profile* profile, const char* const* keys,
+                                          size_t count, const char** text);
 fatwood_status fatwood_profile_export(const fatwood_profile* profile, const char* path);
 // Writes to dump_path if there is one, and reports the outcome on the standard error.
 void fatwood_profile_dump(const fatwood_profile* profile);

@@ -5,6 +5,7 @@
 #include <exception>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "fatwood/error.hpp"
 #include "fatwood/profiler.h"
@@ -46,6 +47,11 @@ class Profile {
   void stop() { detail::check(fatwood_profile_stop(handle_.get())); }
 
   std::string summary() { return detail::get<const char*>(fatwood_profile_summary, handle_.get()); }
+
+  std::string summary_by(const std::vector<const char*>& keys) {
+    return detail::get<const char*>(fatwood_profile_summary_by, handle_.get(), keys.data(),
+                                    keys.size());
+  }
 
   void export_trace(const std::string& path) const {
     detail::check(fatwood_profile_export(handle_.get(), path.c_str()));
