@@ -3,9 +3,43 @@
 import ctypes
 import os
 
+import pytest
 import torch
 
 import fatwood
+from tests import models
+
+# Functions of a [batch, 3] tensor that a replay would get wrong, and the cause that refuses each.
+_HOST_WORK = [
+    (lambda x: x * torch.rand(()), "draws random numbers on the host"),
+    (lambda x: x + torch.randn(3).to(x.device), "draws random numbers on the host"),
+    (lambda x: x.cpu().sin().to(x.device), "brings a value to the host"),
+    (lambda x: x * torch.empty(()).copy_(x.sum()), "brings a value to the host"),
+    (lambda x: x + torch.arange(3).to(x.device, non_blocking=True), "copies from the host"),
+    (lambda x: x + torch.ones(()).to(x.device, non_blocking=True), "copies from the host"),
+]
+
+
+class Counting(torch.nn.Module):
+    """Its count is on the host, and its weight on the GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(3).cuda())
+        self.count = torch.nn.Buffer(torch.zeros(()))
+
+    def forward(self, x):
+        return x * self.weight * self.count.add_(1)
+
+
+def check_refusals(path):
+    example = torch.ones(2, 3).cuda()
+    refused = [(models.Function(function), cause) for function, cause in _HOST_WORK]
+    for model, cause in [*refused, (Counting(), "keeps .*count.* on the host")]:
+        with pytest.raises(ValueError, match=cause):
+            replaying(model, example, path)
+    # A kernel takes a constant from the host as a number.
+    replaying(models.Function(lambda x: x * torch.tensor(2.0).sqrt()), example, path)
 
 
 def replaying(model, example, path):

@@ -7,7 +7,7 @@ import torch
 
 import fatwood
 from tests import models
-from tests.runtime.clients import CProgram, replaying
+from tests.runtime.clients import CProgram, check_refusals, replaying
 
 pytestmark = pytest.mark.gpu
 BUSY_CYCLES = 500_000_000
@@ -101,17 +101,8 @@ def test_inputs_with_gaps_or_repeats_replay(program, model, view):
     torch.testing.assert_close(outputs, list(map(model, inputs)), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (lambda x: x * torch.rand(()), "draws random numbers on the host"),
-        (lambda x: x.cpu().sin().cuda(), "brings a value to the host"),
-        (lambda x: x + torch.arange(3).to(x.device, non_blocking=True), "copies from the host"),
-    ],
-)
-def test_work_on_the_host_is_refused(function, cause, tmp_path):
-    with pytest.raises(ValueError, match=cause):
-        replaying(models.Function(function), torch.ones(2, 3).cuda(), tmp_path / "model.fw")
+def test_work_on_the_host_is_refused(tmp_path):
+    check_refusals(tmp_path / "model.fw")
 
 
 def test_adamw_refuses_to_be_captured():

@@ -13,7 +13,7 @@ import torch  # noqa: E402
 
 import fatwood  # noqa: E402
 from tests import models  # noqa: E402
-from tests.runtime.clients import CProgram, replaying  # noqa: E402
+from tests.runtime.clients import CProgram, check_refusals, replaying  # noqa: E402
 
 recorder = torch.ops.recorder
 STREAM, OTHER_STREAM = 4096, 8192
@@ -142,6 +142,10 @@ def test_a_program_becomes_part_of_the_callers_own_graph(program):
     x.copy_(torch.ones(2, 3))
     graph.replay()
     assert torch.equal(y.cpu(), torch.ones(2, 3))
+
+
+def test_work_on_the_host_is_refused(tmp_path):
+    check_refusals(tmp_path / "model.fw")
 
 
 def test_adamw_refuses_to_be_captured_and_changes_nothing():
