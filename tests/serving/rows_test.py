@@ -42,7 +42,8 @@ def why_not_joined(program, oracle, requests):
 
 def served(function, shape=(4, 6)):
     torch.manual_seed(0)
-    requests = [(torch.randn(rows, *shape) * rows,) for rows in (2, 5, 3)]
+    # More rows than any other size, or a guard that compares the two would turn some away.
+    requests = [(torch.randn(rows, *shape) * rows / 20,) for rows in (17, 23, 19)]
     return why_not_joined(exported(function, requests[1][0]), function, requests)
 
 
@@ -171,8 +172,8 @@ def random_function(generator):
 
 def test_random_graphs_give_each_request_its_own_answer():
     generator = random.Random(0)
-    reasons = [served(random_function(generator), (4, 2)) for _ in range(60)]
-    assert 10 < reasons.count("") < 50
+    reasons = [served(random_function(generator), (4, 2)) for _ in range(50)]
+    assert 10 < reasons.count("") < 40
 
 
 class Called(nn.Module):

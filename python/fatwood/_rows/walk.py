@@ -91,6 +91,7 @@ class Walk:
         """The state of each value that the node makes or changes."""
         made, call = made_by(node), self.call_of(node)
         span = self._spans.infer(name_of(node), call)
+        found: dict[int, State] | State
         if (chosen := self._chosen(node, call)) is not None:
             span, found = self._spans.of(chosen), self.state(chosen.value)
         else:

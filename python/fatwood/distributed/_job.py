@@ -65,9 +65,10 @@ class _Job:
     def close(self) -> None:
         """Each group then ends its threads, as the last reference to it goes."""
         world = self.world if self._owns_world and self.world is dist.group.WORLD else None
+        c10d: Any = torch._C._distributed_c10d
         for name, group in self._groups.items():
             _shut_down(group)
-            torch._C._distributed_c10d._unregister_process_group(name)
+            c10d._unregister_process_group(name)
         if world:
             _shut_down(world)
             dist.destroy_process_group()
