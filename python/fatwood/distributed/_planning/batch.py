@@ -50,6 +50,13 @@ def _refuse(fault: Mixed | str) -> ValueError:
     return ValueError(f"Micro-batches would change this step: {fault}. {fix}{_ADVICE}")
 
 
+def _blame(node: Json, states: dict[int, State], cause: Cause) -> None:
+    """Unless an earlier node is at fault."""
+    for value, state in states.items():
+        if not isinstance(state, Mixed) or state.node is node:
+            states[value] = Mixed(node, cause)
+
+
 @dataclass
 class Handling:
     """Of one node."""
@@ -169,11 +176,10 @@ class Division:
             self.needs_totals |= not affine.is_affine(name, call, self._estimates)
             self._estimates.add(node)
             if has_rows:
-                states.update(dict.fromkeys(states, Mixed(node, Cause.SPREADS)))
+                _blame(node, states, Cause.SPREADS)
         if self._terms.reach(node):
             is_torchs = node["op"].startswith("aten::") and "backward" in name
             if has_rows or not (is_torchs or affine.is_affine(name, call, self._terms)):
-                cause = Cause.SPREADS if has_rows else Cause.BENDS
-                states.update(dict.fromkeys(states, Mixed(node, cause)))
+                _blame(node, states, Cause.SPREADS if has_rows else Cause.BENDS)
             self.averages_gradients |= not affine.is_linear(name, call, self._terms)
             self._terms.add(node)
