@@ -42,7 +42,9 @@ def question_in(error: BaseException) -> Any:
 def answer_at(question: Any, value_of: Callable[[Any], int]) -> Any:
     """With the example's sizes, and `value_of` each other symbol, as far as its range allows."""
     shapes, values = current_shapes(), {}
-    examples = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val
+    examples = (
+        shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+    )
     for symbol in question.free_symbols:
         bounds = shapes.var_to_range[symbol]
         value = examples[symbol] if symbol in examples else value_of(symbol)
