@@ -42,6 +42,9 @@ Pool& pool() {
   return *instance;
 }
 
+// Made as the library loads. ThreadSanitizer cannot see how a later first use is ordered.
+[[maybe_unused]] const Pool& made = pool();
+
 }  // namespace
 
 Arena take_arena(size_t bytes) {
