@@ -28,6 +28,7 @@ _TRUSTS_SIZES = {
     "_segment_reduce.lengths",
     "_segment_reduce.offsets",
     "native_batch_norm",
+    "nn.functional.ctc_loss",
     "nn.functional.multi_margin_loss",
     "nn.functional.multilabel_margin_loss",
 }

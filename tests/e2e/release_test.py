@@ -198,7 +198,13 @@ def test_a_c_program_trains_stops_resumes_and_exports(unpacked, installed, tmp_p
     assert "Resumed at epoch 10" in second
     assert float(re.search(r"([\d.]+)%", second)[1]) > 95
     # It has trained as Python did, to the last bit.
-    assert (tmp_path / "digits_from_c.fw").read_bytes() == (tmp_path / "digits.fw").read_bytes()
+    assert proven(installed, tmp_path / "digits_from_c.fw") == (tmp_path / "digits.fw").read_bytes()
+
+
+def proven(installed, path):
+    """A program's bytes, once Python has added the proof that the batcher needs."""
+    installed.run("-c", "import fatwood, sys; fatwood.load(sys.argv[1]).save(sys.argv[1])", path)
+    return path.read_bytes()
 
 
 def java(torch):
@@ -226,7 +232,8 @@ def test_each_language_serves_as_python_does(unpacked, installed, tmp_path):
         np.testing.assert_allclose(scores, np.load(tmp_path / "y.npy"), atol=1e-4)
 
     run(*java(torch), "-ea", Path("tests/e2e/BindingTest.java").resolve(), cwd=tmp_path)
-    assert (tmp_path / "digits_from_java.fw").read_bytes() == (tmp_path / "digits.fw").read_bytes()
+    from_java = proven(installed, tmp_path / "digits_from_java.fw")
+    assert from_java == (tmp_path / "digits.fw").read_bytes()
 
 
 @pytest.mark.parametrize(
