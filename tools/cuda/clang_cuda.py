@@ -41,6 +41,8 @@ def compile_host(unit: Unit) -> bool:
     fatbin = f"{unit.scratch}/device.fatbin"
     fatbinary = [f"{options.toolkit}/bin/fatbinary", "-64", f"--create={fatbin}"]
     fatbinary += ["--device-c"] if options.rdc else []
+    # As nvcc does, for the driver's compiler of PTX.
+    fatbinary += [f"--cmdline={' '.join(options.ptxas_flag)}"] if options.ptxas_flag else []
     if subprocess.call([*fatbinary, *images.fatbinary_flags(options.image)]):
         return False
     embed = ["-Xclang", "-fcuda-include-gpubinary", "-Xclang", fatbin]
