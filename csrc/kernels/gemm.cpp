@@ -1,5 +1,6 @@
 // A block of `b` is packed once and stays in the L2 cache. Six rows of `a` at a time stay in L1,
-// and cross it two registers of columns at a time, so the result is written row by row.
+// and cross it two registers of columns at a time, so the result is written row by row. Where they
+// cross several blocks, they are packed once too, and wait in L3.
 #include "csrc/kernels/gemm.h"
 
 #include <ATen/Parallel.h>
@@ -19,6 +20,11 @@ constexpr int64_t kColumns = 192;
 constexpr int64_t kWidestPanel = 32;
 constexpr int64_t kFetchingStrips = 4;  // The last of a block. Fetching slows them a little.
 
+// The most of `a` that is kept packed, and the fewest rows for which that pays.
+constexpr int64_t kKeptRows = 768;
+constexpr int64_t kKeptBlocks = 3;
+constexpr int64_t kFewestKeptRows = 96;
+
 // Multiplications below which a second thread costs more than it gains.
 constexpr int64_t kThreadedWork = 400'000;
 
@@ -26,6 +32,7 @@ struct alignas(64) Scratch {
   float b[kDepth * kColumns];
   float a[kDepth * 8];
   float edge[kRows * kWidestPanel];
+  float kept[kKeptRows * kKeptBlocks * kDepth];
 };
 
 template <int kWidth>
@@ -87,6 +94,33 @@ FATWOOD_INLINE void pack_block(Matrix b, int64_t depth, int64_t columns, float* 
   }
 }
 
+// Each strip of `kRows` rows of `a`, column by column. `rows` is a multiple of that.
+FATWOOD_INLINE void pack_strips(Matrix a, int64_t rows, int64_t depth, float* to) {
+  if (a.row_stride == 1) {
+    constexpr int64_t kStreams = 8;  // As many as the processor fetches ahead by itself.
+    for (int64_t first = 0; first < depth; first += kStreams) {
+      for (int64_t i = 0; i < rows; i += kRows) {
+        for (int64_t k = first; k < std::min(first + kStreams, depth); ++k) {
+          std::memcpy(to + i * depth + k * kRows, a.from(i, k).data, kRows * sizeof(float));
+        }
+      }
+    }
+    return;
+  }
+  const int64_t even_depth = a.column_stride == 1 ? depth / 4 * 4 : 0;
+  for (int64_t i = 0; i < rows; i += kRows, to += kRows * depth) {
+    for (int64_t k = 0; k < even_depth; k += 4) {
+      transpose(a.from(i, k).data, a.row_stride, to + k * kRows, kRows);
+      transpose(a.from(i + kRows - 4, k).data, a.row_stride, to + k * kRows + kRows - 4, kRows);
+    }
+    for (int64_t k = even_depth; k < depth; ++k) {
+      for (int64_t row = 0; row < kRows; ++row) {
+        to[k * kRows + row] = *a.from(i + row, k).data;
+      }
+    }
+  }
+}
+
 // Walks over the next block of a packed `b` while the present one is being multiplied, so that
 // memory and arithmetic overlap. It is only fetched from, and may pass the end.
 struct Ahead {
@@ -130,22 +164,9 @@ FATWOOD_INLINE void tile(Matrix a, const float* panel, int64_t depth, const floa
 
 // `kHeight` rows of the result, across a packed block. `part` begins where both do.
 template <int kWidth, int kHeight, bool kFetches>
-FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, Scratch& scratch,
-                          Ahead& ahead) {
+FATWOOD_INLINE void cross(Matrix a, const Product& part, const float* panels, bool adds,
+                          Scratch& scratch, Ahead& ahead) {
   constexpr int64_t kPanel = 2 * kWidth;
-  Matrix a = part.a;
-  if (a.column_stride != 1 && part.n > kPanel) {
-    for (int64_t k = 0; k < part.k; ++k) {
-      if (a.row_stride == 1) {
-        std::memcpy(scratch.a + k * 8, a.from(0, k).data, kHeight * sizeof(float));
-      } else {
-        for (int i = 0; i < kHeight; ++i) {
-          scratch.a[k * 8 + i] = *a.from(i, k).data;
-        }
-      }
-    }
-    a = {scratch.a, 1, 8};
-  }
   const float* const start = adds ? part.out : part.bias;
   const int64_t start_stride = adds ? part.out_stride : 0;
   for (int64_t j = 0; j < part.n; j += kPanel) {
@@ -160,6 +181,26 @@ FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, S
       }
     }
   }
+}
+
+// The same, for rows that are not packed.
+template <int kWidth, int kHeight, bool kFetches>
+FATWOOD_INLINE void strip(const Product& part, const float* panels, bool adds, Scratch& scratch,
+                          Ahead& ahead) {
+  Matrix a = part.a;
+  if (a.column_stride != 1 && part.n > 2 * kWidth) {
+    for (int64_t k = 0; k < part.k; ++k) {
+      if (a.row_stride == 1) {
+        std::memcpy(scratch.a + k * 8, a.from(0, k).data, kHeight * sizeof(float));
+      } else {
+        for (int i = 0; i < kHeight; ++i) {
+          scratch.a[k * 8 + i] = *a.from(i, k).data;
+        }
+      }
+    }
+    a = {scratch.a, 1, 8};
+  }
+  cross<kWidth, kHeight, kFetches>(a, part, panels, adds, scratch, ahead);
 }
 
 template <int kWidth, bool kFetches, typename... Arguments>
@@ -194,42 +235,64 @@ const float* packed_block(const Product& p, int64_t k, int64_t column, int64_t d
   return p.packed + k * p.packed_width + (p.packed_column + column) * std::min(depth, p.k - k);
 }
 
+// What is left of a block's rows, from where they lie.
+template <int kWidth>
+FATWOOD_INLINE void other_strips(Product block, const float* panels, bool adds, Scratch& scratch,
+                                 Ahead ahead) {
+  while (block.m > 0) {
+    // Two strips of four are quicker than one of six and one of two.
+    const int64_t rows = block.m >= kRows && block.m != 8 ? kRows
+                         : block.m >= 4                   ? 4
+                         : block.m >= 2                   ? 2
+                                                          : 1;
+    if (block.packed && block.m <= kFetchingStrips * kRows) {
+      any_strip<kWidth, true>(rows, block, panels, adds, scratch, ahead);
+    } else {
+      any_strip<kWidth, false>(rows, block, panels, adds, scratch, ahead);
+    }
+    block = part_of(block, rows, block.m, 0, block.n);
+  }
+}
+
+// The first `kept_rows` rows of `a` are packed, `kKeptBlocks` blocks deep at a time. That changes
+// neither a sum nor its order.
 struct Blocks {
   template <int kWidth>
-  FATWOOD_INLINE static void run(const Product* whole, Scratch* scratch) {
+  FATWOOD_INLINE static void run(const Product* whole, int64_t kept_rows, Scratch* scratch) {
     const int64_t columns =
         even_step(whole->n, whole->packed ? kColumns / 2 : kColumns, kWidestPanel);
     const int64_t depth = even_step(whole->k, kDepth, 4);
-    for (int64_t j = 0; j < whole->n; j += columns) {
-      for (int64_t k = 0; k < whole->k; k += depth) {
-        Product block = part_of(*whole, 0, whole->m, j, columns);
-        block.a = block.a.from(0, k);
-        block.k = std::min(depth, whole->k - k);
-        const float* panels = scratch->b;
-        Ahead ahead{};
-        if (block.packed) {
-          const bool is_last = k + depth >= whole->k;
-          const int64_t strips = std::min(kFetchingStrips, (block.m + kRows - 1) / kRows);
-          panels = packed_block(*whole, k, j, depth);
-          ahead.address = reinterpret_cast<uintptr_t>(
-              is_last ? packed_block(*whole, 0, std::min(j + columns, whole->n), depth)
-                      : packed_block(*whole, k + depth, j, depth));
-          ahead.step = (2 * kWidth * sizeof(float) + strips - 1) / strips;
-        } else {
-          pack_block<2 * kWidth>(block.b.from(k, 0), block.k, block.n, scratch->b);
-        }
-        while (block.m > 0) {
-          // Two strips of four are quicker than one of six and one of two.
-          const int64_t rows = block.m >= kRows && block.m != 8 ? kRows
-                               : block.m >= 4                   ? 4
-                               : block.m >= 2                   ? 2
-                                                                : 1;
-          if (block.packed && block.m <= kFetchingStrips * kRows) {
-            any_strip<kWidth, true>(rows, block, panels, k > 0, *scratch, ahead);
+    const int64_t span = kept_rows ? kKeptBlocks * depth : whole->k;
+    for (int64_t first = 0; first < whole->k; first += span) {
+      for (int64_t j = 0; j < whole->n; j += columns) {
+        for (int64_t k = first; k < std::min(first + span, whole->k); k += depth) {
+          Product block = part_of(*whole, 0, whole->m, j, columns);
+          block.a = block.a.from(0, k);
+          block.k = std::min(depth, whole->k - k);
+          const float* panels = scratch->b;
+          Ahead ahead{};
+          if (block.packed) {
+            const bool is_last = k + depth >= whole->k;
+            const int64_t strips = std::min(kFetchingStrips, (block.m + kRows - 1) / kRows);
+            panels = packed_block(*whole, k, j, depth);
+            ahead.address = reinterpret_cast<uintptr_t>(
+                is_last ? packed_block(*whole, 0, std::min(j + columns, whole->n), depth)
+                        : packed_block(*whole, k + depth, j, depth));
+            ahead.step = (2 * kWidth * sizeof(float) + strips - 1) / strips;
           } else {
-            any_strip<kWidth, false>(rows, block, panels, k > 0, *scratch, ahead);
+            pack_block<2 * kWidth>(block.b.from(k, 0), block.k, block.n, scratch->b);
           }
-          block = part_of(block, rows, block.m, 0, block.n);
+          float* const kept = scratch->kept + (k - first) * kept_rows;
+          if (kept_rows && j == 0) {
+            pack_strips(block.a, kept_rows, block.k, kept);
+          }
+          for (int64_t i = 0; i < kept_rows; i += kRows) {
+            cross<kWidth, kRows, false>({kept + i * block.k, 1, kRows},
+                                        part_of(block, i, kRows, 0, block.n), panels, k > 0,
+                                        *scratch, ahead);
+          }
+          other_strips<kWidth>(part_of(block, kept_rows, block.m, 0, block.n), panels, k > 0,
+                               *scratch, ahead);
         }
       }
     }
@@ -247,9 +310,16 @@ struct Packing {
   }
 };
 
-void multiply_here(const Product& product) {
-  thread_local const auto scratch = std::make_unique<Scratch>();
-  ops::vectorised<Blocks>(&product, scratch.get());
+void multiply_here(const Product& p) {
+  thread_local const auto scratch = std::make_unique_for_overwrite<Scratch>();
+  if (p.packed || p.m < kFewestKeptRows || p.n <= kColumns) {
+    return ops::vectorised<Blocks>(&p, int64_t{0}, scratch.get());
+  }
+  const int64_t rows = even_step(p.m, kKeptRows, kRows);
+  for (int64_t i = 0; i < p.m; i += rows) {
+    const Product part = part_of(p, i, rows, 0, p.n);
+    ops::vectorised<Blocks>(&part, part.m / kRows * kRows, scratch.get());
+  }
 }
 
 }  // namespace

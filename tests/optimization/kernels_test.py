@@ -43,8 +43,18 @@ def test_matrix_products_of_random_sizes_and_strides(function):
     assert not any("mm" in name for name in dispatched(lambda: program(*example)))
 
 
-def test_a_product_does_not_depend_on_the_threads():
-    a, b = torch.randn(50, 300), torch.randn(300, 60)
+@pytest.mark.parametrize("layout", ["rows", "columns", "neither"])
+def test_a_product_with_more_rows_and_depth_than_are_kept_packed(layout):
+    a, b = (torch.randint(-9, 9, sizes).float() for sizes in ((1601, 1606), (803, 211)))
+    a = a[:, ::2]
+    a = {"rows": a.contiguous(), "columns": a.t().contiguous().t(), "neither": a}[layout]
+    program = fatwood.export(Call(torch.addmm), (b[0], a, b))
+    assert torch.equal(program(b[0], a, b), torch.addmm(b[0], a, b))
+
+
+@pytest.mark.parametrize(("m", "n"), [(50, 60), (200, 200)])
+def test_a_product_does_not_depend_on_the_threads(m, n):
+    a, b = torch.randn(m, 300), torch.randn(300, n)
     program, threads = fatwood.export(Call(torch.mm), (a, b)), torch.get_num_threads()
     results = []
     for count in (1, 3, threads):
