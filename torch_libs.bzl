@@ -11,6 +11,7 @@
         cuda_srcs = glob(["cuda/**/*.cpp", "cuda/**/*.cu"]),
     )
 
+A large project is many `torch_cc_library` targets, which `add_torch_libs` takes as its `parts`.
 `add_torch_libs` is made of `torch_cpu_library`, `torch_cuda_library` and `torch_extension`, which
 also work alone and mix with plain `cc_*` and `py_*` targets. `torch_py_test`, `torch_cc_test` and
 `torch_opcheck_test` run once in each variant that they list. `torch_interpreter`,
@@ -27,11 +28,12 @@ load("//rules:daily/interpreter.bzl", _torch_interpreter = "torch_interpreter")
 load("//rules:daily/stubs.bzl", _torch_stubs = "torch_stubs")
 load("//rules:macros/add_torch_libs.bzl", _add_torch_libs = "add_torch_libs")
 load(
-    "//rules:macros/parts.bzl",
+    "//rules:macros/binaries.bzl",
     _torch_cpu_library = "torch_cpu_library",
     _torch_cuda_library = "torch_cuda_library",
     _torch_extension = "torch_extension",
 )
+load("//rules:macros/torch_cc_library.bzl", _torch_cc_library = "torch_cc_library")
 load("//rules:package/archive.bzl", _artifact_name = "artifact_name", _torch_archive = "torch_archive")
 load("//rules:package/bundle.bzl", _torch_test_bundle = "torch_test_bundle")
 load("//rules:package/image.bzl", _torch_image = "torch_image")
@@ -46,6 +48,7 @@ load(
 load("//rules:variants/variant.bzl", _requires_cuda = "requires_cuda")
 
 add_torch_libs = _add_torch_libs
+torch_cc_library = _torch_cc_library
 torch_cpu_library = _torch_cpu_library
 torch_cuda_library = _torch_cuda_library
 torch_extension = _torch_extension

@@ -26,6 +26,7 @@ ObjectsInfo = provider(
     fields = {
         "archives": "A list of static libraries to link whole, from another rule's compile.",
         "device_link": "None, or what is needed to link the objects' relocatable device code.",
+        "for_cuda": "Whether they were compiled with CUDA's headers.",
         "objects": "A list of object files.",
         "recipe": "Equal for two targets that would make the same objects.",
         "sources": "The paths of the files that were compiled.",
@@ -104,6 +105,7 @@ def _objects_impl(ctx):
     return [ObjectsInfo(
         objects = objects,
         archives = [],
+        for_cuda = ctx.attr.for_cuda,
         recipe = recipe,
         sources = [file.short_path for file in sources],
         device_link = struct(cuda = cuda, archs = archs, objects = relocatable) if relocatable else None,
@@ -117,6 +119,7 @@ torch_objects = rule(
         "cuda_copts": attr.string_list(),
         "cuda_pch": attr.label(cfg = to_cuda_pch, doc = "Set when clang compiles CUDA."),
         "deps": attr.label_list(providers = [CcInfo]),
+        "for_cuda": attr.bool(),
         "lean_headers": attr.bool(),
         "local_defines": attr.string_list(),
         "local_gpu": attr.label(),

@@ -11,6 +11,7 @@ def _own_archives_impl(ctx):
     return [ObjectsInfo(
         objects = [],
         archives = [library.pic_static_library or library.static_library for library in libraries],
+        for_cuda = True,
         recipe = None,
         sources = [],
         device_link = None,

@@ -28,7 +28,7 @@ def _commands_impl(target, ctx):
         ),
     )]
 
-_EDGES = ["data", "deps", "implementation_deps", "objects", "program", "shared", "tests"]
+_EDGES = ["cuda_deps", "data", "deps", "implementation_deps", "objects", "program", "shared", "tests"]
 _commands = aspect(implementation = _commands_impl, attr_aspects = _EDGES)
 
 def _command_list_impl(ctx):

@@ -8,7 +8,7 @@ load(":compile/command_line.bzl", "COMMAND_LINE_ATTRS", "configure_features")
 load(":compile/objects.bzl", "ObjectsInfo")
 load(":compile/options.bzl", "expand")
 load(":cuda/actions.bzl", "device_link")
-load(":link/closure.bzl", "ClosureInfo", "absorbed_once", "reach", "torch_users")
+load(":link/closure.bzl", "ClosureInfo", "absorbed_once", "only_for_cuda", "reach", "torch_users", "unlinked_device_parts")
 load(":link/rpaths.bzl", "rpaths")
 load(":link/wheel_library.bzl", "ANYWHERE", "is_from_wheel", "link_flags")
 load(":tool.bzl", "run_tool")
@@ -19,6 +19,7 @@ LINK_ATTRS = COMMAND_LINE_ATTRS | {
     "deps": attr.label_list(providers = [CcInfo], aspects = [reach]),
     "errors": attr.string_list(doc = "What the macro found wrong, reported during analysis."),
     "family": attr.string(doc = "The same for the targets of one call of `add_torch_libs`."),
+    "leaves_cuda": attr.bool(doc = "Whether parts' CUDA code is left to a target that loads this one."),
     "linkopts": attr.string_list(),
     "objects": attr.label_list(providers = [ObjectsInfo]),
 }
@@ -33,11 +34,10 @@ def _static_files(library):
         return [], archive
     return library.pic_objects or library.objects or [], None
 
-def _sort_inputs(ctx, homes, replaced):
+def _sort_inputs(ctx, homes, skipped):
     """Sorts the dependencies' linker inputs. Adds those with `alwayslink` taken here to `homes`."""
     result = struct(whole = [], archives = [], shared = [], flags = [], files = [], passed_on = [])
     users = torch_users(ctx.attr.deps)
-    skipped = [dep.label for dep in replaced]
     merged = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.attr.deps])
     for item in merged.linking_context.linker_inputs.to_list():
         if item.owner in skipped:
@@ -97,12 +97,13 @@ def link(ctx, output, soname = None, module = None, linked_in = None):
         fail("\n".join(ctx.attr.errors))
     groups = [target[ObjectsInfo] for target in ctx.attr.objects]
     objects = [file for group in groups for file in group.objects]
-    device_parts = [group.device_link for group in groups if group.device_link]
+    left_out = only_for_cuda(ctx.attr.deps) if ctx.attr.leaves_cuda else {}
+    device_parts = [group.device_link for group in groups if group.device_link] + unlinked_device_parts(ctx.attr.deps, left_out)
 
     # Device code cannot be called across shared objects, so rdc dependencies become part of this.
     replaced = [dep for dep in ctx.attr.deps if device_parts and ClosureInfo in dep and dep[ClosureInfo].relocatable]
     homes = absorbed_once(ctx.label, ctx.attr.deps, replaced)
-    inputs = _sort_inputs(ctx, homes, replaced)
+    inputs = _sort_inputs(ctx, homes, left_out | {dep.label: None for dep in replaced})
     parts = [dep[ClosureInfo].relocatable for dep in replaced]
     static = struct(
         objects = _unique(objects + [file for part in parts for file in part.objects]),
@@ -143,7 +144,7 @@ def link(ctx, output, soname = None, module = None, linked_in = None):
             family = ctx.attr.family,
             relocatable = static if device_parts else None,
             sources = _sources_once(ctx, groups),
-            torch_users = depset(torch_users(ctx.attr.deps).keys()),
+            torch_users = depset([label for label in torch_users(ctx.attr.deps) if label not in left_out]),
         ),
         linker_inputs = inputs.passed_on,
     )

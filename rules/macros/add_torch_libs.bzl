@@ -1,14 +1,12 @@
 """The macro that makes all three parts from one list of sources."""
 
-load(":macros/parts.bzl", "cuda_options_of", "default_soname", "define_extension", "define_library", "if_cuda", "only_with_cuda", "stable_abi_defines")
-load(":macros/source_sets.bzl", "group", "split_sources")
-load(":macros/sources.bzl", "DEFAULT", "TORCH_CUDA", "define_headers", "owner_label")
-
-_NCCL = Label("//libs:nccl")
+load(":macros/binaries.bzl", "cuda_options_of", "default_soname", "define_extension", "define_library", "if_cuda", "if_nccl", "only_with_cuda", "stable_abi_defines")
+load(":macros/source_sets.bzl", "names_of", "split_sources")
+load(":macros/sources.bzl", "NCCL", "TORCH_CUDA", "define_headers", "owner_label")
 
 def add_torch_libs(
         name,
-        srcs,
+        srcs = [],
         *,
         hdrs = [],
         cpu_srcs = [],
@@ -16,9 +14,11 @@ def add_torch_libs(
         nccl_srcs = [],
         training_srcs = [],
         interop_srcs = [],
+        parts = [],
         extension = None,
         deps = [],
         cuda_deps = [],
+        extension_deps = [],
         data = [],
         includes = [],
         defines = [],
@@ -55,10 +55,13 @@ def add_torch_libs(
       nccl_srcs: Sources of the CUDA library that are built only when NCCL is on.
       training_srcs: Sources, of any of the three, that are built only with the training APIs.
       interop_srcs: Sources, of any of the three, that are built only with full training.
+      parts: `torch_cc_library` targets. With all that they depend on, their C++ goes into the CPU
+        library and their CUDA into the CUDA library. With any, both libraries are defined.
       extension: The extension's target. By default `_<name>` if there is a CPU library, and
         otherwise `name`.
       deps: Any targets with `CcInfo`, for all three.
       cuda_deps: Further `deps` for the CUDA sources.
+      extension_deps: Further `deps` for the extension, such as parts with bindings.
       data: As in `torch_cpu_library`.
       includes: As in `torch_cpu_library`.
       defines: As in `torch_cpu_library`.
@@ -92,15 +95,19 @@ def add_torch_libs(
         training_srcs = training_srcs,
         interop_srcs = interop_srcs,
     )
+    errors = sets.errors
+    if not (sets.rest or parts or extension_deps):
+        errors = errors + ["%s: no source is left for the extension%s. Add its bindings to srcs, or use torch_cpu_library alone." % (
+            owner_label(name),
+            ", because the libraries take all of " + names_of(sets.in_libraries) if sets.cpu or sets.cuda else "",
+        )]
 
-    def with_headers(groups):
-        return [group(each.srcs + sets.headers, each.device, each.training) for each in groups]
-
-    deps = define_headers(name, hdrs, includes, defines, kwargs) + deps
-    extension = extension or ("_" + name if sets.cpu else name)
+    deps = define_headers(name, hdrs, includes, defines, kwargs) + parts + deps
+    has_cpu_library = sets.cpu or parts
+    extension = extension or ("_" + name if has_cpu_library else name)
     module = (module_name or extension.replace("/", ".")).rpartition(".")[2]
     soname = soname or default_soname(name)
-    link_attrs = {"additional_linker_inputs": additional_linker_inputs, "data": data, "errors": sets.errors, "family": owner_label(name), "linkopts": linkopts}
+    link_attrs = {"additional_linker_inputs": additional_linker_inputs, "data": data, "errors": errors, "family": owner_label(name), "linkopts": linkopts}
     compile_attrs = {
         "copts": copts,
         "cuda_defines": cuda_defines,
@@ -109,18 +116,19 @@ def add_torch_libs(
         "lean_headers": lean_headers,
         "local_defines": ["TORCH_EXTENSION_NAME=" + module] + stable_abi_defines(name, torch_target_version) + local_defines,
     }
-    cuda_options = cuda_options_of(archs, cuda_copts, ptxasopts, rdc) | ({"cuda_rule": cuda_rule} if cuda_rule else {})
+    cuda_options = cuda_options_of(archs, cuda_copts, ptxasopts, rdc, cuda_rule)
 
     libraries, cuda_libraries = [], []
-    if sets.cpu:
+    if has_cpu_library:
         link_deps = if_cuda(cuda_deps + [TORCH_CUDA]) if cuda_defines else []
-        define_library(name, with_headers(sets.cpu), deps, link_deps, soname, link_attrs, kwargs, pch = pch or "torch", **compile_attrs)
+        cpu_link_attrs = link_attrs | {"leaves_cuda": not cuda_defines}
+        define_library(name, sets.cpu, deps, link_deps, soname, cpu_link_attrs, kwargs, pch = pch or "torch", **compile_attrs)
         libraries = [":" + name]
-    if sets.cuda:
-        nccl = select({Label("//config:nccl_enabled"): [_NCCL], DEFAULT: []}) if nccl_srcs else []
+    if sets.cuda or parts:
+        nccl = if_nccl([NCCL]) if nccl_srcs else []
         define_library(
             name + "_cuda",
-            with_headers(sets.cuda),
+            sets.cuda,
             deps,
             libraries + cuda_deps + [TORCH_CUDA] + nccl,
             "_cuda.so".join(soname.rsplit(".so", 1)),
@@ -134,8 +142,8 @@ def add_torch_libs(
 
     define_extension(
         extension,
-        with_headers(sets.extension),
-        deps,
+        sets.rest,
+        deps + extension_deps,
         libraries + if_cuda(cuda_libraries),
         link_attrs | {"imports": imports, "torch_target_version": torch_target_version},
         kwargs,
@@ -146,5 +154,5 @@ def add_torch_libs(
         cuda_options = cuda_options,
         **compile_attrs
     )
-    if not sets.cpu and extension != name:
+    if not has_cpu_library and extension != name:
         native.alias(name = name, actual = extension, **kwargs)

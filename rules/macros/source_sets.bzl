@@ -1,4 +1,4 @@
-"""Decides where each of `add_torch_libs`' sources goes, and which switches it needs."""
+"""Decides where each source goes, and which switches it needs."""
 
 load("@bazel_skylib//lib:sets.bzl", "sets")
 load(":compile/objects.bzl", "HEADER_SUFFIXES")
@@ -12,7 +12,9 @@ def group(srcs, device = "cpu", training = "off"):
     """Sources that are built when the variant has at least that device and that much training."""
     return struct(srcs = srcs, device = device, training = training)
 
-def _names(files):
+# buildifier: disable=unnamed-macro
+def names_of(files):
+    """Lists a set of labels for a message."""
     here = native.package_relative_label(":x")
     return ", ".join(sorted([
         label.name if (label.workspace_name, label.package) == (here.workspace_name, here.package) else str(label)
@@ -27,8 +29,8 @@ def split_sources(owner, **lists):
       **lists: `srcs` and the other lists of `add_torch_libs`.
 
     Returns:
-      A struct. `cpu`, `cuda` and `extension` are lists of groups, `headers` are the private
-      headers, and `errors` are messages.
+      A struct. `cpu`, `cuda` and `rest` are lists of groups, each with all the private headers.
+      `in_libraries` is the set of the first two's sources, and `errors` are messages.
     """
     for attribute, value in lists.items():
         if type(value) not in ("list", "tuple"):
@@ -42,7 +44,7 @@ def split_sources(owner, **lists):
     for first, second in _CONFLICTS:
         both = sets.intersection(given[first], given[second])
         if sets.length(both):
-            errors.append("%s: %s and %s both have %s. Keep each file in one of them." % (owner, first, second, _names(both)))
+            errors.append("%s: %s and %s both have %s. Keep each file in one of them." % (owner, first, second, names_of(both)))
 
     def by_training(files, device):
         gated = sets.union(given["training_srcs"], given["interop_srcs"])
@@ -51,19 +53,14 @@ def split_sources(owner, **lists):
             "apis": sets.intersection(files, given["training_srcs"]),
             "full": sets.intersection(files, given["interop_srcs"]),
         }
-        return [group(sets.to_list(srcs), device, level) for level, srcs in levels.items() if sets.length(srcs)]
+        return [group(sets.to_list(srcs) + sets.to_list(headers), device, level) for level, srcs in levels.items() if sets.length(srcs)]
 
     in_libraries = sets.union(given["cpu_srcs"], given["cuda_srcs"], given["nccl_srcs"])
     rest = sets.difference(sets.union(*given.values()), in_libraries)
-    if not sets.length(rest):
-        errors.append("%s: no source is left for the extension%s. Add its bindings to srcs, or use torch_cpu_library alone." % (
-            owner,
-            ", because the libraries take all of " + _names(in_libraries) if sets.length(in_libraries) else "",
-        ))
     return struct(
         cpu = by_training(given["cpu_srcs"], "cpu"),
         cuda = by_training(sets.difference(given["cuda_srcs"], given["nccl_srcs"]), "cuda") + by_training(given["nccl_srcs"], "nccl"),
-        extension = by_training(rest, "cpu"),
-        headers = sets.to_list(headers),
+        rest = by_training(rest, "cpu"),
+        in_libraries = in_libraries,
         errors = errors,
     )

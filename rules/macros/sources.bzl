@@ -9,6 +9,7 @@ load(":variants/variant.bzl", "condition")
 
 TORCH = Label("//libs:torch")
 TORCH_CUDA = Label("//libs:torch_cuda")
+NCCL = Label("//libs:nccl")
 CUDA_ENABLED = Label("//config:cuda_enabled")
 DEFAULT = "//conditions:default"
 
@@ -99,7 +100,7 @@ def define_objects(
     if type(pch) == "string" and pch not in ["none"] + TIERS:
         fail("%s: pch is %r. It can be none, %s." % (owner_label(name), pch, ", ".join(TIERS)))
     attrs = helper_attrs(kwargs) | {"copts": copts, "lean_headers": lean_headers, "owner": owner_label(name), "pch": pch}
-    with_cuda = attrs | {"deps": deps + cuda_deps + [TORCH_CUDA], "local_defines": local_defines + cuda_defines}
+    with_cuda = attrs | {"deps": deps + cuda_deps + [TORCH_CUDA], "for_cuda": True, "local_defines": local_defines + cuda_defines}
 
     objects = []
     for each in groups:

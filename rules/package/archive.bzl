@@ -3,7 +3,7 @@
 load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load(":link/closure.bzl", "ClosureInfo")
-load(":macros/parts.bzl", "if_cuda")
+load(":macros/binaries.bzl", "if_cuda")
 load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package", "variant_of")
 load(":variants/variant.bzl", "checked_variant", "to_variant")
 

@@ -19,6 +19,11 @@ def _check_module_name(label: str, output: str, module: str) -> None:
     found = {name.decode() for name in re.findall(rb"(?<=\0)PyInit_(\w+)(?=\0)", data)}
     if others := found - {module}:
         os.unlink(output)
+        if "TORCH_EXTENSION_NAME" in others:
+            raise UserError(
+                f"{label} gets PYBIND11_MODULE from a dependency, which has no module's name. "
+                "Move that file to the extension's own srcs."
+            )
         raise UserError(
             f"{label} builds the module {module}, but its sources define {min(others)}. Set "
             "module_name to that, or write PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)."

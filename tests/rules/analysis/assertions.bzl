@@ -4,9 +4,11 @@ load("@bazel_skylib//lib:unittest.bzl", "analysistest", "asserts")
 
 _ActionsInfo = provider(doc = "The actions that a target's files come from.", fields = ["actions"])
 
+_EDGES = ["objects", "shared", "deps", "implementation_deps", "cuda_deps", "_pch", "cuda_pch", "actual"]
+
 def _actions_impl(target, ctx):
     found = []
-    for name in ("objects", "shared", "deps", "_pch", "cuda_pch", "actual"):
+    for name in _EDGES:
         value = getattr(ctx.rule.attr, name, None) or []
         found += [dep[_ActionsInfo].actions for dep in (value if type(value) == "list" else [value]) if _ActionsInfo in dep]
     own = [
@@ -15,13 +17,15 @@ def _actions_impl(target, ctx):
     ]
     return [_ActionsInfo(actions = depset(own, transitive = found))]
 
-_actions = aspect(implementation = _actions_impl, attr_aspects = ["objects", "shared", "deps", "_pch", "cuda_pch", "actual"])
+_actions = aspect(implementation = _actions_impl, attr_aspects = _EDGES)
 
 def _needed_actions(target):
     """The actions that building `target` runs."""
     makers = {output: a for a in target[_ActionsInfo].actions.to_list() for output in a.outputs.to_list()}
     pending, needed = target.files.to_list(), {}
     for _ in range(len(makers)):
+        if not pending:
+            break
         fresh = [makers[file] for file in pending if file in makers and makers[file].outputs.to_list()[0] not in needed]
         needed |= {action.outputs.to_list()[0]: action for action in fresh}
         pending = [file for action in fresh for file in action.inputs.to_list()]
@@ -34,6 +38,10 @@ def _actions_test_impl(ctx):
         mnemonic, _, text = query.partition(" ")
         found = [a for a in actions if a.mnemonic == mnemonic and all([part in a.line for part in text.split(" & ")])]
         asserts.equals(env, int(expected), len(found), "actions that match %r" % query)
+    for header, expected in ctx.attr.readers.items():
+        readers = [a.line for a in actions if header in [file.short_path for file in a.inputs.to_list()]]
+        folders = {line.partition("--source=")[2].partition(" ")[0].rpartition("/")[0]: None for line in readers}
+        asserts.equals(env, expected, sorted(folders), "the folders whose cache keys have " + header)
     for action in actions:
         for prefix in (" /", "=/", "-I/", "-isystem/"):
             asserts.false(env, prefix in action.line.replace("=/proc/self/cwd", "").replace("=//", ""), "an absolute path in " + action.line)
@@ -51,7 +59,10 @@ def _settings(**values):
 def _make(**values):
     return analysistest.make(
         _actions_test_impl,
-        attrs = {"counts": attr.string_dict(doc = "`MNEMONIC TEXT & TEXT`: how many actions match.")},
+        attrs = {
+            "counts": attr.string_dict(doc = "`MNEMONIC TEXT & TEXT`: how many actions match."),
+            "readers": attr.string_list_dict(doc = "A header: the folders of the compiles that have it as an input."),
+        },
         config_settings = _settings(**values),
         extra_target_under_test_aspects = [_actions],
     )

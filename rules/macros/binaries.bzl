@@ -14,11 +14,15 @@ def default_soname(name):
 def if_cuda(items):
     return select({CUDA_ENABLED: items, DEFAULT: []})
 
+def if_nccl(items):
+    return select({Label("//config:nccl_enabled"): items, DEFAULT: []})
+
 def only_with_cuda(kwargs):
     return kwargs | {"target_compatible_with": kwargs.get("target_compatible_with", []) + requires_cuda()}
 
-def cuda_options_of(archs, copts, ptxasopts, rdc):
-    return {"archs": ";".join(archs) if type(archs) == "list" else archs, "cuda_copts": copts, "ptxasopts": ptxasopts, "rdc": rdc}
+def cuda_options_of(archs, copts, ptxasopts, rdc, cuda_rule = None):
+    options = {"archs": ";".join(archs) if type(archs) == "list" else archs, "cuda_copts": copts, "ptxasopts": ptxasopts, "rdc": rdc}
+    return options | ({"cuda_rule": cuda_rule} if cuda_rule else {})
 
 def define_library(name, groups, deps, link_deps, soname, link_attrs, kwargs, **compile_attrs):
     """Defines a shared library from groups of sources. `link_deps` are not compiled against."""
@@ -98,7 +102,7 @@ def define_extension(
 
     kinds = source_kinds(groups)
     only_cuda = [kind for kind in kinds if kind != "header"] == ["cu"]
-    link_deps = link_deps + (if_cuda(cuda_deps + [TORCH_CUDA]) if follows_cuda or "opaque" in kinds else [])
+    link_deps = link_deps + if_cuda(cuda_deps + ([TORCH_CUDA] if follows_cuda or "opaque" in kinds else []))
     python = Label("//rules:python_api" if limited else "//libs:torch_python")
     torch_python_extension(
         name = name,

@@ -1,0 +1,3 @@
+#include "tests/rules/parts/base.h"
+
+static const Announcement announcement("training");
