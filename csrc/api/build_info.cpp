@@ -1,6 +1,7 @@
+#include "fatwood/build_info.h"
+
 #include "csrc/comm/communicator.h"
 #include "csrc/device/backend.h"
-#include "fatwood/build_info.h"
 
 int fatwood_has_cuda() { return fatwood::device::backend().has_cuda(); }
 
