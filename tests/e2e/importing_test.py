@@ -28,10 +28,7 @@ def test_from_a_local_path(workspace, mode):
     spawns = workspace.spawns("test", mode, "--@fatwood//config:cuda", "//:ops_test")
     assert compiled(spawns).count("kernel.cu") == 1
     assert not any("csrc/" in name for name in compiled(spawns))
-    if mode == "--noenable_workspace":
-        assert "3 tests pass" in workspace.run("test", mode, "//...")
-    else:  # Its paths differ, so the whole runtime would compile once more.
-        workspace.run("build", mode, "--nobuild", "//...")
+    workspace.run("build", mode, "--nobuild", "//...")  # recompiling_test builds the runtime.
     assert [name for name in fetched(workspace) if DEVELOPMENT.search(name)] == []
 
 
@@ -41,7 +38,7 @@ def test_from_a_git_url(workspace, tmp_path):
     workspace.replace("MODULE.bazel", "local_path_override", "git_override")
     where = f'remote = "{remote.as_uri()}", commit = "{commit}"'
     workspace.replace("MODULE.bazel", f"path = {json.dumps(str(CHECKOUT))}", where)
-    assert "3 tests pass" in workspace.run("test", "--noenable_workspace", "//...")
+    assert "1 test passes" in workspace.run("test", "--noenable_workspace", "//:ops_test")
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs the machine's g++")

@@ -13,6 +13,8 @@ from tools.fetch import lockfile, store
 from tools.migrate.environment import Environment
 
 LOCK = lockfile.read(CHECKOUT / "locks/torch-2.14.1.json")
+QUICKSTART = CHECKOUT / "examples/quickstart/quickstart.py"
+INSTALL = ["-m", "pip", "install", "--no-index", "--no-cache-dir", "--force-reinstall", "--no-deps"]
 
 
 class Venv:

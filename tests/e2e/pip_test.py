@@ -5,11 +5,8 @@ import tarfile
 
 import pytest
 
-from tests.e2e.installs import venv_with_torch
-from tests.e2e.workspace import CHECKOUT, commit_all, copy_checkout
-
-QUICKSTART = CHECKOUT / "examples/quickstart/quickstart.py"
-INSTALL = ["-m", "pip", "install", "--no-index", "--no-cache-dir", "--force-reinstall", "--no-deps"]
+from tests.e2e.installs import INSTALL, QUICKSTART, venv_with_torch
+from tests.e2e.workspace import commit_all, copy_checkout
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +20,6 @@ def clone(tmp_path_factory):
     folder = copy_checkout(tmp_path_factory.mktemp("pip") / "clone")
     commit_all(folder)
     return folder
-
-
-def test_a_git_url_against_the_installed_torch(venv, clone):
-    assert "for the torch `installed`" in venv.run(*INSTALL, "-v", f"git+{clone.as_uri()}")
-    assert "cuda: False" in venv.run(QUICKSTART)
 
 
 def test_a_folder_with_config_settings(venv, clone):
