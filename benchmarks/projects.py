@@ -8,7 +8,7 @@ from pathlib import Path
 from tools.fetch import lockfile, source_releases
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-TORCH_LOCK = lockfile.read(CHECKOUT / "locks/torch-2.14.1.json")
+TORCH_LOCK = lockfile.read(CHECKOUT / "locks/torch-2.16.0.json")
 
 
 @dataclass(frozen=True)

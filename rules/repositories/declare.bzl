@@ -11,10 +11,10 @@ _TOOLCHAIN_LOCK = Label("//locks:toolchain.json")
 # Group of support.json: the kind of its repository.
 _SUPPORT = {"crane": "programs", "packaging": "site_packages", "patchelf": "programs", "runtime_headers": "headers", "stubgen": "site_packages"}
 
-_OWN_LOCKS = {
-    "2.14.1": Label("//locks:torch-2.14.1.json"),
-    "2.11.0": Label("//locks:torch-2.11.0.json"),
-}
+# The first is the default.
+TORCH_VERSIONS = ["2.16.0", "2.14.1", "2.11.0"]
+
+_OWN_LOCKS = {version: Label("//locks:torch-%s.json" % version) for version in TORCH_VERSIONS}
 
 # Repository of a torch: its kind, its arguments and what it holds.
 _PARTS = {

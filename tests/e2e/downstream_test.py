@@ -151,9 +151,9 @@ def test_configs_and_the_test_matrix_compile_each_source_once(workspace):
 def test_a_lock_of_ones_own_with_an_awkward_wheel(workspace, tmp_path):
     names = ["odd/__init__.py", "odd/BUILD.bazel", "odd/sub/BUILD", "odd/sub/a b (1).txt"]
     sha256 = write_wheel(tmp_path, "odd", "1", dict.fromkeys(names, ""))
-    lock = json.loads((CHECKOUT / "locks/torch-2.14.1.json").read_text())
+    lock = json.loads((CHECKOUT / "locks/torch-2.16.0.json").read_text())
     lock["wheels"]["extra"]["packages"] = [{"name": "odd", "version": "1", "sha256": sha256}]
-    workspace.use_torch('lock(name = "2.14.1", file = "//odd_wheel:lock.json")')
+    workspace.use_torch('lock(name = "2.16.0", file = "//odd_wheel:lock.json")')
     workspace.write(
         {
             "odd_wheel/lock.json": json.dumps(lock),
@@ -166,7 +166,7 @@ def test_a_lock_of_ones_own_with_an_awkward_wheel(workspace, tmp_path):
     env = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
     assert "1 test passes" in workspace.run("test", "//odd_wheel:test", env=env)
     output = workspace.run("build", "--torch=other", "//odd_wheel:test", succeeds=False)
-    assert "There are: 2.14.1, 2.11.0, installed" in output
+    assert "There are: 2.16.0, 2.14.1, 2.11.0, installed" in output
 
 
 def test_the_launcher_hands_over_to_bazelisk_and_checks_its_variable(workspace):

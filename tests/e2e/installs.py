@@ -12,7 +12,7 @@ from tests.e2e.workspace import CHECKOUT
 from tools.fetch import lockfile, store
 from tools.migrate.environment import Environment
 
-LOCK = lockfile.read(CHECKOUT / "locks/torch-2.14.1.json")
+LOCK = lockfile.read(CHECKOUT / "locks/torch-2.16.0.json")
 QUICKSTART = CHECKOUT / "examples/quickstart/quickstart.py"
 INSTALL = ["-m", "pip", "install", "--no-index", "--no-cache-dir", "--force-reinstall", "--no-deps"]
 
@@ -61,7 +61,7 @@ def write_wheel(folder, name, version, files):
 def tiny_cpu_torch(folder):
     """Writes a wheel with all that analysis reads of a CPU-only torch. Returns its requirement."""
     files = {
-        "torch/version.py": "__version__ = '2.14.1+cpu'\ncuda = None",
+        "torch/version.py": "__version__ = '2.16.0+cpu'\ncuda = None",
         "torch/share/cmake/Torch/TorchConfig.cmake": "CXX_STANDARD 20",
     }
     files |= {
@@ -69,4 +69,4 @@ def tiny_cpu_torch(folder):
     }
     headers = ("pybind11/pybind11", "torch/all", "torch/python", "torch/script")
     files |= {f"torch/include/{name}.h": "" for name in headers}
-    return f"torch==2.14.1+cpu --hash=sha256:{write_wheel(folder, 'torch', '2.14.1+cpu', files)}"
+    return f"torch==2.16.0+cpu --hash=sha256:{write_wheel(folder, 'torch', '2.16.0+cpu', files)}"

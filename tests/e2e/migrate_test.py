@@ -156,7 +156,7 @@ def test_the_wheel_has_the_projects_files_and_requirements(migrated):
         names = {name.replace(".cpython-311-x86_64-linux-gnu", "") for name in wheel.namelist()}
         assert {"demo/_C.so", "demo/table.json", "only_cuda.so"} < names
         metadata = wheel.read("demo_ops-1.2.dist-info/METADATA").decode()
-    assert "torch==2.14.*" in metadata
+    assert "torch==2.16.*" in metadata
     assert "Tiny_Dep>=1" in metadata
     assert "torch<2" not in metadata
 

@@ -39,8 +39,8 @@ def requirements(packages):
 
 def test_a_requirements_file_borrows_pytest_and_nvcc(using):
     files = {"requirements.txt": requirements(LOCK.wheel_packages("torch"))}
-    tag = 'lock(name = "2.14.1", file = "//:requirements.txt", python_version = "3.11")'
-    assert "with torch 2.14.1" in using(tag, files).run(*TEST, CUDA)
+    tag = 'lock(name = "2.16.0", file = "//:requirements.txt", python_version = "3.11")'
+    assert "with torch 2.16.0" in using(tag, files).run(*TEST, CUDA)
     workspace = using('lock(name = "mine", file = "//:requirements.txt")')
     assert "Set python_version" in workspace.run(*TEST, succeeds=False)
 

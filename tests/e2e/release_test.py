@@ -106,10 +106,10 @@ def test_the_wheel_runs_the_quickstart_on_nothing_but_the_environment(installed,
 @pytest.mark.parametrize("device", ["cpu"])
 def test_another_minor_version_of_torch_is_refused_twice(installed, tmp_path):
     metadata = next(installed.site_packages.glob("fatwood-*/METADATA")).read_text()
-    assert "Requires-Dist: torch==2.14.*\n" in metadata
+    assert "Requires-Dist: torch==2.16.*\n" in metadata
     (tmp_path / "torch.py").write_text("__version__ = '2.15.0'")
     output = installed.run("-c", "import fatwood", cwd=tmp_path, succeeds=False)
-    assert "built for torch 2.14.1+cu130, and this is torch 2.15.0" in output
+    assert "built for torch 2.16.0+cu130, and this is torch 2.15.0" in output
 
 
 @each_device
@@ -238,7 +238,7 @@ def test_each_language_serves_as_python_does(unpacked, installed, tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "message"),
-    [(" ", "needs an installed torch 2.14. Set the"), ("/", "has no lib"), (".", "is 2.9.")],
+    [(" ", "needs an installed torch 2.16. Set the"), ("/", "has no lib"), (".", "is 2.9.")],
 )
 def test_the_jar_says_how_to_find_torch(folder, message, tmp_path):
     (tmp_path / "lib").mkdir()
@@ -278,8 +278,8 @@ def test_gdb_finds_the_symbols_by_build_id(unpacked, tmp_path):
 
 @pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="needs a machine with no GPU")
 def test_the_bundle_passes_its_cpu_part_and_fails_for_want_of_a_gpu(venv, tmp_path):
-    bundle = RELEASE / "fatwood-0.1.0-tests-torch2.14.1-py3.11.pyz"
-    quick = ["-k", "not (twenty_steps or resuming or wrapper_test or random_test)"]
+    bundle = RELEASE / "fatwood-0.1.0-tests-torch2.16.0-py3.11.pyz"
+    quick = ["-k", "not (steps_of or resuming or wrapper_test or random_test)"]
     assert "no GPU test ran" in venv.run(bundle, *quick, cwd=tmp_path, succeeds=False)
     report = json.loads((tmp_path / "report/report.json").read_text())
     assert not report["passed"]

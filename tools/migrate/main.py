@@ -36,7 +36,7 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--lock",
         type=Path,
-        default=workspace.FATWOOD / "locks/torch-2.14.1.json",
+        default=workspace.FATWOOD / "locks/torch-2.16.0.json",
         help="the lock with the torch and Python to start from",
     )
     parser.add_argument(
