@@ -1,5 +1,7 @@
 """What the rules know of the locked torch and Python. All of it is read from their files."""
 
+load(":platforms.bzl", "PLATFORMS")
+
 TorchInfo = provider(
     doc = "An unpacked torch wheel, beside the wheels that it needs.",
     fields = {
@@ -17,7 +19,12 @@ TorchInfo = provider(
 
 PythonInfo = provider(
     doc = "A CPython to compile against.",
-    fields = {"include": "The folder with Python.h.", "runtime": "The folder with bin/ and lib/.", "version": "Such as 3.11."},
+    fields = {
+        "include": "The folder with Python.h.",
+        "platform": "Its row of platforms.bzl.",
+        "runtime": "The folder with bin/ and lib/.",
+        "version": "Such as 3.11.",
+    },
 )
 
 def _torch_distribution_impl(ctx):
@@ -49,11 +56,16 @@ torch_distribution = rule(
 )
 
 def _python_distribution_impl(ctx):
-    return [PythonInfo(include = ctx.file.include, runtime = ctx.file.runtime, version = ctx.attr.version)]
+    return [PythonInfo(include = ctx.file.include, platform = PLATFORMS[ctx.attr.platform], runtime = ctx.file.runtime, version = ctx.attr.version)]
 
 python_distribution = rule(
     implementation = _python_distribution_impl,
-    attrs = {"include": attr.label(allow_single_file = True), "runtime": attr.label(allow_single_file = True), "version": attr.string()},
+    attrs = {
+        "include": attr.label(allow_single_file = True),
+        "platform": attr.string(),
+        "runtime": attr.label(allow_single_file = True),
+        "version": attr.string(),
+    },
 )
 
 def _outside_folder_impl(ctx):

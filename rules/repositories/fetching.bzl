@@ -6,8 +6,10 @@ _RUN = Label("//tools:run.py")
 _RECIPE = [
     Label("//locks:support.json"),
     Label("//rules:compile/tiers"),
+    Label("//rules:platforms.bzl"),
     Label("//tools:compile/lean.py"),
     Label("//tools:fetch"),
+    Label("//tools:platforms.py"),
 ]
 
 _BUILD = """\

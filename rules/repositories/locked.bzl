@@ -1,5 +1,6 @@
 """The repository rule that unpacks part of a lock. `tools/fetch` does the work."""
 
+load(":platforms.bzl", "DEFAULT_PLATFORM", "PLATFORMS")
 load(":repositories/fetching.bzl", "run_program", "watch_recipe", "write_targets")
 
 def _locked_repository_impl(rctx):
@@ -7,7 +8,7 @@ def _locked_repository_impl(rctx):
     rctx.watch(rctx.attr.lock)
     options = ["--python_version", rctx.attr.python_version] if rctx.attr.python_version else []
     arguments = [rctx.attr.kind, rctx.path(rctx.attr.lock), rctx.path(".")] + rctx.attr.arguments
-    path = run_program(rctx, "fetch", arguments + options + ["--recipe"] + recipe)
+    path = run_program(rctx, "fetch", arguments + options + ["--platform", rctx.attr.platform, "--recipe"] + recipe)
 
     # The file is in the store, so watching it also notices when the store has been deleted.
     facts = json.decode(rctx.read(path, watch = "auto"))
@@ -25,6 +26,7 @@ locked_repository = repository_rule(
         "description": attr.string(mandatory = True, doc = "What the progress line says."),
         "kind": attr.string(mandatory = True, doc = "One of the kinds in tools/fetch/kinds.py."),
         "lock": attr.label(mandatory = True),
+        "platform": attr.string(default = DEFAULT_PLATFORM, values = PLATFORMS.keys(), doc = "Whose packages to take from the lock."),
         "python_version": attr.string(doc = "Set if the lock is a requirements file."),
     },
 )

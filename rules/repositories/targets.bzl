@@ -12,9 +12,8 @@ load(":repositories/distributions.bzl", "outside_folder", "python_distribution",
 load(":toolchain/cc.bzl", "locked_cc_toolchain")
 load(":toolchain/python.bzl", "locked_python_runtime")
 
-# buildifier: disable=unused-variable
 def compilers_targets(name, facts):
-    locked_cc_toolchain(name = name)
+    locked_cc_toolchain(name = name, platform = facts["platform"])
     native.exports_files(["libasan.so"])
 
 # buildifier: disable=unused-variable
@@ -22,7 +21,7 @@ def action_python_targets(name, facts):
     native.filegroup(name = name, srcs = ["python"])
 
 def python_targets(name, facts):
-    python_distribution(name = "distribution", include = "include", runtime = "python", version = facts["version"])
+    python_distribution(name = "distribution", include = "include", platform = facts["platform"], runtime = "python", version = facts["version"])
     locked_python_runtime(name = "runtime", installed = facts.get("interpreter"))
 
     # Stands in for the interpreter when an extension is linked, so that every other undefined

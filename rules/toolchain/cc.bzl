@@ -1,10 +1,11 @@
-"""The C++ toolchain: clang and lld over a manylinux_2_28 sysroot, with gcc beside them."""
+"""The C++ toolchain: clang and lld over the platform's sysroot, with gcc beside them."""
 
 load("@rules_cc//cc:action_names.bzl", "ACTION_NAMES")
 load("@rules_cc//cc:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path", "with_feature_set")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/toolchains:cc_toolchain.bzl", "cc_toolchain")
 load("@rules_cc//cc/toolchains:cc_toolchain_config_info.bzl", "CcToolchainConfigInfo")
+load(":platforms.bzl", "PLATFORMS")
 
 # Enabled in this toolchain alone. It tells the rules that clang can precompile headers, and
 # that gcc is in ../../gcc/bin from it.
@@ -39,9 +40,9 @@ def _flags(actions, flags, when = [], unless = []):
         with_features = [with_feature_set(features = when, not_features = unless)],
     )
 
-def _features(root):
+def _features(root, platform):
     sysroot = root + "/sysroot"
-    clang = ["--no-default-config", "--target=x86_64-unknown-linux-gnu"]
+    clang = ["--no-default-config", "--target=" + platform["triple"]]
     defaults = [
         _flags(_COMPILE + _LINK, ["-no-canonical-prefixes", "--sysroot=" + sysroot, "-pthread"]),
         _flags(_COMPILE, clang + [
@@ -93,28 +94,29 @@ def _features(root):
     ]
 
 def _config_impl(ctx):
-    root = ctx.label.workspace_root
+    root, platform = ctx.label.workspace_root, PLATFORMS[ctx.attr.platform]
     return cc_common.create_cc_toolchain_config_info(
         ctx = ctx,
-        features = _features(root),
+        features = _features(root, platform),
         tool_paths = [tool_path(name = name, path = path) for name, path in _TOOLS.items()],
         cxx_builtin_include_directories = ["%workspace%/" + root],
         toolchain_identifier = "fatwood",
         compiler = "clang",
-        target_cpu = "k8",
-        target_libc = "glibc_2.28",
-        target_system_name = "x86_64-unknown-linux-gnu",
+        target_cpu = platform["bazel_cpu"],
+        target_libc = platform["libc"],
+        target_system_name = platform["triple"],
     )
 
-_config = rule(implementation = _config_impl, provides = [CcToolchainConfigInfo])
+_config = rule(implementation = _config_impl, attrs = {"platform": attr.string()}, provides = [CcToolchainConfigInfo])
 
-def locked_cc_toolchain(name):
+def locked_cc_toolchain(name, platform):
     """Defines the toolchain for the folders of the calling repository.
 
     Args:
       name: The name of the `cc_toolchain`.
+      platform: The name of a row of platforms.bzl.
     """
-    _config(name = name + "_config")
+    _config(name = name + "_config", platform = platform)
     native.filegroup(name = "everything", srcs = ["clang", "gcc", "sysroot"])
     native.filegroup(name = "clang_and_sysroot", srcs = ["clang", "sysroot"])
     native.filegroup(name = "binutils", srcs = ["gcc"])

@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools import platforms
 from tools.errors import UserError
 
 _PROBE = """
@@ -14,7 +15,7 @@ specs = {name: importlib.util.find_spec(name) for name in ("torch", "pytest")}
 print(json.dumps({
     "executable": sys.executable,
     "version": "%d.%d" % sys.version_info[:2],
-    "abi": sysconfig.get_config_var("SOABI"),
+    "ending": sysconfig.get_config_var("EXT_SUFFIX"),
     **{name: spec and spec.origin for name, spec in specs.items()},
 }))
 """
@@ -40,8 +41,10 @@ def probe(python: str) -> Installation:
     executable, version = answer["executable"], answer["version"]
     if not answer["torch"]:
         raise UserError(f"{executable} has no torch. Install it, or name another interpreter.")
-    if answer["abi"] != f"cpython-{version.replace('.', '')}-x86_64-linux-gnu":
-        raise UserError(f"{executable} has the ABI {answer['abi']}. Use an ordinary CPython.")
+    if answer["ending"] != platforms.host().extension_ending(version):
+        raise UserError(
+            f"{executable} loads extensions named *{answer['ending']}. Use an ordinary CPython."
+        )
     if set(executable) & set("\"'\\\n"):
         raise UserError(f"{executable!r} has a quote or a backslash. Reach it by another path.")
     return Installation(

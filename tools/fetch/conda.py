@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
+from tools import platforms
 from tools.errors import UserError
 from tools.fetch import lockfile, store, wheels
 from tools.fetch.lockfile import UPDATE, Package
@@ -27,8 +28,9 @@ BOOTSTRAP_LOCK = Path(__file__).parents[2] / "locks/bazel.json"
 @functools.cache
 def rattler() -> ModuleType:
     """The conda client, itself fetched from a lock."""
-    packages = lockfile.read(BOOTSTRAP_LOCK).wheel_packages("conda_client")
-    sys.path[:0] = [str(tree / "site-packages") for tree in wheels.fetch(packages, "3.10", None)]
+    lock = lockfile.read(BOOTSTRAP_LOCK, platforms.host())
+    trees = wheels.fetch(lock.wheel_packages("conda_client"), "3.10", None, lock.platform)
+    sys.path[:0] = [str(tree / "site-packages") for tree in trees]
     importlib.import_module("rattler.package_streaming")
     return importlib.import_module("rattler")
 

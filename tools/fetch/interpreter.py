@@ -9,6 +9,7 @@ from pathlib import Path
 from tools.errors import UserError
 from tools.fetch import bytecode, conda, store
 from tools.fetch.lockfile import UPDATE, Lock
+from tools.platforms import Platform
 
 _LAYOUT = "1"  # Part of the store's keys: raise it when this file's output changes.
 _UNUSED = r"(?:.*__pycache__|test/|idlelib/|tkinter/|turtledemo/|lib2to3/|ensurepip/|config-3)"
@@ -25,6 +26,7 @@ _PLACES = {
 class Interpreter:
     root: Path
     version: str  # Major and minor.
+    platform: Platform
 
     @property
     def executable(self) -> Path:
@@ -45,10 +47,11 @@ def fetch(lock: Lock) -> Interpreter:
 
     def fill(folder: Path) -> None:
         conda.select(packages, _PLACES, folder)
-        bytecode.compile_tree(Interpreter(folder, version).executable, folder / "python/lib")
+        python = Interpreter(folder, version, lock.platform)
+        bytecode.compile_tree(python.executable, folder / "python/lib")
 
     key = store.entry("cpython", _LAYOUT, *(package.sha256 for package in packages))
-    return Interpreter(store.ensure(key, fill), version)
+    return Interpreter(store.ensure(key, fill), version, lock.platform)
 
 
 def api_symbols(python: Interpreter) -> list[str]:

@@ -30,12 +30,12 @@ def _wheels(lock: Lock, *groups: str) -> list[Path]:
     cuda_versions.check(lock)
     python = interpreter.fetch(lock)
     packages = {p.name: p for group in groups for p in lock.wheel_packages(group)}
-    return wheels.fetch(list(packages.values()), python.version, python.executable)
+    return wheels.fetch(list(packages.values()), python.version, python.executable, lock.platform)
 
 
 def _compilers(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
     compilers.lay_out(lock, target)
-    return {}
+    return {"platform": lock.platform.name}
 
 
 def _action_python(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
@@ -49,7 +49,7 @@ def _python(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
     store.link_file(python.executable, target / "python/bin/python")
     symbols = interpreter.api_symbols(python)
     (target / "python_api.c").write_text("".join(f"char {name};\n" for name in symbols))
-    return {"version": python.version}
+    return {"platform": lock.platform.name, "version": python.version}
 
 
 def _torch(lock: Lock, target: Path, _: Sequence[str]) -> Facts:

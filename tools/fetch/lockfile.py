@@ -1,17 +1,21 @@
-"""Reads and writes lock files. docs/setup.md describes the format."""
+"""Reads and writes lock files. docs/formats.md describes the format."""
 
 import json
 import re
+import textwrap
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tools import platforms
 from tools.errors import UserError
+from tools.platforms import Platform
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 4 << 20
 UPDATE = "`tools/bazel run @fatwood//tools:lock`"
 
+_SECTIONS = ("conda", "wheels")
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]*"
 _FIELDS = {
     "name": _NAME,
@@ -37,11 +41,19 @@ class Group:
     packages: list[Package] = field(default_factory=list)
 
 
+Sections = dict[str, dict[str, Group]]
+
+
 @dataclass
 class Lock:
+    """What a lock file has for one platform."""
+
     path: Path
     conda: dict[str, Group]
     wheels: dict[str, Group]
+    platform: Platform = platforms.DEFAULT
+    # The rest of the file, by platform, which is only written back. A later Fatwood may have more.
+    others: dict[str, Sections] = field(default_factory=dict)
 
     def conda_packages(self, group: str) -> list[Package]:
         return self._packages("conda", self.conda, group)
@@ -52,7 +64,7 @@ class Lock:
     def _packages(self, section: str, groups: dict[str, Group], group: str) -> list[Package]:
         if group not in groups or not groups[group].packages:
             raise UserError(
-                f"{self.path} has no packages under {section}.{group}. "
+                f"{self.path} has no packages under {section}.{group} for {self.platform.name}. "
                 f"List what it requires there, and run {UPDATE} on it."
             )
         return groups[group].packages
@@ -63,26 +75,51 @@ def canonical_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def read(path: Path) -> Lock:
+def read(path: Path, platform: Platform = platforms.DEFAULT) -> Lock:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        # From bytes, json detects UTF-16 and byte order marks.
         data = json.loads(path.read_bytes())
         if not isinstance(data, dict) or type(data.get("format")) is not int:
             raise ValueError('it has no "format" number')
-        if data["format"] != FORMAT:
+        if not 1 <= (number := data.pop("format")) <= FORMAT:
             raise UserError(
-                f"{path} has lock format {data['format']}, and this Fatwood reads format "
+                f"{path} has lock format {number}, and this Fatwood reads formats 1 to "
                 f"{FORMAT}. Upgrade Fatwood."
             )
-        if unknown := set(data) - {"format", "conda", "wheels"}:
-            raise ValueError(f"unknown section {min(unknown)!r}; there are conda and wheels")
-        return Lock(path, _groups(data, "conda"), _groups(data, "wheels"))
+        found = _by_platform({"platforms": {platforms.DEFAULT.name: data}} if number == 1 else data)
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(
             f"cannot read the lock {path}: {error}. Correct it, or restore it and run {UPDATE}."
         ) from error
+    if platform.name not in found:
+        raise UserError(
+            f'{path} has no "{platform.name}" under "platforms", which lists '
+            f"{', '.join(found) or 'nothing'}. Add it with what it requires, and run {UPDATE}."
+        )
+    own = found.pop(platform.name)
+    return Lock(path, own["conda"], own["wheels"], platform, found)
+
+
+def _by_platform(data: dict[str, Any]) -> dict[str, Sections]:
+    if unknown := set(data) - {"platforms"}:
+        raise ValueError(
+            f'it has {min(unknown)!r} at the top, where format {FORMAT} has only "platforms", '
+            f'such as {{"{platforms.DEFAULT.name}": {{"conda": ..., "wheels": ...}}}}'
+        )
+    if not isinstance(listed := data.get("platforms"), dict):
+        raise ValueError("platforms is not an object")
+    result = {}
+    for spelling, sections in listed.items():
+        name = spelling.strip().lower()
+        if name in result:
+            raise ValueError(f"it lists the platform {name} twice")
+        if not isinstance(sections, dict):
+            raise ValueError(f"platforms.{name} is not an object")
+        if unknown := set(sections) - set(_SECTIONS):
+            raise ValueError(f"unknown section {min(unknown)!r}; there are conda and wheels")
+        result[name] = {section: _groups(sections, section) for section in _SECTIONS}
+    return result
 
 
 def _groups(data: dict[str, Any], section: str) -> dict[str, Group]:
@@ -122,12 +159,9 @@ def _package(data: object, section: str, where: str) -> Package:
 
 def text(lock: Lock) -> str:
     """A package takes one line, so that diffs read well."""
-    sections = [f'  "format": {FORMAT}']
-    for section, groups in (("conda", lock.conda), ("wheels", lock.wheels)):
-        if groups:
-            body = ",\n".join(_group_text(name, group) for name, group in groups.items())
-            sections.append(f'  "{section}": {{\n{body}\n  }}')
-    return "{\n" + ",\n".join(sections) + "\n}\n"
+    everything = lock.others | {lock.platform.name: {"conda": lock.conda, "wheels": lock.wheels}}
+    listed = {name: _sections_text(everything[name]) for name in sorted(everything)}
+    return _object({"format": str(FORMAT), "platforms": _object(listed)}) + "\n"
 
 
 def write(lock: Lock) -> None:
@@ -137,13 +171,28 @@ def write(lock: Lock) -> None:
     partial.replace(lock.path)
 
 
-def _group_text(name: str, group: Group) -> str:
-    rows = ",\n".join(
-        "        " + json.dumps({key: value for key, value in asdict(package).items() if value})
+def _sections_text(sections: Sections) -> str:
+    return _object(
+        {
+            section: _object({name: _group_text(group) for name, group in groups.items()})
+            for section, groups in sections.items()
+            if groups
+        }
+    )
+
+
+def _group_text(group: Group) -> str:
+    rows = [
+        json.dumps({key: value for key, value in asdict(package).items() if value})
         for package in sorted(group.packages, key=lambda package: package.name)
-    )
-    return (
-        f"    {json.dumps(name)}: {{\n"
-        f'      "requires": {json.dumps(group.requires)},\n'
-        f'      "packages": [\n{rows}\n      ]\n    }}'
-    )
+    ]
+    return _object({"requires": json.dumps(group.requires), "packages": _block("[]", rows)})
+
+
+def _object(members: dict[str, str]) -> str:
+    return _block("{}", [f"{json.dumps(key)}: {value}" for key, value in members.items()])
+
+
+def _block(brackets: str, items: list[str]) -> str:
+    body = textwrap.indent(",\n".join(items), "  ")
+    return f"{brackets[0]}\n{body}\n{brackets[1]}" if items else brackets

@@ -7,17 +7,19 @@ from pathlib import Path
 
 from tools.fetch import digests, lockfile, store, support
 from tools.fetch.kinds import FIXED_GROUPS, KINDS
+from tools.platforms import PLATFORMS
 
 
 def _read(options: argparse.Namespace) -> lockfile.Lock:
+    platform = PLATFORMS[options.platform]
     if not options.python_version:
-        return lockfile.read(options.lock)
+        return lockfile.read(options.lock, platform)
     if options.kind == "python":
-        return support.python(options.python_version)
+        return support.python(options.python_version, platform)
     support.make_importable("parsers")
     from tools.fetch import requirements
 
-    return requirements.as_lock(options.lock, options.python_version)
+    return requirements.as_lock(options.lock, options.python_version, platform)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -26,6 +28,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("lock", type=Path)
     parser.add_argument("target", type=Path)
     parser.add_argument("arguments", nargs="*")
+    parser.add_argument("--platform", choices=PLATFORMS, required=True)
     parser.add_argument("--recipe", type=Path, nargs="*", default=[], help="code that shapes it")
     parser.add_argument("--python_version", help="given if the lock is a requirements file")
     options = parser.parse_args(argv)
@@ -39,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
 
     # A change to the lock's optional groups leaves the other repositories as they are.
     groups = [lock.wheels.get(name) for name in (*FIXED_GROUPS, *options.arguments)]
-    keys = [repr((lock.conda, groups, options.arguments))]
+    keys = [repr((options.platform, lock.conda, groups, options.arguments))]
     keys += [path.read_text() for path in sorted(options.recipe)]
     folder = store.ensure(store.entry(f"repository-{options.kind}", *keys), fill)
 

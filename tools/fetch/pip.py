@@ -13,6 +13,7 @@ from pathlib import Path
 from tools.errors import UserError
 from tools.fetch import apt, store
 from tools.fetch.lockfile import UPDATE, Package
+from tools.platforms import Platform
 
 _NO_NETWORK = re.compile(
     r"NewConnectionError|ConnectTimeout|ReadTimeout|ProxyError|SSLError|connection broken"
@@ -35,14 +36,12 @@ def _succeeds(command: list[str]) -> bool:
     return subprocess.run(command, capture_output=True, check=False).returncode == 0
 
 
-def target_options(python_version: str) -> list[str]:
-    """Options that choose wheels for manylinux_2_28 and that Python, whatever runs pip."""
-    platforms = [f"manylinux_2_{minor}" for minor in range(28, 4, -1)]
-    platforms += ["manylinux2014", "manylinux2010", "manylinux1"]
+def target_options(python_version: str, platform: Platform) -> list[str]:
+    """Options that choose wheels for that Python and platform, whatever runs pip."""
     return [
         "--only-binary=:all:",
         f"--python-version={python_version}",
-        *(f"--platform={platform}_x86_64" for platform in platforms),
+        *(f"--platform={tag}" for tag in platform.wheel_tags),
     ]
 
 

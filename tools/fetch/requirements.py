@@ -9,9 +9,11 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from tools import platforms
 from tools.errors import UserError
 from tools.fetch import interpreter, support, wheels
 from tools.fetch.lockfile import MAX_BYTES, Group, Lock, Package, canonical_name
+from tools.platforms import Platform
 
 _COMPILE = "Write it with `pip-compile --generate-hashes` or `uv pip compile --generate-hashes`."
 # Options that say where wheels come from, which is left to pip's configuration.
@@ -54,24 +56,25 @@ def lines(path: Path) -> Iterator[Line]:
             words = []
 
 
-def applies(requirement: Requirement, python: str, extras: Iterable[str] = ()) -> bool:
-    """Whether its marker holds for that version of CPython on Linux x86-64."""
-    environment = {
+def applies(
+    requirement: Requirement,
+    python: str,
+    extras: Iterable[str] = (),
+    platform: Platform = platforms.DEFAULT,
+) -> bool:
+    """Whether its marker holds for that version of CPython on that platform."""
+    environment = platform.markers | {
         "implementation_name": "cpython",
         "implementation_version": python,
-        "os_name": "posix",
-        "platform_machine": "x86_64",
         "platform_python_implementation": "CPython",
-        "platform_system": "Linux",
         "python_full_version": python,
         "python_version": ".".join(python.split(".")[:2]),
-        "sys_platform": "linux",
     }
     marker = requirement.marker
     return not marker or any(marker.evaluate(environment | {"extra": e}) for e in ("", *extras))
 
 
-def pins(path: Path, python: str) -> dict[str, Package]:
+def pins(path: Path, python: str, platform: Platform = platforms.DEFAULT) -> dict[str, Package]:
     """The file's packages for that full version of Python, by name."""
     found: dict[str, Package] = {}
     for line in lines(path):
@@ -82,7 +85,7 @@ def pins(path: Path, python: str) -> dict[str, Package]:
             raise UserError(
                 f"{line.where}: {text[:80]!r} is no pinned package. {_COMPILE}"
             ) from error
-        if not applies(requirement, python):
+        if not applies(requirement, python, platform=platform):
             continue
         name = canonical_name(requirement.name)
         versions = [s.version for s in requirement.specifier if s.operator in ("==", "===")]
@@ -109,30 +112,33 @@ def _closure(roots: Iterable[str], pinned: dict[str, Package], lock: Lock) -> li
     while wanted := {(name, extra) for name, extra in wanted - seen if name in pinned}:
         seen |= wanted
         packages = [pinned[name] for name in {name for name, _ in wanted}]
-        trees = wheels.fetch_by_name(packages, python.version, python.executable)
+        trees = wheels.fetch_by_name(packages, python.version, python.executable, lock.platform)
         for name, extra in list(wanted):
             text = next(trees[name].glob("site-packages/*.dist-info/METADATA")).read_bytes()
             for line in (
                 email.parser.BytesHeaderParser().parsebytes(text).get_all("Requires-Dist", [])
             ):
-                if applies(needed := Requirement(line), interpreter.release(lock), [extra]):
+                needed = Requirement(line)
+                if applies(needed, interpreter.release(lock), [extra], lock.platform):
                     wanted |= {(canonical_name(needed.name), e) for e in ("", *needed.extras)}
     return [pinned[name] for name in sorted({name for name, _ in seen})]
 
 
-def as_lock(path: Path, python_version: str) -> Lock:
+def as_lock(path: Path, python_version: str, platform: Platform) -> Lock:
     """Sorts the packages into a lock's groups. Our own locks lend pytest and nvcc if need be."""
-    lock = Lock(path, support.python(python_version).conda, {})
-    pinned = pins(path, interpreter.release(lock))
+    lock = Lock(path, support.python(python_version, platform).conda, {}, platform)
+    pinned = pins(path, interpreter.release(lock), platform)
     if "torch" not in pinned:
-        raise UserError(f"{path} has no torch for Python {python_version} on Linux x86-64. Add it.")
+        raise UserError(
+            f"{path} has no torch for Python {python_version} and {platform.title}. Add it."
+        )
 
     def add(group: str, packages: Iterable[Package]) -> None:
         taken = {package.name for each in lock.wheels.values() for package in each.packages}
         lock.wheels[group] = Group([], [p for p in packages if p.name not in taken])
 
     add("torch", _closure(["torch", "numpy"], pinned, lock))
-    lent = [pinned.get(p.name, p) for p in support.lock().wheel_packages("pytest")]
+    lent = [pinned.get(p.name, p) for p in support.lock(platform).wheel_packages("pytest")]
     add("pytest", _closure(["pytest"], pinned, lock) or lent)
     if all(name in pinned for names in _TOOLKIT.values() for name in names):
         for group, names in _TOOLKIT.items():

@@ -12,7 +12,8 @@ def fetch(package: Package, torch_lock: Lock) -> Path:
     def fill(folder: Path) -> None:
         # pip asks setup.py for metadata once the checksum matches, and setup.py imports torch.
         python = interpreter.fetch(torch_lock)
-        trees = wheels.fetch(torch_lock.wheel_packages("torch"), python.version, python.executable)
+        packages = torch_lock.wheel_packages("torch")
+        trees = wheels.fetch(packages, python.version, python.executable, python.platform)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             site, downloads = Path(scratch, "site-packages"), Path(scratch, "downloads")
             wheels.merge(trees, "site-packages", site)

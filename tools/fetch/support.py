@@ -3,21 +3,24 @@
 import sys
 from pathlib import Path
 
+from tools import platforms
 from tools.errors import UserError
 from tools.fetch import lockfile, wheels
 from tools.fetch.lockfile import Group, Lock
+from tools.platforms import Platform
 
 _LOCKS = Path(__file__).parents[2] / "locks"
 TOOLKIT_GROUPS = {"cuda_headers": "cccl,crt", "nvcc": "nvcc,nvvm"}  # Extras of cuda-toolkit.
 
 
-def lock() -> Lock:
-    return lockfile.read(_LOCKS / "support.json")
+def lock(platform: Platform = platforms.DEFAULT) -> Lock:
+    return lockfile.read(_LOCKS / "support.json", platform)
 
 
 def make_importable(group: str) -> None:
     """Puts a group of pure Python wheels on this program's own path."""
-    trees = wheels.fetch(lock().wheel_packages(group), "3.10", None)
+    host = platforms.host()
+    trees = wheels.fetch(lock(host).wheel_packages(group), "3.10", None, host)
     sys.path[:0] = [str(tree / "site-packages") for tree in trees]
 
 
@@ -25,9 +28,9 @@ def _minor(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
-def python(version: str) -> Lock:
+def python(version: str, platform: Platform = platforms.DEFAULT) -> Lock:
     """A lock with only that minor version of Python."""
-    own = lock()
+    own = lock(platform)
     groups = {
         _minor(package.version): group
         for group in own.conda.values()
@@ -36,7 +39,7 @@ def python(version: str) -> Lock:
     }
     if _minor(version) not in groups:
         raise UserError(f"Python {version} is not supported. Use one of {', '.join(groups)}.")
-    return Lock(own.path, {"python": groups[_minor(version)]}, {})
+    return Lock(own.path, {"python": groups[_minor(version)]}, {}, platform)
 
 
 def cuda_compiler(version: str) -> dict[str, Group]:

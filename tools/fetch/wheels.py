@@ -13,9 +13,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tools import platforms
 from tools.errors import UserError
 from tools.fetch import bytecode, pip, store
 from tools.fetch.lockfile import Package
+from tools.platforms import Platform
 
 _LAYOUT = "1"  # Part of the store's keys: raise it when `unpack` changes.
 _CUDA_LIBRARY = re.compile(
@@ -31,13 +33,18 @@ _PLACES = [
 ]
 
 
-def fetch(packages: Sequence[Package], python_version: str, python: Path | None) -> list[Path]:
+def fetch(
+    packages: Sequence[Package],
+    python_version: str,
+    python: Path | None,
+    platform: Platform = platforms.DEFAULT,
+) -> list[Path]:
     """Returns the store's folder of each wheel. `python`, if given, makes its `.pyc` files."""
-    return list(fetch_by_name(packages, python_version, python).values())
+    return list(fetch_by_name(packages, python_version, python, platform).values())
 
 
 def fetch_by_name(
-    packages: Sequence[Package], python_version: str, python: Path | None
+    packages: Sequence[Package], python_version: str, python: Path | None, platform: Platform
 ) -> dict[str, Path]:
     def one(package: Package) -> Path:
         # CUDA's libraries hold no Python to speak of, so all interpreters share their gigabytes.
@@ -46,7 +53,7 @@ def fetch_by_name(
         def fill(folder: Path) -> None:
             store.progress(f"fetching {package.name} {package.version}")
             with tempfile.TemporaryDirectory(dir=folder) as downloads:
-                options = pip.target_options(python_version)
+                options = pip.target_options(python_version, platform)
                 unpack(pip.download(package, Path(downloads), options), folder)
             if compiler and (folder / "site-packages").is_dir():
                 bytecode.compile_tree(compiler, folder / "site-packages")

@@ -1,10 +1,11 @@
-"""Solves each lock's requirements again, and rewrites its packages."""
+"""Solves each lock's requirements for this machine's platform, and rewrites its packages."""
 
 import argparse
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from tools import platforms
 from tools.errors import UserError
 from tools.fetch import cuda_versions, interpreter, lockfile, store
 from tools.fetch.lockfile import Group, Lock
@@ -17,15 +18,15 @@ TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
 def update(lock: Lock) -> None:
     for name, group in lock.conda.items():
         store.progress(f"{lock.path.name}: solving conda.{name}")
-        group.packages = solve.conda_packages(group.requires)
+        group.packages = solve.conda_packages(group.requires, lock.platform)
     if lock.wheels:
         _update_wheels(lock)
     cuda_versions.check(lock)
-    lockfile.write(lock)
 
 
 def _update_wheels(lock: Lock) -> None:
-    python = interpreter.fetch(lock if "python" in lock.conda else lockfile.read(TOOLCHAIN_LOCK))
+    with_python = lock if "python" in lock.conda else lockfile.read(TOOLCHAIN_LOCK, lock.platform)
+    python = interpreter.fetch(with_python)
     requested = {name: g.requires for name, g in lock.wheels.items() if name not in TOOLKIT_GROUPS}
     lock.wheels = {}
 
@@ -51,12 +52,18 @@ def _update_wheels(lock: Lock) -> None:
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="lock", description=__doc__)
     parser.add_argument("locks", nargs="*", type=Path, help="default: the workspace's locks/*.json")
+    parser.add_argument(
+        "--convert", action="store_true", help="only rewrite in the newest format, with the same pins"
+    )
+    options = parser.parse_args(argv)
     here = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
     workspace = Path(os.environ.get("BUILD_WORKSPACE_DIRECTORY", "."))
-    paths = [here / path for path in parser.parse_args(argv).locks]
+    paths = [here / path for path in options.locks]
     paths = paths or sorted(workspace.glob("locks/*.json"))
     if not paths:
         raise UserError(f"there is no locks/*.json in {workspace}. Name the lock to update.")
-    for lock in [lockfile.read(path) for path in paths]:
-        update(lock)
+    for lock in [lockfile.read(path, platforms.host()) for path in paths]:
+        if not options.convert:
+            update(lock)
+        lockfile.write(lock)
     return 0

@@ -11,19 +11,18 @@ from tools.errors import UserError
 from tools.fetch import conda, pip, store
 from tools.fetch.interpreter import Interpreter
 from tools.fetch.lockfile import Package, canonical_name
+from tools.platforms import Platform
 
 _ALONE = "--no-deps"  # The one option that a group may list.
-# The oldest system that locked programs have to run on.
-_SYSTEM = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
 
 
-def conda_packages(requires: Sequence[str]) -> list[Package]:
+def conda_packages(requires: Sequence[str], platform: Platform) -> list[Package]:
     client = conda.rattler()
     system = [
         client.GenericVirtualPackage(
             client.PackageName(name), client.Version(version), client.BuildString("0")
         )
-        for name, version in _SYSTEM.items()
+        for name, version in platform.conda_system.items()
     ]
     gateway = client.Gateway(cache_dir=store.cache_folder() / "repodata")
     try:
@@ -32,7 +31,7 @@ def conda_packages(requires: Sequence[str]) -> list[Package]:
                 [conda.channel()],
                 requires,
                 gateway=gateway,
-                platforms=["linux-64", "noarch"],
+                platforms=[platform.conda_folder, "noarch"],
                 virtual_packages=system,
             )
         )
@@ -66,7 +65,7 @@ def wheels(
                     "pip's configuration."
                 )
         pip.run(
-            [*arguments, *pip.target_options(python.version), *requires],
+            [*arguments, *pip.target_options(python.version, python.platform), *requires],
             ", ".join(requires),
             python.executable,
             {"PIP_CONSTRAINT": os.devnull, "PYTHONDONTWRITEBYTECODE": "1"},
