@@ -13,6 +13,7 @@ from tools.errors import UserError
 if sys.version_info < (3, 10):  # noqa: UP036
     raise UserError(f"Python 3.10 or later is needed, and python3 is {platform.python_version()}.")
 
+from tools import platforms
 from tools.fetch import conda, digests, lockfile, store
 from tools.launcher import modules
 
@@ -62,8 +63,7 @@ def _install(folder: Path, final: Path) -> None:
 
 
 def main(argv: Sequence[str]) -> int:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise UserError(f"only Linux on x86-64 is supported, and this is {platform.platform()}.")
+    platforms.host()  # Refuses a machine that has no row.
     modules.from_debian()
     (script,) = argv
     final = Path(script).absolute().parent
