@@ -64,7 +64,8 @@ def _check_python(ctx):
 
 def _extension_impl(ctx):
     _check_python(ctx)
-    suffix = ctx.attr.suffix or ".cpython-%s-x86_64-linux-gnu.so" % ctx.attr._python[PythonInfo].version.replace(".", "")
+    python = ctx.attr._python[PythonInfo]
+    suffix = ctx.attr.suffix or python.platform["endings"]["extension"].format(python.version.replace(".", ""))
     roots = [paths.normalize(folder) for folder in ctx.attr.imports]
     path = paths.normalize(paths.join((roots or ["."])[0], *ctx.attr.module_name.split(".")))
     if path.startswith("../"):
