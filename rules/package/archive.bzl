@@ -5,10 +5,11 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load(":link/closure.bzl", "ClosureInfo")
 load(":macros/binaries.bzl", "if_cuda")
 load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package", "variant_of")
+load(":platforms.bzl", "DEFAULT_PLATFORM", "PLATFORMS")
 load(":variants/variant.bzl", "checked_variant", "to_variant")
 
 def artifact_name(product, version, gpu):
-    """The name of a release's artifact without its suffix, such as `fatwood-linux-x64-gpu-1.2.0`.
+    """The name of a release's artifact without its suffix, `PRODUCT-PLATFORM-gpu-VERSION` or with `cpu`.
 
     Args:
       product: The project's name.
@@ -18,7 +19,7 @@ def artifact_name(product, version, gpu):
     Returns:
       A string.
     """
-    return "%s-linux-x64-%s-%s" % (product, "gpu" if gpu else "cpu", version)
+    return "%s-%s-%s-%s" % (product, PLATFORMS[DEFAULT_PLATFORM]["artifact"], "gpu" if gpu else "cpu", version)
 
 def _headers(ctx):
     prefix = paths.normalize(paths.join(ctx.label.package, ctx.attr.strip_include_prefix)).removesuffix(".")

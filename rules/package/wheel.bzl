@@ -54,7 +54,8 @@ def _wheel_impl(ctx):
     limited = _newest([each.py_limited_api for each in extensions])
     python = limited or ctx.attr._python[PythonInfo].version
     python_tag = "cp" + python.replace(".", "")
-    tag = "%s-%s-%s_x86_64" % (python_tag, "abi3" if limited else python_tag, "manylinux_2_28" if ctx.attr.manylinux else "linux")
+    platform = ctx.attr._python[PythonInfo].platform
+    tag = "%s-%s-%s" % (python_tag, "abi3" if limited else python_tag, platform["wheel_tags"][0] if ctx.attr.manylinux else platform["unchecked_wheel_tag"])
     stem = "_".join([word for word in ctx.attr.distribution.lower().replace(".", "_").replace("-", "_").split("_") if word])
     name = "%s-%s-%s" % (stem, ctx.attr.version, tag)
     own = {key: getattr(ctx.attr, key) for key in ("distribution", "entry_points", "extras", "requires", "summary", "version")} | {

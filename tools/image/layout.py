@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tools import platforms
 from tools.errors import UserError
 from tools.image.layers import PREFIX
 
@@ -16,10 +17,11 @@ Json = dict[str, Any]
 _TYPE = "application/vnd.oci.image"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_NESTING = 4
+_OURS = platforms.DEFAULT.image
 
 
 class Base:
-    """An OCI layout, as a folder or a tar file. Of several platforms it takes linux/amd64."""
+    """An OCI layout, as a folder or a tar file. Of several platforms it takes ours."""
 
     def __init__(self, label: str, path: Path) -> None:
         self._path = path.parent if path.name == "index.json" else path
@@ -34,8 +36,9 @@ class Base:
                 raise StopIteration
         except (OSError, ValueError, KeyError, StopIteration, tarfile.TarError) as error:
             raise UserError(
-                f"{label}: {path} is no OCI layout with an image for linux/amd64. Make one with "
-                "`crane pull --format=oci` or `skopeo copy ... oci:FOLDER`."
+                f"{label}: {path} is no OCI layout with an image for {_OURS['os']}/"
+                f"{_OURS['architecture']}. Make one with `crane pull --format=oci` or "
+                "`skopeo copy ... oci:FOLDER`."
             ) from error
 
     def _read(self, name: str) -> bytes:
@@ -60,9 +63,7 @@ class Base:
 
 def _is_ours(descriptor: Json) -> bool:
     platform = descriptor.get("platform", {})
-    return bool(
-        platform.get("os", "linux") == "linux" and platform.get("architecture", "amd64") == "amd64"
-    )
+    return all(platform.get(key, value) == value for key, value in _OURS.items())
 
 
 def _digest(data: bytes) -> str:

@@ -6,10 +6,13 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-# What auditwheel's manylinux_2_28 policy allows on x86-64, without its graphics libraries.
+from tools import platforms
+
+# What auditwheel's manylinux_2_28 policy allows, without its graphics libraries.
 _NEWEST = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
 SYSTEM_LIBRARIES = re.compile(
-    r"ld-linux-x86-64\.so\.2|lib(?:c|m|stdc\+\+)\.so\.6|lib(?:dl|resolv)\.so\.2|libpthread\.so\.0"
+    re.escape(platforms.DEFAULT.loader)
+    + r"|lib(?:c|m|stdc\+\+)\.so\.6|lib(?:dl|resolv)\.so\.2|libpthread\.so\.0"
     r"|lib(?:anl|gcc_s|mvec|nsl|rt|util|z)\.so\.1"
 )
 _TORCH_CXX = re.compile(r"_Z(?:T[VIS]|GV)?N?K?(?:3c10|2at|5torch|6caffe2)")

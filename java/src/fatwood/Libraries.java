@@ -65,7 +65,7 @@ final class Libraries {
       return SymbolLookup.libraryLookup(library, Arena.global());
     } catch (UnsatisfiedLinkError error) {
       throw failure("Cannot load " + error.getMessage()
-          + ". It needs Linux on x86-64, a java.io.tmpdir that allows programs, and for CUDA"
+          + ". It needs the jar's platform, a java.io.tmpdir that allows programs, and for CUDA"
           + " a torch with CUDA.");
     }
   }
