@@ -41,8 +41,15 @@ def test_any_way_of_saving_it_gives_the_same_pins(tmp_path, seed):
         text = habit(text)
     text = text.replace("\n", chance.choice(["\n", "\r\n", "\r"]))
     path = tmp_path / "saved.txt"
-    path.write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))
+    path.write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig", "cp1252"])))
     assert requirements.pins(path, "3.11.9") == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_wide_encoding_is_named_and_never_misread(tmp_path, encoding):
+    (tmp_path / "wide.txt").write_text(SAMPLE.read_text(), encoding)
+    with pytest.raises(UserError, match=r"wide.txt:\d: this is not UTF-8. Save"):
+        list(requirements.lines(tmp_path / "wide.txt"))
 
 
 @pytest.mark.parametrize(

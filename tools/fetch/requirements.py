@@ -1,6 +1,5 @@
 """Reads requirements files, and turns one that pip-compile or uv wrote into a lock."""
 
-import codecs
 import email.parser
 import re
 from collections.abc import Iterable, Iterator
@@ -38,16 +37,16 @@ def lines(path: Path) -> Iterator[Line]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        data = path.read_bytes()
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        # Comments may be in any encoding, and the rest is ASCII.
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+        # What a comment says does not matter, so only the rest has to be readable.
+        text = path.read_text("utf-8-sig", "replace")
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read the requirements in {path}: {error}.") from error
     words: list[str] = []
     start = 0
-    for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
+    for number, line in enumerate([*text.split("\n"), ""], 1):
         line = re.sub(r"(?:^|\s)#.*", "", line).strip()
+        if "\N{REPLACEMENT CHARACTER}" in line or "\0" in line:
+            raise UserError(f"{path}:{number}: this is not UTF-8. Save the file as UTF-8.")
         start = start if words else number
         words += line.removesuffix("\\").split()
         if words and not line.endswith("\\"):
