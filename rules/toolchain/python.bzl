@@ -36,7 +36,7 @@ def locked_python_runtime(name, installed = None):
     else:
         command = '"$root/%s/python/bin/python3"' % native.repository_name().lstrip("@")
         attrs = {
-            "files": ["python/lib"] + select({asan: [runtime], "//conditions:default": []}),
+            "files": ["python/include", "python/lib", "python/share", "python/ssl"] + select({asan: [runtime], "//conditions:default": []}),
             "interpreter": "python/bin/python3",
         }
     py_runtime(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.errors import UserError
-from tools.fetch import bytecode, conda, store
+from tools.fetch import bytecode, conda, python_home, store
 from tools.fetch.lockfile import UPDATE, Lock
 from tools.platforms import Platform
 
@@ -42,6 +42,18 @@ def release(lock: Lock) -> str:
 
 
 def fetch(lock: Lock) -> Interpreter:
+    bare = _fetch_bare(lock)
+
+    def fill(folder: Path) -> None:
+        store.link_tree(bare.root, folder)
+        python_home.complete(lock.conda_packages("python"), folder / "python")
+
+    key = store.entry("cpython-home", bare.root.name, python_home.RECIPE)
+    return Interpreter(store.ensure(key, fill), bare.version, lock.platform)
+
+
+def _fetch_bare(lock: Lock) -> Interpreter:
+    """Its programs and modules, exactly as its packages have them."""
     packages = lock.conda_packages("python")
     version = ".".join(release(lock).split(".")[:2])
 
@@ -67,11 +79,12 @@ def api_symbols(python: Interpreter) -> list[str]:
     return subprocess.check_output(command, input=" ".join(sorted(names)), text=True).split()
 
 
-def lay_out_compact(python: Interpreter, target: Path) -> None:
-    """Lays out the interpreter with its library in one archive.
+def lay_out_compact(lock: Lock, target: Path) -> None:
+    """Lays out the bare interpreter with its library in one archive.
 
     Every action that runs it lists and hashes its files, so it should have few.
     """
+    python = _fetch_bare(lock)
     source = python.root / "python"
     library = Path("lib") / f"python{python.version}"
     store.link_tree(source / "bin", target / "bin")

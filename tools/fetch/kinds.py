@@ -39,7 +39,7 @@ def _compilers(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
 
 
 def _action_python(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
-    interpreter.lay_out_compact(interpreter.fetch(lock), target / "python")
+    interpreter.lay_out_compact(lock, target / "python")
     return {}
 
 
@@ -56,7 +56,7 @@ def _torch(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
     if not any(package.name == "torch" for package in lock.wheel_packages("torch")):
         raise UserError(f"{lock.path} has no torch in wheels.torch. Add it, and run {UPDATE}.")
     trees = _wheels(lock, "torch")
-    wheels.merge(trees, "site-packages", target / "site-packages")
+    wheels.install(trees, target / "site-packages")
     wheels.merge(trees, "include/torch", target / "include/torch")
     torch_headers.prepare(target / "include")
     return torch_facts.read(target / "site-packages/torch", target)
@@ -66,7 +66,7 @@ def _site_packages(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
     (group,) = arguments
     # A lock need not have the optional groups.
     trees = _wheels(lock, group) if group in lock.wheels and lock.wheels[group].packages else []
-    wheels.merge(trees, "site-packages", target / "site-packages")
+    wheels.install(trees, target / "site-packages")
     return {}
 
 

@@ -1,9 +1,10 @@
 """Unpacks locked wheels into the store.
 
 A wheel becomes `site-packages/`, and `include/` for the C++ headers of torch and NVIDIA's
-libraries, which stay out of runfiles.
+libraries, which compiles take without the rest.
 """
 
+import csv
 import os
 import re
 import shutil
@@ -103,3 +104,19 @@ def merge(trees: Sequence[Path], part: str, target: Path) -> None:
     for tree in trees:
         if (tree / part).is_dir():
             store.link_tree(tree / part, target)
+
+
+def install(trees: Sequence[Path], site_packages: Path) -> None:
+    """Links the wheels' files to where pip would put them.
+
+    That includes their headers, which `torch.compile` looks for beside torch's own modules.
+    """
+    merge(trees, "site-packages", site_packages)
+    for tree in (tree for tree in trees if (tree / "include").is_dir()):
+        for record in tree.glob("site-packages/*.dist-info/RECORD"):
+            for name, *_ in filter(None, csv.reader(record.read_text("utf-8").splitlines())):
+                place = _place(name)
+                is_inside = ".." not in name.split("/")
+                if is_inside and place.startswith("include/") and (tree / place).is_file():
+                    (site_packages / name).parent.mkdir(parents=True, exist_ok=True)
+                    store.link_file(tree / place, site_packages / name)

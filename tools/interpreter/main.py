@@ -16,5 +16,9 @@ if __name__ == "__main__":
     is_venv = sys.prefix != sys.base_prefix
     folder = os.path.dirname(executable if is_venv else os.path.realpath(executable))
     os.environ["PATH"] = folder + os.pathsep + os.environ.get("PATH", os.defpath)
+    # Line editing needs these, and conda's ncurses cannot read the machine's. The empty entry at
+    # the end keeps those for other programs.
+    terminals = os.path.join(sys.base_prefix, "share/terminfo")
+    os.environ["TERMINFO_DIRS"] = f"{terminals}:{os.environ.get('TERMINFO_DIRS', '')}"
     os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
     os.execv(executable, [executable, *sys.argv[1:]])
