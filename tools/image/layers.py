@@ -38,7 +38,8 @@ def _walk(folder: Path, place: str) -> Iterator[tuple[str, Path]]:
 
 
 def _python(inputs: Inputs) -> Iterator[Member]:
-    yield from _walk(inputs.python / "lib", f"{PREFIX}/lib")
+    for part in ("include", "lib", "share", "ssl"):
+        yield from _walk(inputs.python / part, f"{PREFIX}/{part}")
     yield f"{PREFIX}/bin/python3", inputs.python / "bin/python3"
 
 
