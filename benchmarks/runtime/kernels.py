@@ -8,7 +8,6 @@ from torch import Tensor
 
 import fatwood
 from benchmarks.runtime.timing import in_turns, print_table
-from benchmarks.runtime.workloads import let_torch_compile_find_headers
 
 # The sizes m, k and n, and whether the left and the right factor are transposed.
 PRODUCTS = [
@@ -47,7 +46,6 @@ def matrix_rate() -> float:
 
 
 def main() -> None:
-    let_torch_compile_find_headers()
     torch.set_num_threads(2)
     ours, *peers = race(Chain(), (torch.randn(16_000_000), torch.randn(16_000_000)), True)
     cells = [f"{ours * 1e3:.1f} ms", *(f"{t * 1e3:.1f} ms (**{t / ours:.2f}**)" for t in peers)]

@@ -20,7 +20,7 @@ from torch import nn
 
 from benchmarks.runtime.large_models import LARGE
 from benchmarks.runtime.timing import THREADS, memory_mb
-from benchmarks.runtime.workloads import WORKLOADS, Workload, let_torch_compile_find_headers
+from benchmarks.runtime.workloads import WORKLOADS, Workload
 
 
 def _package(side: str, part: str) -> Any:
@@ -105,7 +105,6 @@ def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], obje
 def main(side: str, name: str, place: str, task: str = "") -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # The peers print.
-    let_torch_compile_find_headers()
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
     work, folder = (WORKLOADS | LARGE)[name], Path(place)

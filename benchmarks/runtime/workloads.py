@@ -1,11 +1,8 @@
 """The models that the training benchmark times. A step is cross-entropy and AdamW, in float32."""
 
 import importlib
-import os
-import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -52,13 +49,6 @@ class Workload:
         ):
             torch.autograd.backward(nn.functional.cross_entropy(model(inputs), labels))
         return int(counter.get_total_flops())
-
-
-def let_torch_compile_find_headers() -> None:
-    """Runfiles leave them out. They lie beside the files that the runfiles link to."""
-    torchs = Path(torch.__file__).resolve().parents[2] / "include" / "torch"
-    pythons = Path(sysconfig.get_path("stdlib")).resolve().parents[2] / "include"
-    os.environ["CPLUS_INCLUDE_PATH"] = f"{torchs}:{pythons}"
 
 
 WORKLOADS = {
