@@ -8,7 +8,13 @@ _NAMES = {
     "blackwell": "10.0;10.3;12.0;12.1+PTX",
     "blackwell+tegra": "11.0",
     "hopper": "9.0+PTX",
+    "maxwell": "5.0;5.2+PTX",
+    "maxwell+tegra": "5.3",
+    "pascal": "6.0;6.1+PTX",
+    "rubin": "10.7+PTX",
     "turing": "7.5+PTX",
+    "volta": "7.0+PTX",
+    "volta+tegra": "7.2",
 }
 
 def _words(text):
@@ -32,6 +38,16 @@ def _parse_word(word):
 def _dotted(number):
     return "%d.%d" % (number // 10, number % 10)
 
+def _names(supported):
+    """The names, each with those of its GPUs that the toolkit has. CUDA 12.8 lacks two Blackwells."""
+    known = [_dotted(number) for number in supported]
+    names = {}
+    for name, text in _NAMES.items():
+        kept = [word for word in text.removesuffix("+PTX").split(";") if word in known]
+        if kept:
+            names[name] = ";".join(kept) + ("+PTX" if text.endswith("+PTX") else "")
+    return names
+
 def parse_archs(text, supported, keywords = {}):
     """Parses a list of architectures.
 
@@ -49,20 +65,26 @@ def parse_archs(text, supported, keywords = {}):
         "all": ";".join([_dotted(number) for number in supported]) + "+PTX",
         "all-major": ";".join([_dotted(number) for number in majors]) + "+PTX",
     }
-    valid = "Valid: %s, each with an optional +PTX and, from 9.0, the suffix a (from 10.0, also f); %s." % (
+    names = _names(supported)
+
+    # Suffix: the oldest architecture that takes it. `f` came with 10.3, in CUDA 12.9.
+    suffixes = {"": 0, "a": 90} | ({"f": 100} if 103 in supported else {})
+    valid = "Valid: %s, each with an optional +PTX and, from 9.0, the suffix a%s; %s." % (
         " ".join([_dotted(number) for number in supported]),
-        ", ".join([name.title() for name in _NAMES] + sorted(keywords)),
+        " (from 10.0, also f)" if "f" in suffixes else "",
+        ", ".join([name.title() for name in names] + sorted(keywords)),
     )
 
     found = {}
-    words = [each for word in _words(text) for each in _words((_NAMES | keywords).get(word, word))]
+    words = [part for word in _words(text) for part in _words((names | keywords).get(word, word))]
     for index, word in enumerate(words):
         # rules_cuda's `compute_80:sm_86` names the code to embed after the colon.
         prefix = word.startswith("compute_") and word.endswith(":") and index + 1 < len(words)
         name, sass, ptx = _parse_word(word.removesuffix(":") if prefix else word)
         digits = name[:-1] if name.endswith(("a", "f")) else name
         number = int(digits) if digits.isdigit() and not digits.startswith("0") else 0
-        if number not in supported or number < {"": 0, "a": 90, "f": 100}[name[len(digits):]]:
+        suffix = name[len(digits):]
+        if number not in supported or suffix not in suffixes or number < suffixes[suffix]:
             return struct(archs = [], error = "%r is no architecture of this CUDA toolkit. %s" % (word, valid))
         if not prefix:
             before = found.get((number, name), (False, False))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tools.errors import UserError
 from tools.existing.probe import probe
-from tools.fetch import cuda_toolkit, store, support, torch_facts, torch_headers, wheels
+from tools.fetch import cuda_compiler, cuda_toolkit, store, support, torch_facts, torch_headers
 from tools.fetch.cuda_toolkit import Parts
 from tools.fetch.kinds import KINDS, Facts
 
@@ -93,14 +93,14 @@ class Existing:
             return Parts.of_roots([*roots, self._cuda_home])
         if any((root / "bin/nvcc").exists() for root in roots):
             return Parts.of_roots(roots)
-        groups = support.cuda_compiler(version)
-        if not (groups and roots):
+        lent = support.cuda_compiler(version)
+        if not (cuda_compiler.is_in(lent) and roots):
+            wheel = f", or install '{support.toolkit_requirement(version)}'"
             raise UserError(
                 f"{self._torch} is built for CUDA {version}, and has no compiler beside it. "
-                f"Install '{support.toolkit_requirement(version)}', or set cuda_home."
+                f"Set cuda_home{'' if cuda_compiler.is_from_conda(version) else wheel}."
             )
-        trees = wheels.fetch(groups[group].packages, self._python_version, None)
-        return Parts.of_roots(roots) + Parts.of_store(trees)
+        return Parts.of_roots(roots) + cuda_compiler.fetch(lent, group, self._python_version)
 
     def _check_cuda_home(self, home: Path, version: str) -> None:
         header = home / "include/cuda.h"

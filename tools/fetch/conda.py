@@ -70,19 +70,25 @@ def _unpack(package: Package, folder: Path) -> None:
     shutil.rmtree(folder / "info", ignore_errors=True)
 
 
-def merge(packages: Sequence[Package], prefix: Path) -> None:
-    """Links the files of all the packages into one prefix."""
+def fetch(packages: Sequence[Package]) -> list[Path]:
+    """Returns the store's folder of each package."""
+
+    def one(package: Package) -> Path:
+        return store.ensure(_entry(package), functools.partial(_unpack, package))
+
     if not all(_entry(package).is_dir() for package in packages):
         rattler()
     pool = ThreadPoolExecutor(4)
     try:
-        for tree in pool.map(
-            lambda package: store.ensure(_entry(package), functools.partial(_unpack, package)),
-            packages,
-        ):
-            store.link_tree(tree, prefix)
+        return list(pool.map(one, packages))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def merge(packages: Sequence[Package], prefix: Path) -> None:
+    """Links the files of all the packages into one prefix."""
+    for tree in fetch(packages):
+        store.link_tree(tree, prefix)
 
 
 @contextlib.contextmanager

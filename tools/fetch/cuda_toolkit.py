@@ -1,4 +1,4 @@
-"""Lays out CUDA's headers and its compiler, from wheels or from an installed toolkit."""
+"""Lays out CUDA's headers and its compiler, from packages or from an installed toolkit."""
 
 import subprocess
 from collections.abc import Sequence
@@ -22,6 +22,12 @@ class Parts:
     def of_store(cls, trees: Sequence[Path]) -> "Parts":
         roots = [root for tree in trees for root in tree.glob("site-packages/nvidia/*")]
         return cls(roots, [tree / "include/cuda" for tree in trees])
+
+    @classmethod
+    def of_conda(cls, trees: Sequence[Path]) -> "Parts":
+        """Programs are at the top of a package, and all else in its folder for the platform."""
+        targets = [folder for tree in trees for folder in tree.glob("targets/*")]
+        return cls(trees, []) + cls.of_roots(targets)
 
     @classmethod
     def of_roots(cls, roots: Sequence[Path]) -> "Parts":

@@ -1,4 +1,4 @@
-"""Refuses a lock whose CUDA wheels do not belong together."""
+"""Reads a lock's version of CUDA, and refuses packages that do not belong together."""
 
 import re
 
@@ -11,12 +11,32 @@ _TOOLKIT = r"nvidia-(?:cuda-(?:runtime|nvcc|crt|nvrtc)|nvvm)"
 _COMPILER = ("nvidia-cuda-nvcc", "nvidia-cuda-crt", "nvidia-nvvm")
 
 
+def of_torch(lock: Lock) -> str:
+    """Such as 12.8, or empty if torch comes without NVIDIA's wheels."""
+    for package in lock.wheels["torch"].packages if "torch" in lock.wheels else []:
+        if re.fullmatch(r"nvidia-cuda-runtime(?:-cu\d+)?", package.name):
+            return ".".join(package.version.split(".")[:2])
+    return ""
+
+
 def check(lock: Lock) -> None:
     packages = [package for group in lock.wheels.values() for package in group.packages]
     majors = {major: package for package in packages if (major := _cuda_major(package))}
     _require_one(lock, majors, "wheels of different CUDA versions")
     compiler = {package.version: package for package in packages if package.name in _COMPILER}
     _require_one(lock, compiler, "parts of different CUDA compilers")
+    _check_conda_compiler(lock)
+
+
+def _check_conda_compiler(lock: Lock) -> None:
+    wanted = of_torch(lock)
+    for name in ("cuda_headers", "nvcc"):
+        for package in lock.conda[name].packages if wanted and name in lock.conda else []:
+            if package.name == "cuda-version" and package.version != wanted:
+                raise UserError(
+                    f"{lock.path} has a torch for CUDA {wanted}, and conda.{name} for CUDA "
+                    f"{package.version}. Run {UPDATE} on it."
+                )
 
 
 def _cuda_major(package: Package) -> str | None:

@@ -7,12 +7,12 @@ from tools.errors import UserError
 from tools.fetch import (
     compilers,
     conda,
+    cuda_compiler,
     cuda_toolkit,
     cuda_versions,
     interpreter,
     source_releases,
     store,
-    support,
     torch_facts,
     torch_headers,
     wheels,
@@ -71,16 +71,23 @@ def _site_packages(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
 
 
 def _toolkit(lock: Lock, group: str) -> cuda_toolkit.Parts:
-    if "nvcc" not in lock.wheels:
-        versions = {package.name: package.version for package in lock.wheel_packages("torch")}
-        if version := versions.get("nvidia-cuda-runtime"):
-            requirement = support.toolkit_requirement(version)
-            raise UserError(f"{lock.path} has no compiler for CUDA {version}. Add {requirement}.")
+    if not cuda_compiler.is_in(lock):
+        if version := cuda_versions.of_torch(lock):
+            advice = cuda_compiler.how_to_add(version)
+            raise UserError(f"{lock.path} has no compiler for CUDA {version}. {advice}")
         raise UserError(
-            f"{lock.path} has a torch without a CUDA 13 toolkit, so CUDA cannot be built. Build "
-            "without --config=cuda, or give a CUDA 13 build of torch as the lock's cuda_file."
+            f"{lock.path} has a torch without NVIDIA's wheels, so CUDA cannot be built. Build "
+            "without --config=cuda, or give a CUDA build of torch as the lock's cuda_file."
         )
-    return cuda_toolkit.Parts.of_store(_wheels(lock, "torch", group))
+    # NVSHMEM may bring any CCCL into torch's group, and compiles need the toolkit's own.
+    has_own = any(
+        "cccl" in package.name for package in cuda_compiler.packages(lock, "cuda_headers")
+    )
+    packages = [p for p in lock.wheel_packages("torch") if not (has_own and "cccl" in p.name)]
+    cuda_versions.check(lock)
+    python = interpreter.fetch(lock)
+    trees = wheels.fetch(packages, python.version, python.executable, lock.platform)
+    return cuda_toolkit.Parts.of_store(trees) + cuda_compiler.fetch(lock, group, python.version)
 
 
 def _cuda_headers(lock: Lock, target: Path, _: Sequence[str]) -> Facts:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.fetch import digests, lockfile, store, support
+from tools.fetch import cuda_compiler, digests, lockfile, store, support
 from tools.fetch.kinds import FIXED_GROUPS, KINDS
 from tools.platforms import PLATFORMS
 
@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--recipe", type=Path, nargs="*", default=[], help="code that shapes it")
     parser.add_argument("--python_version", help="given if the lock is a requirements file")
     options = parser.parse_args(argv)
-    lock = _read(options)
+    lock = cuda_compiler.borrow(_read(options))
 
     def fill(folder: Path) -> None:
         (folder / "tree").mkdir()

@@ -124,7 +124,7 @@ def _closure(roots: Iterable[str], pinned: dict[str, Package], lock: Lock) -> li
 
 
 def as_lock(path: Path, python_version: str, platform: Platform) -> Lock:
-    """Sorts the packages into a lock's groups. Our own locks lend pytest and nvcc if need be."""
+    """Sorts the packages into a lock's groups. Our own locks lend pytest if need be."""
     lock = Lock(path, support.python(python_version, platform).conda, {}, platform)
     pinned = pins(path, interpreter.release(lock), platform)
     if "torch" not in pinned:
@@ -142,8 +142,6 @@ def as_lock(path: Path, python_version: str, platform: Platform) -> Lock:
     if all(name in pinned for names in _TOOLKIT.values() for name in names):
         for group, names in _TOOLKIT.items():
             add(group, [pinned[name] for name in names])
-    elif runtime := pinned.get("nvidia-cuda-runtime"):
-        lock.wheels |= support.cuda_compiler(runtime.version)
     compilers = {name for names in _TOOLKIT.values() for name in names}
     for_torch = {package.name for package in lock.wheel_packages("torch")}
     others = [p for name, p in sorted(pinned.items()) if name not in for_torch | compilers]

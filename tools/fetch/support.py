@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tools import platforms
 from tools.errors import UserError
-from tools.fetch import lockfile, wheels
-from tools.fetch.lockfile import Group, Lock
+from tools.fetch import cuda_versions, lockfile, wheels
+from tools.fetch.lockfile import Lock
 from tools.platforms import Platform
 
 _LOCKS = Path(__file__).parents[2] / "locks"
@@ -42,14 +42,16 @@ def python(version: str, platform: Platform = platforms.DEFAULT) -> Lock:
     return Lock(own.path, {"python": groups[_minor(version)]}, {}, platform)
 
 
-def cuda_compiler(version: str) -> dict[str, Group]:
-    """The groups with the compiler for that CUDA version, or none."""
+def cuda_compiler(version: str, platform: Platform = platforms.DEFAULT) -> Lock:
+    """A lock with only the groups of the compiler for that CUDA version. It may have none."""
+    own, minor = lock(platform), _minor(version)
+    if f"nvcc{minor}" in own.conda:
+        return Lock(own.path, {g: own.conda[g + minor] for g in TOOLKIT_GROUPS}, {}, platform)
     for path in sorted(_LOCKS.glob("torch-*.json"), reverse=True):
-        own = lockfile.read(path)
-        versions = [p.version for p in own.wheel_packages("nvcc") if p.name == "nvidia-cuda-nvcc"]
-        if _minor(versions[0]) == _minor(version):
-            return {name: own.wheels[name] for name in TOOLKIT_GROUPS}
-    return {}
+        other = lockfile.read(path, platform)
+        if cuda_versions.of_torch(other) == minor:
+            return Lock(path, {}, {g: other.wheels[g] for g in TOOLKIT_GROUPS}, platform)
+    return Lock(own.path, {}, {}, platform)
 
 
 def toolkit_requirement(version: str) -> str:

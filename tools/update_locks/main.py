@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools import platforms
 from tools.errors import UserError
-from tools.fetch import cuda_versions, interpreter, lockfile, store
+from tools.fetch import cuda_compiler, cuda_versions, interpreter, lockfile, store
 from tools.fetch.lockfile import Group, Lock
 from tools.fetch.support import TOOLKIT_GROUPS
 from tools.update_locks import solve
@@ -16,12 +16,20 @@ TOOLCHAIN_LOCK = Path(__file__).parents[2] / "locks/toolchain.json"
 
 
 def update(lock: Lock) -> None:
-    for name, group in lock.conda.items():
-        store.progress(f"{lock.path.name}: solving conda.{name}")
-        group.packages = solve.conda_packages(group.requires, lock.platform)
+    # The groups of CUDA's compiler follow from torch, which is solved last.
+    lock.conda = {name: group for name, group in lock.conda.items() if name not in TOOLKIT_GROUPS}
+    _solve_conda(lock, {name: group.requires for name, group in lock.conda.items()})
     if lock.wheels:
         _update_wheels(lock)
+    if cuda_compiler.is_from_conda(version := cuda_versions.of_torch(lock)):
+        _solve_conda(lock, cuda_compiler.conda_requirements(version, lock.platform))
     cuda_versions.check(lock)
+
+
+def _solve_conda(lock: Lock, requested: dict[str, list[str]]) -> None:
+    for name, requires in requested.items():
+        store.progress(f"{lock.path.name}: solving conda.{name}")
+        lock.conda[name] = Group(requires, solve.conda_packages(requires, lock.platform))
 
 
 def _update_wheels(lock: Lock) -> None:
@@ -53,7 +61,9 @@ def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="lock", description=__doc__)
     parser.add_argument("locks", nargs="*", type=Path, help="default: the workspace's locks/*.json")
     parser.add_argument(
-        "--convert", action="store_true", help="only rewrite in the newest format, with the same pins"
+        "--convert",
+        action="store_true",
+        help="only rewrite in the newest format, with the same pins",
     )
     options = parser.parse_args(argv)
     here = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))

@@ -23,6 +23,15 @@ _GOOD = {
 }
 _BAD = ["", " ; ", "8", "8.", "8.00", "7.0", "Volta", "Hoper", "sm80", "sm_", "8.0a", "9.0f", "9.0+PTXX", "080", "compute_70:sm_80", "compute_80:", "+PTX", "a", "1.00"]
 
+# What nvcc 12.8 lists, and what only it accepts or refuses.
+_CUDA_12_8 = [50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 120]
+_GOOD_IN_12_8 = {
+    "Blackwell": "sm_100 sm_120 compute_120",
+    "Pascal;volta": "sm_60 sm_61 compute_61 sm_70 compute_70",
+    "10.0a 5.0": "sm_50 sm_100a",
+}
+_BAD_IN_12_8 = ["10.0f", "10.3", "Blackwell+Tegra"]
+
 def _describe(archs):
     return " ".join([kind + arch.name for arch in archs for kind, wanted in (("sm_", arch.sass), ("compute_", arch.ptx)) if wanted])
 
@@ -32,6 +41,10 @@ def _archs_test_impl(ctx):
         asserts.equals(env, expected, _describe(parse_archs(text, _SUPPORTED, {"torch": "sm_75 sm_90"}).archs), repr(text))
     for text in _BAD:
         asserts.true(env, "Valid: 7.5 8.0 8.6" in (parse_archs(text, _SUPPORTED).error or ""), repr(text))
+    for text, expected in _GOOD_IN_12_8.items():
+        asserts.equals(env, expected, _describe(parse_archs(text, _CUDA_12_8).archs), repr(text))
+    for text in _BAD_IN_12_8:
+        asserts.true(env, "Valid: 5.0 5.2" in (parse_archs(text, _CUDA_12_8).error or ""), repr(text))
 
     # Every subset, in each tool's spelling, reads back as itself.
     for mask in range(1, 1 << len(_SUPPORTED), 7):
