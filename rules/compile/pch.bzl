@@ -12,6 +12,7 @@ load(":cuda/flags.bzl", "clang_flags", "clang_options")
 load(":cuda/toolkit.bzl", "CudaInfo", "target_archs")
 load(":repositories/distributions.bzl", "TorchInfo")
 load(":tool.bzl", "ENV", "add_each", "run_tool")
+load(":toolchain/cc.bzl", "for_cuda")
 load(":variants/variant.bzl", "SHARED", "VARIANT")
 
 # Each extends the one before. The files in tiers/ say with what.
@@ -118,7 +119,7 @@ def _precompiled_headers_impl(ctx):
     for arch in archs + [None] if archs else []:
         flags = cuda.include_flags + clang_flags(cuda, archs, arch, key.get("rdc", False)) + key.get("cuda_copts", [])
         which = arch.name if arch else "host"
-        chains[which] = _chain(ctx, which, compiler, flags, cuda.files)
+        chains[which] = _chain(ctx, which, for_cuda(compiler), flags, cuda.files)
     return [PchInfo(chains = chains)]
 
 precompiled_headers = rule(

@@ -6,6 +6,7 @@ load(":compile/pch.bzl", "pch_chain")
 load(":cuda/archs.bzl", "arch_list_macro")
 load(":cuda/flags.bzl", "NVCC_FLAGS", "clang_flags", "clang_options")
 load(":tool.bzl", "add_each", "run_tool")
+load(":toolchain/cc.bzl", "for_cuda")
 
 # Peaks for a file with all of torch/extension.h.
 def _nvcc_resources(_os, _inputs):
@@ -60,7 +61,7 @@ def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_opti
             "cuda",
             source,
             output,
-            compiler,
+            for_cuda(compiler),  # Under nvcc too, for the sake of compile_commands.json.
             context,
             chain,
             args,

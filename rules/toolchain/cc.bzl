@@ -1,5 +1,6 @@
 """The C++ toolchain: clang and lld over the platform's sysroot, with gcc beside them."""
 
+load("@bazel_skylib//lib:structs.bzl", "structs")
 load("@rules_cc//cc:action_names.bzl", "ACTION_NAMES")
 load("@rules_cc//cc:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path", "with_feature_set")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
@@ -33,6 +34,26 @@ _TOOLS = {
     "strip": "gcc/bin/strip",
 }
 
+# These go before the folder with libstdc++'s headers.
+_CXX_LIBRARY = ["-nostdinc++", "-isystem"]
+
+def for_cuda(compiler):
+    """Has clang search libstdc++ after its own wrappers, which make that usable in CUDA.
+
+    Without them device code has no placement new, and CUDA 12's `__noinline__` breaks <memory>.
+
+    Args:
+      compiler: The result of `compiler_for`. Only the locked toolchain's is changed.
+
+    Returns:
+      The same, with other flags.
+    """
+    if not compiler.gcc:
+        return compiler
+    start = compiler.flags.index(_CXX_LIBRARY[0])
+    flags = compiler.flags[:start] + ["-stdlib++-isystem"] + compiler.flags[start + len(_CXX_LIBRARY):]
+    return struct(**(structs.to_dict(compiler) | {"flags": flags}))
+
 def _flags(actions, flags, when = [], unless = []):
     return flag_set(
         actions = actions,
@@ -62,7 +83,7 @@ def _features(root, platform):
         ]),
         _flags(_COMPILE, ["-O3", "-DNDEBUG"], unless = ["dbg"]),
         _flags(_COMPILE, ["-O0", "-g"], when = ["dbg"]),
-        _flags(_CXX, ["-std=c++20", "-nostdinc++", "-isystem", sysroot + "/usr/include/c++"]),
+        _flags(_CXX, ["-std=c++20"] + _CXX_LIBRARY + [sysroot + "/usr/include/c++"]),
         _flags(_LINK, clang + [
             "--ld-path=%s/%s" % (root, _TOOLS["ld"]),
             "-fuse-ld=lld",

@@ -2,8 +2,12 @@
 #include <thrust/fill.h>
 
 #include <cub/device/device_reduce.cuh>
+#include <new>
 
-static __global__ void internal_kernel(int* values) { values[threadIdx.x] += 1; }
+// clang has placement new on the device only if its wrapper of <new> is found first.
+static __global__ void internal_kernel(int* values) {
+  new (&values[threadIdx.x]) int(values[threadIdx.x] + 1);
+}
 
 namespace {
 template <typename T>
