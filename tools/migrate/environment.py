@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools.compile.pch import TierTable
-from tools.fetch import interpreter, support, torch_facts, torch_headers, wheels
+from tools.fetch import (
+    cuda_compiler,
+    cuda_toolkit,
+    interpreter,
+    support,
+    torch_facts,
+    torch_headers,
+    wheels,
+)
 from tools.fetch.lockfile import Lock, Package
 
 
@@ -27,6 +35,11 @@ class Environment:
             wheels.merge(trees, "include/cuda", runtime.parents[1] / "include")
             runtime.with_name("libcudart.so").symlink_to(runtime.name)
             self.cuda = runtime.parents[1] if "nvcc" in groups else None
+            if "nvcc" in lock.conda:
+                self.cuda = runtime.parents[1]
+                compiler = cuda_compiler.fetch(lock, "nvcc", python.version)
+                cuda_toolkit.lay_out_headers(compiler, self.cuda / "include")
+                cuda_toolkit.lay_out_compiler(compiler, self.cuda)
         self.variables = {
             "PATH": os.pathsep.join(
                 [str(folder / "bin"), str(python.executable.parent), os.defpath]
