@@ -41,6 +41,15 @@ def lay_out_headers(parts: Parts, include: Path) -> None:
     for folder in parts.includes:
         if folder.is_dir():
             store.link_resolved(folder, include)
+    _unmark_deduction_guides(include / "cccl/cuda/std/string_view")
+
+
+def _unmark_deduction_guides(header: Path) -> None:
+    """CUDA 13.2 marks some as `__host__`, which is nvcc's default and an error in clang 22."""
+    text = header.read_bytes() if header.is_file() else b""
+    if (marked := b"\n_CCCL_HOST basic_string_view(") in text:
+        header.unlink()  # It is a hard link to the package's own file.
+        header.write_bytes(text.replace(marked, b"\nbasic_string_view("))
 
 
 def lay_out_compiler(parts: Parts, toolkit: Path) -> list[int]:
