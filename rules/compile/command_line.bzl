@@ -63,6 +63,7 @@ def compiler_for(ctx, options, language = "c++"):
         general = [o for o in cpp.copts + cpp.cxxopts if standard_of(o) == None or standard_of(o) >= torch.cxx_standard]
         required = ["-std=c++%d" % torch.cxx_standard, "-D_GLIBCXX_USE_CXX11_ABI=%d" % int(torch.cxx11_abi)]
         options = required + general + options
+        options += ["-DFATWOOD_NO_OPENMP"] if "-fno-openmp" in options else []
 
     def command(features):
         variables = cc_common.create_compile_variables(

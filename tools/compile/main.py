@@ -13,9 +13,10 @@ def _compile_plainly(unit: Unit, *extra: str) -> clang.Result:
     compiler, flags = (
         (options.gcc, options.gcc_flag) if options.gcc else (options.compiler, options.flag)
     )
+    # It goes before the target's flags, so that their -fno-openmp wins.
     openmp = ["-fopenmp"] if unit.scan.uses_openmp else []
     files = ["-MD", "-MF", unit.depfile, "-c", options.source, "-o", options.output]
-    return clang.run([compiler, *extra, *options.include_flag, *flags, *openmp, *files])
+    return clang.run([compiler, *extra, *options.include_flag, *openmp, *flags, *files])
 
 
 def _compile(unit: Unit) -> clang.Result:

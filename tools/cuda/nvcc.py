@@ -67,8 +67,9 @@ class _Passes:
         self._unit = unit
         options = unit.options
         arguments = [f"-gencode=arch=compute_{options.arch},code=sm_{options.arch}"]
+        if unit.scan.uses_openmp and "-fno-openmp" not in options.flag:
+            arguments.append("-Xcompiler=-fopenmp")
         arguments += [*options.cuda_flag, *(["-rdc=true"] if options.rdc else [])]
-        arguments += ["-Xcompiler=-fopenmp"] if unit.scan.uses_openmp else []
         arguments += ["-c", options.source, "-o", options.output]
         steps = [self._settle(step) for step in plan(options, unit.scratch, arguments)]
         if len(steps) != 7:

@@ -4,7 +4,8 @@
 #pragma once
 #pragma GCC system_header
 
-#ifdef _OPENMP
+// The rules define the second for a target with -fno-openmp, which asks for that one thread.
+#if defined(_OPENMP) || defined(FATWOOD_NO_OPENMP)
 #include_next <ATen/ParallelOpenMP.h>
 #else
 
