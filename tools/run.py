@@ -16,5 +16,10 @@ if __name__ == "__main__":
         sys.exit(importlib.import_module(f"tools.{sys.argv[1]}.main").main(sys.argv[2:]))
     except UserError as error:
         sys.exit(f"fatwood: {error}")
+    except PermissionError as error:
+        sys.exit(
+            f"fatwood: {error}. In Bazel's sandbox, even root cannot use another user's private "
+            "files. Make them yours with chown, or readable with chmod a+rX."
+        )
     except KeyboardInterrupt:
         sys.exit(130)
