@@ -5,6 +5,11 @@ import re
 from tools.errors import UserError
 from tools.fetch.lockfile import UPDATE, Lock, Package
 
+# What torch loads. Other wheels of NVIDIA's, such as CUTLASS's, bring their own CUDA with them.
+_LIBRARIES = (
+    r"nvidia-(?:cuda-\w+|cu(?:blas|dnn|fft|file|rand|solver|sparse|sparselt)|nccl"
+    r"|nv(?:jitlink|shmem|tx))"
+)
 # Wheels that carry the version of the toolkit release that they are part of.
 _TOOLKIT = r"nvidia-(?:cuda-(?:runtime|nvcc|crt|nvrtc)|nvvm)"
 # Parts of the compiler, which only work at one and the same version.
@@ -40,7 +45,7 @@ def _check_conda_compiler(lock: Lock) -> None:
 
 
 def _cuda_major(package: Package) -> str | None:
-    if suffix := re.fullmatch(r"nvidia-.*-cu(\d+)", package.name):
+    if suffix := re.fullmatch(rf"{_LIBRARIES}-cu(\d+)", package.name):
         return suffix[1]
     return package.version.split(".")[0] if re.fullmatch(_TOOLKIT, package.name) else None
 
