@@ -132,8 +132,10 @@ def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
         rule = bazel(
             "query", "--output=build", "--", _parse(config_settings).get("target", ["//:wheel"])[-1]
         )
+    # Of a select, the last branch, which is for the CPU.
     name, version = (
-        re.findall(rf'^  {key} = "(.*)",$', rule, re.M)[0] for key in ("distribution", "version")
+        re.findall(rf'^  {key} = .*"([^"]*)"[}})]*,$', rule, re.M)[0]
+        for key in ("distribution", "version")
     )
     top = f"{re.sub(r'[-_.]+', '_', name).lower()}-{version}"
     files = {
