@@ -1,6 +1,6 @@
-"""Imports a package from the build where it has extensions, and not from its source folder.
+"""Imports a package from the build where it has built files, and not from its source folder.
 
-Python and pytest put the current folder first on the path, and no extension is there.
+Python and pytest put the current folder first on the path, and no such file is there.
 """
 
 import glob
@@ -13,6 +13,14 @@ _SOURCE = os.path.realpath(os.environ.get("BUILD_WORKSPACE_DIRECTORY", os.devnul
 _BUILT = os.environ.get("FATWOOD_BUILT_TREE", os.devnull)
 
 
+def _has_built_files(twin: str, source: str) -> bool:
+    return any(
+        os.path.realpath(path) != os.path.realpath(source + path.removeprefix(twin))
+        for path in glob.iglob(f"{glob.escape(twin)}/**", recursive=True)
+        if os.path.isfile(path) and "__pycache__" not in path
+    )
+
+
 class _PreferBuilt:
     @staticmethod
     def find_spec(
@@ -23,7 +31,7 @@ class _PreferBuilt:
             folder = os.path.realpath(spec.submodule_search_locations[0])
             if folder.startswith(_SOURCE + os.sep):
                 twin = _BUILT + folder.removeprefix(_SOURCE)
-                if any(glob.iglob(f"{glob.escape(twin)}/**/*.so", recursive=True)):
+                if _has_built_files(twin, folder):
                     return PathFinder.find_spec(name, [os.path.dirname(twin)])
         return spec
 
