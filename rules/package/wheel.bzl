@@ -5,9 +5,9 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":daily/stubs.bzl", "StubsInfo")
 load(":link/rules.bzl", "ExtensionInfo")
-load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package")
-load(":repositories/distributions.bzl", "PythonInfo")
-load(":variants/variant.bzl", "checked_variant", "to_variant")
+load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package", "variant_of")
+load(":repositories/distributions.bzl", "PythonInfo", "TorchInfo")
+load(":variants/variant.bzl", "DEVICES", "checked_variant", "to_variant")
 
 _ExtensionsInfo = provider(doc = "The extensions under a target.", fields = {"extensions": "A depset of `ExtensionInfo`."})
 
@@ -42,6 +42,28 @@ def _newest(versions):
     """The newest of versions such as "3.10", or "" if any is empty."""
     return "" if not versions or "" in versions else "%d.%d" % max([tuple([int(n) for n in v.split(".")]) for v in versions])
 
+def _build_tag(ctx):
+    """Keeps the wheels of one target apart, where the command line chooses the device.
+
+    A local version would do that too, but it changes the metadata, and PyPI refuses it.
+    """
+    device = variant_of(ctx).partition("+")[0]
+    if device == "cpu" or [part for part in ctx.attr.variant.split("+") if part in DEVICES]:
+        return ""
+    return "0cu" + ctx.attr._torch[TorchInfo].cuda_version.replace(".", "") + ("nccl" if device == "nccl" else "")
+
+def _further_files(ctx, prefix):
+    """Pairs of a path in the wheel and a file, for `files`. `prefix` is NAME-VERSION."""
+    pairs = []
+    for target, places in ctx.attr.files.items():
+        files = target[DefaultInfo].files.to_list()
+        if not files:
+            fail("%s: files has %s, which matches no file. Correct it." % (ctx.label, target.label))
+        for place in places.split("\n"):
+            place = prefix + place if place.startswith((".data/", ".dist-info/")) else place
+            pairs += [(place + file.basename if place.endswith("/") else place, file) for file in files]
+    return pairs
+
 def _wheel_impl(ctx):
     check_text(ctx.label, "distribution", ctx.attr.distribution, "._-")
     check_text(ctx.label, "version", ctx.attr.version, ".+!")
@@ -57,8 +79,10 @@ def _wheel_impl(ctx):
     platform = ctx.attr._python[PythonInfo].platform
     tag = "%s-%s-%s" % (python_tag, "abi3" if limited else python_tag, platform["wheel_tags"][0] if ctx.attr.manylinux else platform["unchecked_wheel_tag"])
     stem = "_".join([word for word in ctx.attr.distribution.lower().replace(".", "_").replace("-", "_").split("_") if word])
-    name = "%s-%s-%s" % (stem, ctx.attr.version, tag)
-    own = {key: getattr(ctx.attr, key) for key in ("distribution", "entry_points", "extras", "requires", "summary", "version")} | {
+    build_tag = _build_tag(ctx)
+    name = "-".join([part for part in (stem, ctx.attr.version, build_tag, tag) if part])
+    own = {key: getattr(ctx.attr, key) for key in ("distribution", "entry_points", "extras", "metadata", "packages", "requires", "summary", "version")} | {
+        "build_tag": build_tag,
         "license": ctx.file.license_file.path if ctx.file.license_file else "",
         "python": ">=" + python,
         "readme": ctx.file.readme.path if ctx.file.readme else "",
@@ -67,6 +91,7 @@ def _wheel_impl(ctx):
         "tag": tag,
     }
     files += [("", stubs[StubsInfo].tree) for stubs in ctx.attr.stubs]
+    files += _further_files(ctx, "%s-%s" % (stem, ctx.attr.version))
     return make_package(ctx, "wheel", [name + ".whl"], name + "-debug.tar.gz", files, own, runfiles, ctx.files.license_file + ctx.files.readme)
 
 _wheel = rule(
@@ -76,7 +101,9 @@ _wheel = rule(
         "distribution": attr.string(),
         "entry_points": attr.string_list_dict(),
         "extras": attr.string_list_dict(),
+        "files": attr.label_keyed_string_dict(allow_files = True),
         "license_file": attr.label(allow_single_file = True),
+        "metadata": attr.string_list_dict(),
         "packages": attr.string_list(allow_empty = False),
         "readme": attr.label(allow_single_file = True),
         "requires": attr.string_list(),
@@ -102,13 +129,16 @@ def torch_wheel(
         summary = "",
         readme = None,
         license_file = None,
+        metadata = {},
+        files = {},
         variant = "",
         manylinux = True,
         max_size_mb = 100,
         **kwargs):
     """A reproducible wheel, with the libraries that its extensions load apart from torch's.
 
-    The output group `debug` has its debug symbols, and `sizes` its size as JSON.
+    If the command line turns CUDA on, the file's name gets a build tag such as `0cu130`. The output
+    group `debug` has its debug symbols, and `sizes` its size as JSON.
 
     Args:
       name: The target's name.
@@ -123,6 +153,10 @@ def torch_wheel(
       summary: One line about it.
       readme: A file with its description.
       license_file: A file with its licence.
+      metadata: Further fields of the core metadata, such as `{"Classifier": [...]}`. Each replaces
+        what the rule would write, and an empty list leaves the field out.
+      files: Further targets, each with its path in the wheel or a folder that ends in `/`. Newlines
+        separate several. `.data/` and `.dist-info/` stand for the wheel's folders of those endings.
       variant: Configs joined by `+`. What it leaves open follows the command line.
       manylinux: Whether to check it against manylinux_2_28, and tag it so.
       max_size_mb: The size past which the build fails. The default is PyPI's limit.
@@ -141,6 +175,8 @@ def torch_wheel(
         summary = summary,
         readme = readme,
         license_file = license_file,
+        metadata = metadata,
+        files = files,
         variant = checked_variant(name, variant),
         manylinux = manylinux,
         max_size_mb = max_size_mb,
