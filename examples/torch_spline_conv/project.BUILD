@@ -3,6 +3,8 @@
 load("@fatwood//:torch_libs.bzl", "torch_extension")
 load("@rules_python//python:py_library.bzl", "py_library")
 
+exports_files(["setup.py"])  # For the test that migrates it.
+
 MODULES = [
     "basis",
     "version",
