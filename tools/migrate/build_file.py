@@ -3,15 +3,25 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from tools.migrate import globs
+from tools.migrate.builds import CPU
+from tools.migrate.choices import Choices
 from tools.migrate.extensions import Target
+from tools.migrate.layout import Layout
+from tools.migrate.metadata import Metadata
+from tools.migrate.placed_files import placing_statements
 from tools.migrate.project import Project
 from tools.migrate.python_files import TEST_PATTERNS, PythonFiles
+from tools.migrate.report import Report
 from tools.migrate.sources import HEADER_SUFFIXES, TIERS
-from tools.migrate.starlark import Call, Code, Comprehension, Sum, Value, by_device, on_cuda, render
+from tools.migrate.starlark import Call, Code, Comprehension, Sum, Value, joined, render
+from tools.migrate.wheel_target import wheel_target
 
 _LOADS = {
+    "@bazel_skylib//lib:selects.bzl": ["selects"],
+    "@bazel_skylib//rules:copy_file.bzl": ["copy_file"],
     "@bazel_skylib//rules:write_file.bzl": ["write_file"],
     "@fatwood//:torch_libs.bzl": [
         "requires_cuda",
@@ -23,7 +33,8 @@ _LOADS = {
     ],
     "@rules_python//python:py_library.bzl": ["py_library"],
 }
-_RESERVED = ("compile_commands", "metadata", "pytest", "python", "wheel")
+_GUARDED = ("py_library", "torch_extension")
+_RESERVED = ("compile_commands", "entry_points", "metadata", "pytest", "python", "wheel")
 
 
 def _files(files: Iterable[str], folders: Iterable[str], patterns: Sequence[str]) -> Value:
@@ -37,62 +48,88 @@ def _files(files: Iterable[str], folders: Iterable[str], patterns: Sequence[str]
             globs.add(f"{folder}/**/{pattern}")
         else:
             listed.append(file)
-    return _joined([listed, Call("glob", [sorted(globs)]) if globs else []])
+    return joined([listed, Call("glob", [sorted(globs)]) if globs else []])
 
 
 class BuildFile:
     def __init__(
-        self, project: Project, targets: Sequence[Target], files: PythonFiles, has_extra: bool
+        self,
+        project: Project,
+        described: Mapping[str, Metadata],
+        targets: Sequence[Target],
+        files: PythonFiles,
+        layout: Layout,
+        choices: Choices,
     ) -> None:
-        self._project, self._targets, self._files, self._has_extra = (
-            project,
-            targets,
-            files,
-            has_extra,
-        )
-        self._statements: list[str] = []
+        self._project, self._described, self._targets = project, described, targets
+        self._files, self._layout, self._choices = files, layout, choices
+        self._statements: list[str | Call | Comprehension] = []
         lasts = [target.module.rpartition(".")[2] for target in targets]
         short = len(set(lasts)) == len(lasts) and not set(lasts) & set(_RESERVED)
         self._names = {
             t.module: last if short else f"{t.module}.ext"
             for t, last in zip(targets, lasts, strict=True)
         }
-        self.package = re.sub(r"\W", "_", project.setup.name, flags=re.ASCII).lower()
-        if self.package in (*self._names.values(), *_RESERVED):
+        self._own = described[project.default]
+        self.package = re.sub(r"\W", "_", self._own.name, flags=re.ASCII).lower()
+        is_file = (project.root / self.package).is_file()  # Such as a script.
+        if is_file or self.package in (*self._names.values(), *_RESERVED):
             self.package += "_package"
 
-    def text(self) -> str:
-        package = self._package(*self._extensions())
+    def text(self, has_extra: bool, report: Report) -> str:
+        placed = self._placed_everywhere()
+        self._statements += placing_statements(self._project, self._layout, placed, self._choices)
+        self._statements.append(self._package(self._extensions(), placed, has_extra))
         deps = [f":{self.package}"]
-        calls = [package, Call("torch_interpreter", [], {"name": "python", "deps": deps})]
-        calls += [self._tests(deps)] if self._files.tests else []
-        calls.append(self._wheel(deps))
-        calls.append(
-            Call("torch_compile_commands", [], {"name": "compile_commands", "targets": deps})
-        )
-        body = "\n\n".join([*self._statements, *map(render, calls)])
+        self._statements.append(Call("torch_interpreter", [], {"name": "python", "deps": deps}))
+        self._statements += [self._tests(deps)] if self._files.tests else []
+        self._statements += [
+            self._wheel(deps, report),
+            Call("torch_compile_commands", [], {"name": "compile_commands", "targets": deps}),
+        ]
+        parts = [
+            statement if isinstance(statement, str) else render(self._guarded(statement))
+            for statement in self._statements
+        ]
+        settings = self._choices.settings() if self._choices.depends_on_archs else []
+        body = "\n\n".join([*settings, *parts])
         loads = [
             f"load({', '.join(map(render, [file, *used]))})"
             for file, names in _LOADS.items()
-            if (used := [name for name in names if re.search(rf"\b{name}\(", body)])
+            if (used := [name for name in names if re.search(rf"\b{name}(?:\.\w+)?\(", body)])
         ]
         return "\n".join(loads) + f"\n\n{body}\n"
+
+    def _guarded(self, statement: Call | Comprehension) -> Call | Comprehension:
+        """Has a target refuse architectures that setup.py was not run for, if those matter."""
+        if isinstance(statement, Comprehension):
+            element = self._guarded(statement.element)
+            assert isinstance(element, Call)
+            return Comprehension(element, statement.loop)
+        if not self._choices.depends_on_archs or statement.function not in _GUARDED:
+            return statement
+        own = statement.keywords.get("target_compatible_with", [])
+        guard = {"target_compatible_with": joined([own, Code("KNOWN_ARCHS")])}
+        return Call(statement.function, [], {**statement.keywords, **guard})
 
     def _root_of(self, module: str) -> str:
         default = next(iter(self._files.roots.values()), ".")
         return self._files.roots.get(module.partition(".")[0], default)
 
-    def _extensions(self) -> tuple[list[Value], list[Value]]:
-        """Writes the extensions. Returns terms that list them without CUDA, and with it."""
+    def _extensions(self) -> list[Value]:
+        """Writes the extensions. Returns terms that list those of the variant."""
         included = {path for target in self._targets for path in target.included}
         folders = {folder for target in self._targets for folder in target.folders}
-        hdrs = _files(included, folders, [f"*{suffix}" for suffix in HEADER_SUFFIXES])
+        # A glob finds only what is there, and a label must not be listed twice.
+        placed = included & self._layout.placed.keys()
+        patterns = [f"*{suffix}" for suffix in HEADER_SUFFIXES]
+        hdrs: Value = sorted(included) if placed else _files(included, folders, patterns)
 
         alike: dict[str, list[Target]] = {}
         for target in self._targets:
             # Options for nvcc do no harm to an extension that has no .cu file.
             shared = {k: v for k, v in target.attributes.items() if k != "cuda_copts"}
-            key = repr((target.module.rpartition(".")[0], shared, target.cpu_only))
+            key = repr((target.module.rpartition(".")[0], shared, target.variants))
             others = (t.attributes.get("cuda_copts") for t in alike.get(key, []))
             own = target.attributes.get("cuda_copts")
             fits = self._names[target.module].isidentifier() and (
@@ -103,20 +140,20 @@ class BuildFile:
             self._statements.append(f"HDRS = {render(hdrs)}")
             hdrs = Code("HDRS")
 
-        cpu: list[Value] = []
-        cuda: list[Value] = []
+        terms: list[Value] = []
         for group in alike.values():
             term = self._write_group(group, hdrs)
-            cpu += [] if group[0].cuda_only else [term]
-            cuda += [] if group[0].cpu_only else [term]
-        return cpu, cuda
+            present = {
+                key: term if key in group[0].variants else [] for key in self._project.builds
+            }
+            terms.append(self._choices.value(present))
+        return terms
 
     def _write_group(self, group: Sequence[Target], hdrs: Value) -> Value:
         """Writes extensions that differ only in their sources. Returns a list of them."""
         first = group[0]
         attributes = {name: value for target in group for name, value in target.attributes.items()}
         attributes |= {"hdrs": hdrs} if hdrs else {}
-        attributes |= {} if self._project.setup.abi_suffix else {"abi_suffix": False}
         root = self._root_of(first.module)
         attributes |= {} if root == "." else {"imports": [root]}
         pch = max((target.pch for target in group), key=TIERS.index)
@@ -128,10 +165,10 @@ class BuildFile:
             name = self._names[first.module]
             attributes |= {"name": name, "srcs": first.srcs}
             attributes |= {"module_name": first.module} if first.module != name else {}
-            self._statements.append(render(Call("torch_extension", [], attributes)))
+            self._statements.append(Call("torch_extension", [], attributes))
             return [f":{name}"]
-        variable = "CUDA_EXTENSIONS" if first.cuda_only else "EXTENSIONS"
-        taken = sum(statement.startswith(variable) for statement in self._statements)
+        variable = "EXTENSIONS" if CPU in first.variants else "CUDA_EXTENSIONS"
+        taken = sum(str(statement).startswith(variable) for statement in self._statements)
         variable += f"_{taken + 1}" if taken else ""
         attributes |= {"name": Code("name"), "srcs": Code("srcs")}
         attributes |= {"module_name": Sum([f"{package}.", Code("name")])} if package else {}
@@ -139,90 +176,80 @@ class BuildFile:
             Call("torch_extension", [], attributes), f"for name, srcs in {variable}.items()"
         )
         table = {self._names[target.module]: target.srcs for target in group}
-        self._statements += [f"{variable} = {render(table)}", render(loop)]
+        self._statements += [f"{variable} = {render(table)}", loop]
         return Code(f"{variable}.keys()")
 
-    def _package(self, cpu: list[Value], cuda: list[Value]) -> Call:
-        files = self._files
+    def _packaged_everywhere(self) -> set[str]:
+        return set.intersection(*map(set, self._files.packaged.values()))
+
+    def _placed_everywhere(self) -> dict[str, str]:
+        """The package's files that a rule puts in place alike in all variants, and whence."""
+        placed = self._layout.placed
+        paths = sorted(self._packaged_everywhere() & placed.keys())
+        sources = {path: set(placed[path].values()) for path in paths}
+        return {path: min(files) for path, files in sources.items() if len(files) == 1}
+
+    def _package(self, extensions: list[Value], placed: Mapping[str, str], has_extra: bool) -> Call:
+        files, original = self._files, self._project.copy.original
         tops = [os.path.normpath(f"{root}/{name}") for name, root in files.roots.items()]
         roots = {*files.roots.values(), *(self._root_of(target.module) for target in self._targets)}
+        plain = self._packaged_everywhere() - self._layout.placed.keys()
+        modules = {path for path in plain if path.endswith(".py")}
+        others = {
+            variant: [path for path in paths if path not in plain and path not in placed]
+            for variant, paths in files.packaged.items()
+        }
+        data = [globs.exact(original, plain - modules, tops), self._choices.items(others)]
+        data += [Code("PLACED.keys()")] if placed else []
+        data += [self._metadata(min(roots))] if files.reads_metadata else []
         attributes: dict[str, Value] = {
             "name": self.package,
+            "srcs": globs.exact(original, modules, tops),
+            "data": joined(data),
             "imports": sorted(roots),
             "visibility": ["//visibility:public"],
+            "deps": joined([*extensions, ["@fatwood//libs:py_extra"] if has_extra else []]),
         }
-        attributes |= {"srcs": _files(files.modules, tops, ["*.py"])} if files.modules else {}
-        data = _files(
-            files.data, tops, sorted({"*" + os.path.splitext(f)[1] for f in files.data} - {"*"})
-        )
-        if files.reads_metadata:
-            data = _joined([[self._metadata(min(roots))], data])
-        attributes |= {"data": data} if data else {}
+        return Call("py_library", [], {name: value for name, value in attributes.items() if value})
 
-        always = [term for term in cpu if term in cuda] + (
-            [["@fatwood//libs:py_extra"]] if self._has_extra else []
-        )
-        only_cuda, only_cpu = (
-            _joined([t for t in terms if t not in always]) for terms in (cuda, cpu)
-        )
-        if only_cuda or only_cpu:
-            always.append(on_cuda(only_cuda, only_cpu))
-        return Call("py_library", [], attributes | {"deps": _joined(always)})
+    def _metadata(self, root: str) -> list[str]:
+        """Writes what `importlib.metadata` finds of an installed package. Returns its labels."""
+        folder = os.path.normpath(f"{root}/" + re.sub(r"[^\w]+", "_", self._own.name))
+        heads = {
+            variant: ["Metadata-Version: 2.1", f"Name: {own.name}", f"Version: {own.version}"]
+            for variant, own in self._described.items()
+        }
+        groups = self._own.entry_points
+        files = {"metadata": ("METADATA", self._choices.items(heads, ordered=True))}
+        if lines := [line for group in groups for line in (f"[{group}]", *groups[group])]:
+            files["entry_points"] = ("entry_points.txt", lines)
+        for name, (file, content) in files.items():
+            attributes = {"name": name, "out": f"{folder}.dist-info/{file}", "content": content}
+            self._statements.append(Call("write_file", [], attributes))
+        return [f":{name}" for name in files]
 
-    def _metadata(self, root: str) -> str:
-        """Writes what `importlib.metadata` finds of an installed package. Returns its label."""
-        setup = self._project.setup
-        folder = re.sub(r"[^\w.]+", "_", setup.name) + ".dist-info"
-        content = ["Metadata-Version: 2.1", f"Name: {setup.name}", f"Version: {setup.version}"]
-        out = os.path.normpath(f"{root}/{folder}/METADATA")
-        self._statements.append(
-            render(Call("write_file", [], {"name": "metadata", "out": out, "content": content}))
-        )
-        return ":metadata"
-
-    def _wheel(self, deps: list[str]) -> Call:
-        setup, project = self._project.setup, self._project
-
-        def tops(targets: Iterable[Target]) -> list[str]:
-            return sorted({*self._files.roots, *(t.module.partition(".")[0] for t in targets)})
-
-        def without_torch(texts: list[str]) -> list[str]:
-            return [text for text in texts if not re.match(r"torch(?![\w.-])", text, re.IGNORECASE)]
-
-        def first(pattern: str) -> str:
-            paths = sorted(
-                path
-                for path in project.folder.iterdir()
-                if re.fullmatch(pattern, path.name, re.IGNORECASE)
+    def _wheel(self, deps: list[str], report: Report) -> Call:
+        packages = {
+            variant: sorted(
+                tops | {t.module.partition(".")[0] for t in self._targets if variant in t.variants}
             )
-            return next((project.relative(path) or "" for path in paths if path.is_file()), "")
-
-        attributes: dict[str, Value] = {
-            "name": "wheel",
-            "distribution": setup.name,
-            "version": setup.version,
-            "packages": by_device(
-                tops(t for t in self._targets if not t.cuda_only),
-                tops(t for t in self._targets if not t.cpu_only),
-            ),
-            "summary": setup.summary,
-            "requires": without_torch(setup.all_requires),
-            "extras": {
-                name: without_torch(texts)
-                for name, texts in sorted(setup.extras.items())
-                if ":" not in name
-            },
-            "entry_points": setup.entry_points,
-            "readme": first(r"readme(?:\.md|\.rst|\.txt)?"),
-            "license_file": first(r"(?:licen[cs]e|copying)(?:\.md|\.txt)?"),
-            "deps": deps,
+            for variant, tops in self._files.tops.items()
         }
-        return Call("torch_wheel", [], {name: value for name, value in attributes.items() if value})
+        attributes = wheel_target(
+            self._project,
+            self._described,
+            packages,
+            self._files.loose,
+            self._layout,
+            self._choices,
+            report,
+        )
+        return Call("torch_wheel", [], attributes | {"name": "wheel", "deps": deps})
 
     def _tests(self, deps: list[str]) -> Call:
         files = self._files
         everything = [f"{folder}/**" for folder in files.test_folders]
-        data = _joined(
+        data = joined(
             [
                 files.test_settings,
                 Call("glob", [everything], {"exclude": ["**/*.pyc"]}) if everything else [],
@@ -235,10 +262,3 @@ class BuildFile:
             "deps": deps,
         }
         return Call("torch_py_test", [], attributes | ({"data": data} if data else {}))
-
-
-def _joined(terms: Sequence[Value]) -> Value:
-    """The sum of terms, with all the plain lists among them as one."""
-    plain = sorted(str(item) for term in terms if isinstance(term, list) for item in term)
-    rest = [term for term in terms if not isinstance(term, list)]
-    return Sum([plain, *rest] if plain else rest) if rest else plain

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools.fetch import compilers, lockfile
-from tools.migrate.project import Extension
+from tools.migrate.builds import Extension
 from tools.migrate.report import Report
 from tools.update_locks.main import TOOLCHAIN_LOCK
 
 
 def drop_unknown_options(extensions: Sequence[Extension], scratch: Path, report: Report) -> None:
     """Takes those -f, -m and -W options that clang refuses out of the extensions."""
-    options = {o for each in extensions for o in each.cxx if o.startswith(("-f", "-m", "-W"))}
+    options = {option for extension in extensions for option in extension.cxx}
+    options = {option for option in options if option.startswith(("-f", "-m", "-W"))} - {"-fopenmp"}
     if not options:
         return
     compilers.lay_out(lockfile.read(TOOLCHAIN_LOCK), scratch)
@@ -26,5 +27,5 @@ def drop_unknown_options(extensions: Sequence[Extension], scratch: Path, report:
             report.dropped(
                 option, 'clang lacks this. If it matters, add it to copts with pch = "none".'
             )
-            for each in extensions:
-                each.cxx = [other for other in each.cxx if other != option]
+            for extension in extensions:
+                extension.cxx = [other for other in extension.cxx if other != option]

@@ -1,6 +1,8 @@
 """A lock's wheels as pip would install them, for running a setup.py."""
 
+import functools
 import os
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +24,8 @@ class Environment:
         python = interpreter.fetch(lock)
         groups = ["torch", *(name for name in support.TOOLKIT_GROUPS if name in lock.wheels)]
         packages = {p.name: p for group in groups for p in lock.wheel_packages(group)}
-        trees = wheels.fetch([*packages.values(), *more], python.version, python.executable)
+        packages |= {package.name: package for package in more}
+        trees = wheels.fetch(list(packages.values()), python.version, python.executable)
 
         self.folder, self.site_packages = folder, folder / "site-packages"
         self.python, self.python_root = python.executable, python.root
@@ -52,6 +55,17 @@ class Environment:
     @property
     def cxx_standard(self) -> int:
         return torch_facts.cxx_standard(self.site_packages / "torch")
+
+    @functools.cached_property
+    def torch_archs(self) -> str:
+        """What `--cuda_archs=torch` stands for."""
+        return str(torch_facts.read(self.site_packages / "torch", self.folder)["cuda_archs"])
+
+    @functools.cached_property
+    def supported_archs(self) -> list[int]:
+        """The numbers that nvcc accepts, such as 80."""
+        codes = subprocess.check_output([f"{self.cuda}/bin/nvcc", "--list-gpu-code"], text=True)
+        return sorted(int(code.removeprefix("sm_")) for code in codes.split())
 
     def tier_table(self) -> TierTable:
         return torch_headers.tier_table(self.site_packages / "torch/include")

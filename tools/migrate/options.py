@@ -5,26 +5,27 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tools.migrate import archs
 from tools.migrate.report import Report
 
-_OPENMP = "a file that uses OpenMP gets it unasked, and at::parallel_for needs no flag."
-_IMPLIED = "the rules see to this."
 _MODE = "builds are -O3, and --config=debug is -O0 -g."
-_ARCHS = "--cuda_archs chooses the architectures."
+_OPENMP = re.compile(r"(?:-Xcompiler=)?-fopenmp(?:=\w+)?")
+# Options that come out the same without being asked for. `archs` stands for those of archs.OPTION.
+_IMPLIED = re.compile(
+    r"(?:-Xcompiler=)?'?-fPIC'?|-pthread|-shared|-fdiagnostics-color.*|--expt-relaxed-constexpr"
+    r"|-lgomp|-D(?:TORCH_EXTENSION_NAME=.*|TORCH_API_INCLUDE_EXTENSION_H|__CUDA_NO_\w+)"
+    r"|-DAT_PARALLEL_OPENMP(?:=1)?"
+)
 
 # Pattern: why an option that matches it is dropped.
 _DROPPED = {
-    r"-O[0-3sg]?|-g[0-3]?|-ggdb\d?|-DNDEBUG": _MODE,
+    r"-O[0-3sg]?|-g[0-3]?|-ggdb\d?": _MODE,
     r"-s|-Wl,(?:-s|--strip-all)": "symbols are kept, and cost nothing at run time.",
-    r"(?:-Xcompiler=)?-fopenmp|-lgomp|-DAT_PARALLEL_OPENMP(?:=1)?": _OPENMP,
     r"-D_GLIBCXX_USE_CXX11_ABI(?:=.*)?": "the C++ ABI is read from torch.",
-    r"(?:-Xcompiler=)?'?-fPIC'?|-pthread|-shared|-fdiagnostics-color.*|--expt-relaxed-constexpr"
-    r"|-D(?:TORCH_EXTENSION_NAME=.*|TORCH_API_INCLUDE_EXTENSION_H|__CUDA_NO_\w+)": _IMPLIED,
-    r"--?(?:gencode|generate-code|arch|gpu-architecture|code|gpu-code)=.*": _ARCHS,
     r"--?(?:t|threads|ccbin|compiler-bindir)=.*": "Bazel chooses the host compiler and the jobs.",
     r"-L.*|-Wl,-rpath[,=]/.*": "no folder of this machine reaches a build.",
 }
-_GLUED = ("-D", "-U", "-I", "-isystem", "-iquote", "-L", "-l")
+_GLUED = ("-D", "-U", "-I", "-isystem", "-iquote", "-include", "-L", "-l")
 _WITH_EQUALS = re.compile(
     r"--?(?:gencode|generate-code|arch|gpu-architecture|code|gpu-code|t|threads|ccbin|std"
     r"|compiler-bindir|Xcompiler|rdc|relocatable-device-code)"
@@ -40,10 +41,12 @@ class Options:
     defines: list[str] = field(default_factory=list)
     include_dirs: list[str] = field(default_factory=list)  # Absolute.
     libraries: list[str] = field(default_factory=list)
+    forced: list[str] = field(default_factory=list)  # The operands of -include.
+    openmp: bool = False
     attributes: dict[str, str | bool] = field(default_factory=dict)
 
 
-def _whole(options: Sequence[str]) -> Iterator[str]:
+def whole(options: Sequence[str]) -> Iterator[str]:
     """Joins options to their operands, so that each item can be judged alone."""
     words = (option.strip() for option in options if option.strip())
     for option in words:
@@ -53,7 +56,10 @@ def _whole(options: Sequence[str]) -> Iterator[str]:
             option = first + (rest.strip() or next(words, ""))
         elif _WITH_EQUALS.fullmatch(first):
             option = f"{first}={rest.strip() or next(words, '')}"
-        yield option
+        if option.startswith("-Xcompiler=") and "-fopenmp" in option:
+            yield from (f"-Xcompiler={part}" for part in re.findall(r"[^,'\" ]+", option[11:]))
+        else:
+            yield option
 
 
 def _version(digits: str) -> str:
@@ -64,10 +70,14 @@ def translate(options: Sequence[str], folder: str, standard: int, report: Report
     """`folder` is where setup.py ran, and `standard` is the oldest C++ that torch accepts."""
     result = Options()
     previous = ""
-    for option in _whole(options):
+    for option in whole(options):
         reason = next((why for text, why in _DROPPED.items() if re.fullmatch(text, option)), None)
         if previous.startswith("-X") and "=" not in previous:
             result.flags.append(option)
+        elif _OPENMP.fullmatch(option):
+            result.openmp = True
+        elif _IMPLIED.fullmatch(option) or archs.OPTION.fullmatch(option):
+            pass
         elif reason:
             report.dropped(option, reason)
         elif match := re.fullmatch(r"--?std=(c|gnu)\+\+(\d\d|\d[a-z])", option):
@@ -84,7 +94,12 @@ def translate(options: Sequence[str], folder: str, standard: int, report: Report
             result.attributes["rdc"] = True
         elif match := re.fullmatch(r"-(?:I|isystem|iquote)(.+)", option):
             result.include_dirs.append(os.path.normpath(os.path.join(folder, match[1])))
+        elif option.startswith("-include"):
+            result.forced.append(option.removeprefix("-include"))
         elif option.startswith("-D"):
+            # The last word on a macro stands, and the rules put defines before flags.
+            name = option[2:].partition("=")[0]
+            result.flags = [flag for flag in result.flags if flag != f"-U{name}"]
             result.defines.append(option[2:])
         elif option.startswith("-l") and option != "-lineinfo":
             result.libraries.append(option[2:])

@@ -1,153 +1,115 @@
-"""Learns what a project builds, by running its setup.py for the CPU and for CUDA."""
+"""Learns what a project builds: for the CPU, for CUDA, and if it matters for each architecture."""
 
-import json
-import os
-import shutil
-import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tools.errors import UserError
+from tools.fetch import store
+from tools.migrate import archs, options
+from tools.migrate.builds import ANY_GPU, CPU, Build, Builder, Extension
 from tools.migrate.environment import Environment
 from tools.migrate.report import Report
-
-_TIMEOUT_SECONDS = 600
-_NOT_COPIED = ("bazel-*", "__pycache__", ".venv", "venv", ".tox", ".nox", "*.egg-info")
-# Variables by which a setup.py is commonly told which devices to build for.
-_DEVICE_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "FORCE_CUDA", "FORCE_ONLY_CPU", "FORCE_ONLY_CUDA")
-
-
-@dataclass
-class Extension:
-    """A `setuptools.Extension`, with absolute paths."""
-
-    name: str
-    sources: list[str]
-    include_dirs: list[str]
-    define_macros: list[tuple[str, str | None]]
-    undef_macros: list[str]
-    cxx: list[str]
-    nvcc: list[str]
-    device_link: bool
-    py_limited_api: bool
-    libraries: list[str]
-    library_dirs: list[str]
-    extra_objects: list[str]
-    extra_link_args: list[str]
-
-
-@dataclass
-class Setup:
-    """What one run of setup.py passed to setuptools."""
-
-    name: str
-    version: str
-    python_requires: str
-    summary: str
-    entry_points: dict[str, list[str]]
-    requires: list[str]
-    tests_require: list[str] | str
-    extras: dict[str, list[str]]
-    modules: dict[str, str]  # Dotted name: file.
-    data: list[str]
-    abi_suffix: bool
-    own_commands: list[str]
-    libraries: list[str]
-    extensions: list[Extension]
-
-    @property
-    def all_requires(self) -> list[str]:
-        """With those under a marker, which setuptools keeps as extras named `:MARKER`."""
-        return self.requires + [
-            f"{text}; {key[1:]}"
-            for key, texts in self.extras.items()
-            if key.startswith(":")
-            for text in texts
-        ]
+from tools.migrate.scratch_copy import ScratchCopy
 
 
 @dataclass
 class Project:
-    root: Path  # A copy, in which setup.py has run.
+    copy: ScratchCopy  # With all that the builds wrote.
     folder: Path  # Where setup.py is in that.
-    setup: Setup  # For all but the extensions.
-    cpu: dict[str, Extension]
-    cuda: dict[str, Extension]
+    builds: dict[str, Build]  # By variant. The first is for the default architectures, if any.
 
-    def relative(self, path: str | Path) -> str | None:
-        """The path from the root, or None for one that is outside."""
-        result = os.path.relpath(path, self.root)
-        return None if result.split("/")[0] == ".." else result
+    @property
+    def root(self) -> Path:
+        return self.copy.root
 
-
-def copy(original: Path, target: Path) -> None:
-    patterns = shutil.ignore_patterns(*_NOT_COPIED)
-
-    def ignore(folder: str, names: list[str]) -> set[str]:
-        # The cache folder, and so the target, may be inside the project.
-        return patterns(folder, names) | {
-            n for n in names if target.is_relative_to(Path(folder, n))
-        }
-
-    shutil.copytree(original, target, symlinks=True, ignore=ignore)
+    @property
+    def default(self) -> str:
+        return next(iter(self.builds))
 
 
-def _run(folder: Path, device: str, environment: Environment) -> Setup:
-    output = environment.folder / f"{device}.json"
-    variables = {k: v for k, v in os.environ.items() if k not in _DEVICE_VARIABLES}
-    variables |= environment.variables
-    if device == "cuda":
-        variables |= {"CUDA_HOME": str(environment.cuda), "FORCE_CUDA": "1"}
-        variables |= {"PATH": f"{environment.cuda}/bin:{variables['PATH']}"}
-        variables.setdefault("TORCH_CUDA_ARCH_LIST", "8.0")
-    script = Path(__file__).with_name("inspect_setup.py")
-    command = [str(word) for word in (environment.python, script, device, output)]
-    try:
-        result = subprocess.run(
-            command,
-            cwd=folder,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise UserError(f"it was still running after {_TIMEOUT_SECONDS} s") from error
-    if result.returncode:
-        raise UserError((result.stderr.strip().splitlines() or ["no message"])[-1])
-    fields = json.loads(output.read_text())
-    return Setup(**fields | {"extensions": [Extension(**each) for each in fields["extensions"]]})
+def compiled_archs(extension: Extension, environment: Environment) -> set[archs.Code]:
+    """Nothing, if that is left to the machine's GPU."""
+    if not environment.cuda or not any(source.endswith(".cu") for source in extension.sources):
+        return set()
+    named = archs.of_options(options.whole(extension.nvcc), environment.supported_archs)
+    return named or archs.of_list(extension.arch_list)
 
 
-def learn(root: Path, folder: Path, environment: Environment, report: Report) -> Project:
-    setups, errors = {}, {}
-    for device in ("cpu", "cuda") if environment.cuda else ("cpu",):
-        try:
-            setups[device] = _run(folder, device, environment)
-        except UserError as error:
-            errors[device] = error
-    if not setups:
-        raise UserError(
-            f"setup.py failed: {list(errors.values())[-1]}\nIt has to run with the lock's torch. "
-            "Name a package that it lacks with --requires."
-        )
-    for device, failure in errors.items():
-        report.untranslated(f"the {device.upper()} build", f"setup.py failed with {failure}")
-    cpu, cuda = (
-        {each.name: each for each in setups[device].extensions} if device in setups else {}
-        for device in ("cpu", "cuda")
-    )
-    if not (cpu or cuda):
+def _by_archs(
+    builder: Builder, environment: Environment, unasked: Build, wanted: Sequence[str]
+) -> dict[str, Build]:
+    """The CUDA builds that succeed, with the default first. `unasked` was given no list."""
+    for text in wanted:
+        archs.check(text)
+    store.progress("it asks for the GPU, so running it for each architecture")
+    lists = dict.fromkeys([*wanted, archs.DEFAULT, *archs.usual_lists(environment.supported_archs)])
+    builds = {variant: builder.run(variant) for variant in lists}
+    for variant in wanted:
+        if error := builds[variant].error:
+            raise UserError(f"setup.py failed for the architectures {variant}:\n{error}")
+    builds = {variant: build for variant, build in builds.items() if not build.error}
+
+    # A project that obeys the list may have one of its own for when it is given none.
+    for module, extension in unasked.extensions.items() if not wanted else ():
+        own = compiled_archs(extension, environment)
+        others = [b.extensions[module] for b in builds.values() if module in b.extensions]
+        obeys = any(compiled_archs(other, environment) != own for other in others)
+        if obeys and {code[0] for code in own} - {80}:
+            usable = {code for code in own if code[0] in environment.supported_archs}
+            variant = archs.spell(usable)
+            if variant and not (build := builds.get(variant) or builder.run(variant)).error:
+                return {variant: build} | builds
+    return builds
+
+
+def _first_builds(builder: Builder, devices: Sequence[str], report: Report) -> dict[str, Build]:
+    builds = {device: builder.run(device) for device in devices}
+    commands = sorted({name for build in builds.values() for name in build.own_commands})
+    if commands and not any(build.extensions and not build.error for build in builds.values()):
+        builder.own_commands = False
+        plain = {device: builder.run(device) for device in devices}
+        if any(build.extensions and not build.error for build in plain.values()):
+            error = builds[devices[0]].error or "    with no extension compiled by setuptools"
+            report.untranslated(
+                ", ".join(commands),
+                "the project's own command classes were left out. Check what they add. With them, "
+                f"the build ended:\n{error}",
+            )
+            return plain
+        builder.own_commands = True
+    return builds
+
+
+def learn(
+    builder: Builder, environment: Environment, wanted: Sequence[str], report: Report
+) -> dict[str, Build]:
+    """`wanted` are lists of architectures to run it for, of which the first is the default."""
+    first = _first_builds(builder, [ANY_GPU, CPU] if environment.cuda else [CPU], report)
+    builds = {}
+    if unasked := first.get(ANY_GPU):
+        if unasked.reads_archs:
+            builds = _by_archs(builder, environment, unasked, wanted)
+        elif not unasked.error:
+            builds = {(*wanted, archs.DEFAULT)[0]: unasked}
+    errors = {} if builds or not unasked else {"CUDA": unasked.error}
+    if first[CPU].error:
+        errors["CPU"] = first[CPU].error
+    else:
+        builds[CPU] = first[CPU]
+
+    if not builds:
+        error = next(iter(errors.values()))
+        hint = "\nName a package that it lacks with --requires." * ("No module named" in error)
+        hint += " That is in 'setuptools<80'." * ("named 'pkg_resources'" in error)
+        raise UserError(f"setup.py failed:\n{error}{hint}")
+    for device, error in errors.items():
+        report.untranslated(f"the {device} build", f"setup.py failed:\n{error}")
+    if not any(build.extensions for build in builds.values()):
         raise UserError(
             "setup.py lists no ext_modules, for the CPU or for CUDA. If a variable of the "
-            "environment turns them on, set it."
+            f"environment turns them on, set it.\n{report}".rstrip()
         )
-    setup = setups.get("cuda") or setups["cpu"]
-    for command in setup.own_commands:
-        report.untranslated(command, "the project's own command class. Check what it adds.")
-    for library in setup.libraries:
+    for library in (name for build in builds.values() for name in build.libraries):
         report.untranslated(library, "a library of build_clib. Write a cc_library for it.")
-    return Project(root, folder, setup, cpu, cuda if "cuda" in setups else cpu)
+    return builds

@@ -5,10 +5,14 @@ import fnmatch
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools.migrate import metadata
+from tools.migrate.builds import Origin
+from tools.migrate.layout import Layout
 from tools.migrate.project import Project
 from tools.migrate.report import Report
 
@@ -17,6 +21,7 @@ _TEST_FOLDERS = ("test", "tests", "testing", "unittests")
 _NOT_OURS = re.compile(
     r"\..*|build|dist|third.?party|3rdparty|extern(?:al)?|vendor|submodules|deps", re.I
 )
+_READS_METADATA = re.compile(rb"importlib[._]metadata|importlib import .*metadata|pkg_resources")
 _PYTEST_SETTINGS = (
     "conftest.py",
     "pyproject.toml",
@@ -32,8 +37,9 @@ class PythonFiles:
     """All paths are from the project's root."""
 
     roots: dict[str, str]  # Top-level package or module: the folder that it is imported from.
-    modules: list[str]
-    data: list[str]
+    packaged: dict[str, list[str]]  # By variant, the files of those.
+    tops: dict[str, set[str]]  # By variant, their names.
+    loose: dict[str, dict[str, Origin]]  # The wheel's other files, by their place and variant.
     tests: list[str]
     test_folders: list[str]
     test_settings: list[str]
@@ -41,11 +47,11 @@ class PythonFiles:
     reads_metadata: bool  # Whether it asks for the version of its installed distribution.
 
 
-def _imports(path: Path) -> Iterable[str]:
+def _imports(text: bytes) -> Iterable[str]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            statements = ast.parse(path.read_bytes()).body
+            statements = ast.parse(text).body
     except (SyntaxError, ValueError, RecursionError):
         return
     for statement in statements:
@@ -73,45 +79,79 @@ def _tests(project: Project) -> tuple[list[str], list[str]]:
     return files, sorted(folders)
 
 
-def find(project: Project, report: Report) -> PythonFiles:
-    roots, modules = {}, []
-    for name, file in project.setup.modules.items():
-        path, tail = project.relative(file) or "", name.replace(".", "/") + ".py"
-        if path == tail or path.endswith("/" + tail):
-            roots[name.partition(".")[0]] = path.removesuffix(tail).rstrip("/") or "."
-            modules.append(path)
-        else:
-            report.untranslated(
-                name.partition(".")[0],
-                "package_dir gives this package a folder of another name. Rename the folder.",
-            )
-    data = list(filter(None, map(project.relative, project.setup.data)))
-    tests, test_folders = _tests(project)
-    settings = [project.folder / name for name in _PYTEST_SETTINGS]
-    imported: dict[str, str] = {}
-    for path in [*modules, *tests]:
-        for name in _imports(project.root / path):
-            imported.setdefault(name, path)
+def _top(place: str) -> str:
+    """The package or module that a file of the wheel belongs to, if any."""
+    match = re.match(r"(\w+)(?:/|\.pyi?$)", place)
+    return match[1] if match else ""
 
-    texts = {path: (project.root / path).read_text(errors="replace") for path in modules}
+
+def _roots(project: Project) -> dict[str, str]:
+    """For each package, the folder under which most of its files have their names."""
+    votes: dict[str, Counter[str]] = {}
+    for build in project.builds.values():
+        for place in filter(_top, build.files):
+            source, own = build.copied_from.get(place, ""), votes.setdefault(_top(place), Counter())
+            if f"/{source}".endswith(f"/{place}") and not source.startswith("build/"):
+                own[source.removesuffix(place).rstrip("/") or "."] += 1
+    usual = sum(votes.values(), Counter[str]()) or Counter(".")
+    return {top: (own or usual).most_common(1)[0][0] for top, own in sorted(votes.items())}
+
+
+def _wheel_files(project: Project, report: Report) -> dict[str, dict[str, Origin]]:
+    """By place and variant, apart from those that the rules write."""
+    files: dict[str, dict[str, Origin]] = {}
+    for variant, build in project.builds.items():
+        for place, origin in build.files.items():
+            if isinstance(origin, bytes) and origin.startswith((b"\x7fELF", b"!<arch>")):
+                report.untranslated(place, "another program builds this. Write a target for it.")
+            elif place not in [f".dist-info/{name}" for name in metadata.WRITTEN]:
+                files.setdefault(place, {})[variant] = origin
+    return files
+
+
+def find(project: Project, layout: Layout, report: Report) -> PythonFiles:
+    roots, loose = _roots(project), {}
+    packaged: dict[str, list[str]] = {variant: [] for variant in project.builds}
+    tops: dict[str, set[str]] = {variant: set() for variant in project.builds}
+    texts = {}
+    for place, origins in sorted(_wheel_files(project, report).items()):
+        if not (top := _top(place)):
+            loose[place] = origins
+            continue
+        layout.provide(path := os.path.normpath(f"{roots[top]}/{place}"), origins)
+        for variant in origins:
+            packaged[variant].append(path)
+            tops[variant].add(top)
+        if place.endswith(".py"):
+            origin = next(iter(origins.values()))
+            if isinstance(origin, str):
+                origin = (project.copy.original / origin).read_bytes()
+            texts[path] = origin
+
     for path, text in texts.items():
-        if re.search(r"realpath\(__file__|__file__\)\.resolve\(", text) and re.search(
-            r"load_library|CDLL", text
+        if re.search(rb"realpath\(__file__|__file__\)\.resolve\(", text) and re.search(
+            rb"load_library|CDLL", text
         ):
             report.untranslated(
                 path,
                 "it resolves __file__, which under Bazel leads away from the built libraries. Use "
                 "abspath.",
             )
+    tests, test_folders = _tests(project)
+    texts |= {path: (project.root / path).read_bytes() for path in tests}
+    imported: dict[str, str] = {}
+    for path, text in texts.items():
+        for name in _imports(text):
+            imported.setdefault(name, path)
+    settings = [project.folder / name for name in _PYTEST_SETTINGS]
     return PythonFiles(
         roots,
-        sorted(modules),
-        sorted(set(data) - set(modules)),
+        packaged,
+        tops,
+        loose,
         tests,
         test_folders,
         [str(path.relative_to(project.root)) for path in settings if _is_for_pytest(path)],
         imported,
-        any(
-            re.search(r"importlib[._]metadata|importlib import metadata", t) for t in texts.values()
-        ),
+        any(map(_READS_METADATA.search, texts.values())),
     )

@@ -28,7 +28,7 @@ class Report:
         for section, reasons in self._sections.items():
             lines += [f"\n{section}:"] if reasons else []
             for reason, subjects in reasons.items():
-                text = f"{', '.join(subjects)}: {reason}"
+                text, *quoted = f"{', '.join(subjects)}: {reason}".split("\n")
                 lines += textwrap.wrap(
                     text,
                     100,
@@ -37,4 +37,5 @@ class Report:
                     break_long_words=False,
                     break_on_hyphens=False,
                 )
+                lines += [f"  {line}" for line in quoted]
         return "\n".join(lines)

@@ -25,13 +25,19 @@ class Sources:
             texts.append(scan.strip_comments(Path(path).read_text("utf-8-sig", "replace")))
             folders = [os.path.dirname(path), *include_dirs]
             for name in _INCLUDE.findall(texts[-1]):
-                found = self._find(name, folders) if name else self._every_header(folders)
+                found = self.find(name, folders) if name else self._every_header(folders)
                 pending += found - self.included
                 self.included |= found
         self.text = "\n".join(texts)
 
+    @property
+    def uses_threads(self) -> bool:
+        """Whether -fopenmp changes what the files do."""
+        uses_torch = re.search(r"\bparallel_(?:for|reduce)\b", self.text)
+        return bool(uses_torch) or scan.Scan(text=self.text).uses_openmp
+
     @staticmethod
-    def _find(name: str, folders: Iterable[str]) -> set[str]:
+    def find(name: str, folders: Iterable[str]) -> set[str]:
         paths = (os.path.normpath(os.path.join(folder, name)) for folder in folders)
         return set([path for path in paths if os.path.isfile(path)][:1])
 

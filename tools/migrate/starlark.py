@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,16 @@ class Comprehension:
     loop: str
 
 
-Value = str | bool | Code | Call | Sum | Comprehension | Sequence["Value"] | Mapping[str, "Value"]
+Value = str | bool | Code | Call | Sum | Comprehension | Sequence["Value"] | Mapping[Any, "Value"]
 
 # buildifier puts these first or last, and the others between in alphabetical order.
-_RANKS = {"name": -4, "size": -3, "srcs": -2, "out": -2, "hdrs": -1, "deps": 1}
+_RANKS = {"name": -4, "size": -3, "src": -3, "srcs": -2, "out": -2, "hdrs": -1, "deps": 1}
 
 
 def quote(text: str) -> str:
     def escape(match: re.Match[str]) -> str:
-        return "\\" + (match[0] if match[0] in '"\\' else f"{ord(match[0]):03o}")
+        short = {'"': '"', "\\": "\\", "\n": "n"}
+        return "\\" + short.get(match[0], f"{ord(match[0]):03o}")
 
     return '"' + re.sub(r'["\\\x00-\x1f\x7f]', escape, text) + '"'
 
@@ -46,6 +48,22 @@ def quote(text: str) -> str:
 def _block(opening: str, items: Sequence[str], closing: str) -> str:
     body = "".join(f"    {line}\n" for item in items for line in f"{item},".split("\n"))
     return f"{opening}\n{body}{closing}"
+
+
+def _label_order(label: str) -> tuple[int, list[str]]:
+    """buildifier's: files, then this package's targets, then those of others."""
+    kind = next(
+        (rank for rank, start in enumerate((":", "//", "@"), 1) if label.startswith(start)), 0
+    )
+    return kind, re.split(r"[.:]", label)
+
+
+def _keyword(name: str, value: Value) -> str:
+    if name in ("srcs", "hdrs") and isinstance(value, list):
+        value = joined([value])
+    # buildifier would sort include folders, whose order decides which header is found.
+    text = f"{name} = {render(value)}"
+    return f"# do not sort\n{text}" if name == "includes" and "\n" in text else text
 
 
 def render(value: Value) -> str:
@@ -64,33 +82,24 @@ def render(value: Value) -> str:
         names = sorted(value.keywords, key=lambda name: (_RANKS.get(name, 0), name))
         items = [
             *map(render, value.positional),
-            *(f"{n} = {render(value.keywords[n])}" for n in names),
+            *(_keyword(name, value.keywords[name]) for name in names),
         ]
         if len(items) > 1:
             return _block(f"{value.function}(", items, ")")
         return f"{value.function}({''.join(items)})"
     if isinstance(value, Mapping):
-        return _block("{", [f"{quote(key)}: {render(item)}" for key, item in value.items()], "}")
+        items = [f"{render(key)}: {render(item)}" for key, item in value.items()]
+        return _block("{", items, "}") if items else "{}"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(render, value))})" if len(value) > 1 else render(value[0])
     items = [render(item) for item in value]
     return _block("[", items, "]") if len(items) > 1 else f"[{''.join(items)}]"
 
 
-def on_cuda(with_it: Value, without: Value) -> Call:
-    return Call(
-        "select", [{"@fatwood//config:cuda_enabled": with_it, "//conditions:default": without}]
-    )
-
-
-def by_device(cpu: Sequence[str], cuda: Sequence[str]) -> Value:
-    """A list that is `cpu` without CUDA and `cuda` with it."""
-    if list(cpu) == list(cuda):
-        return list(cpu)
-    shared = [item for item in cpu if item in cuda]
-    rests = [[item for item in each if item not in shared] for each in (cuda, cpu)]
-    # The order of options matters, and an operand must stay with its option.
-    if any(item.startswith("-") for item in (*cpu, *cuda)) and [
-        shared + rest for rest in rests
-    ] != [list(cuda), list(cpu)]:
-        shared, rests = [], [list(cuda), list(cpu)]
-    select = on_cuda(*rests)
-    return Sum([shared, select]) if shared else select
+def joined(terms: Sequence[Value]) -> Value:
+    """The sum of terms, with all the plain lists among them as one."""
+    terms = [part for term in terms for part in (term.terms if isinstance(term, Sum) else [term])]
+    plain = [str(item) for term in terms if isinstance(term, list) for item in term]
+    plain.sort(key=_label_order)
+    rest = [term for term in terms if not isinstance(term, list)]
+    return Sum([plain, *rest] if plain else rest) if rest else plain

@@ -4,13 +4,16 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from tools.errors import UserError
 from tools.migrate.starlark import quote
 
 FATWOOD = Path(__file__).resolve().parents[2]
+DEFAULT_LOCK = FATWOOD / "locks/torch-2.16.0.json"
 LOCK = "locks/torch.json"
+GENERATED = "tools/generated"  # For what setup.py writes and the project has no place for.
 LAUNCHER = "tools/bazel"
 BACKEND = "tools/backend/bazel_backend.py"
 FILES = ("BUILD.bazel", "MODULE.bazel", ".bazelrc", ".bazelversion", LAUNCHER, BACKEND, LOCK)
@@ -69,10 +72,12 @@ def foreign_packages(root: Path) -> list[str]:
     return found
 
 
-def bazelrc(deleted_packages: list[str]) -> str:
+def bazelrc(deleted_packages: list[str], flags: Sequence[str], by_path: bool) -> str:
+    """`flags` are the project's defaults for Fatwood's. `by_path` is how it finds Fatwood."""
     files = [(FATWOOD / f"config/{name}.bazelrc").read_text() for name in ("fatwood", "defaults")]
     short_names, general = (text.split("\n\n", 1)[1] for text in files)
-    deleted = "".join(
-        f"common {shlex.quote('--deleted_packages=' + p)}\n" for p in deleted_packages
-    )
-    return "\n".join(filter(None, [short_names, deleted, general]))
+    own = [f"common {shlex.quote('--deleted_packages=' + path)}\n" for path in deleted_packages]
+    own += [f"build {shlex.quote('--@fatwood//config:' + flag)}\n" for flag in flags]
+    if by_path and FATWOOD.is_relative_to("/tmp"):
+        own.append("# The sandbox would hide Fatwood.\nbuild --sandbox_add_mount_pair=/tmp\n")
+    return "\n".join(filter(None, [short_names, "".join(own), general]))
