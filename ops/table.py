@@ -49,7 +49,8 @@ _FILES = "reads or writes files"
 _STORAGE = "reaches a tensor's memory without a check of its bounds"
 
 OPS = (
-    Op("aten::_cdist_backward", dense=("grad_output", "x1", "x2", "cdist")),
+    # Torch 2.11 calls the first argument `grad`.
+    Op("aten::_cdist_backward", dense=("grad", "grad_output", "x1", "x2", "cdist")),
     Op("aten::_cdist_forward", dense=("x1", "x2")),
     Op("aten::_cudnn_rnn", cuda_only=True),
     Op("aten::_efficient_attention_forward", cuda_only=True),

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,15 +9,7 @@ from typing import Any
 import torch
 
 from fatwood._capture import layers
-
-_RESAMPLERS = [
-    *(
-        f"{kind}{rank}d"
-        for kind in ("upsample_nearest", "_upsample_nearest_exact")
-        for rank in "123"
-    ),
-    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
-]
+from fatwood._internals import Slot, tracing
 
 
 @contextlib.contextmanager
@@ -85,25 +76,21 @@ def _resampler(name: str) -> Callable[..., Any]:
 @contextlib.contextmanager
 def as_if_exporting() -> Iterator[None]:
     """Tells libraries to skip the shortcuts that look at a tensor's values."""
-    logger = logging.getLogger("torch._subclasses.fake_tensor")  # It logs what it then raises.
-    functions: list[tuple[object, str, Callable[..., Any]]] = [
-        (torch.nn.RNNBase, "flatten_parameters", lambda self: None),
-        (torch.nn.RNNBase, "check_forward_args", layers.check_forward_args),
-        (torch.autograd, "_engine_run_backward", layers.run_backward),
-        (
-            torch.nn.modules.transformer,
-            "_detect_is_causal_mask",
-            lambda mask, is_causal=None, size=None: is_causal is True,
-        ),
-        *((torch._C._nn, name, _resampler(name)) for name in _RESAMPLERS),
-    ]
+    functions: dict[Slot, Callable[..., Any]] = {
+        Slot(torch.nn.RNNBase, "flatten_parameters"): lambda self: None,
+        Slot(torch.nn.RNNBase, "check_forward_args"): layers.check_forward_args,
+        tracing.BACKWARD_PASS: layers.run_backward,
+        tracing.CAUSAL_MASK_TEST: lambda mask, is_causal=None, size=None: is_causal is True,
+        **{slot: _resampler(slot.name) for slot in tracing.RESAMPLERS},
+    }
     with contextlib.ExitStack() as stack:
-        for name in ("is_compiling", "is_exporting"):
-            stack.enter_context(_as_bool(getattr(torch.compiler, name), f"_{name}_flag"))
-            stack.enter_context(_flagged(torch.compiler, f"_{name}_flag", True))
-        stack.enter_context(_flagged(torch.backends.mha, "_is_fastpath_enabled", False))
-        stack.enter_context(_flagged(logger, "disabled", True))
-        for owner, name, function in functions:
-            patched = for_this_thread(getattr(owner, name), function)
-            stack.enter_context(assigned(owner, name, patched))
+        stack.enter_context(tracing.exporting())
+        for test, flag in tracing.EXPORTING_FLAGS.items():
+            stack.enter_context(_as_bool(test, flag.name))
+            stack.enter_context(_flagged(*flag, True))
+        stack.enter_context(_flagged(*tracing.ATTENTION_FAST_PATH, False))
+        # It logs what it then raises.
+        stack.enter_context(_flagged(tracing.FAKE_TENSOR_LOG, "disabled", True))
+        for slot, function in functions.items():
+            stack.enter_context(assigned(*slot, for_this_thread(slot.get(), function)))
         yield

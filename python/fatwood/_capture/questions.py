@@ -10,12 +10,13 @@ import sympy
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils._pytree import tree_leaves
 
 from fatwood._capture import branches, draws, errors
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.shapes import Shapes, expression
 from fatwood._capture.sizes import Guard
+from fatwood._internals import eager, tracing
+from fatwood._internals.eager import tree_leaves
 from fatwood._passes.analysis import operands, tagged, values_in
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def _asked_by_model() -> bool:
     frame: Any = sys._getframe()
     while frame.f_code.co_name != "__torch_function__":
         frame = frame.f_back
-    while frame.f_back.f_code.co_filename.endswith(("overrides.py", "_tensor.py")):
+    while frame.f_back.f_code.co_filename.endswith(tracing.OVERRIDING_FILES):
         frame = frame.f_back
     return errors.is_model_code(frame.f_back)
 
@@ -121,7 +122,7 @@ class Questions:
 
     def _truth(self, tensor: Tensor) -> bool:
         """`a or b` may test one tensor twice."""
-        key = id(tensor), tensor._version
+        key = id(tensor), eager.version_of(tensor)
         if key not in self._tested:
             self._usual = self._when_finite.get(id(tensor))
             try:
@@ -142,29 +143,29 @@ class Questions:
 
     def note_op(self, func: Any, named: dict[str, Any], result: Any) -> None:
         """Follows uniform draws, since layer drop compares one with a rate that is often 0."""
-        name, first = func._schema.name, named.get("self")
-        memory = first.untyped_storage()._cdata if isinstance(first, Tensor) else None
-        if func._schema.is_mutable:
+        name, first = eager.schema_of(func).name, named.get("self")
+        memory = eager.memory_of(first) if isinstance(first, Tensor) else None
+        if eager.schema_of(func).is_mutable:
             for tensor in filter(torch.is_tensor, tree_leaves(named)):
-                self._ranges.pop(tensor.untyped_storage()._cdata, None)
-                self._truths.pop(tensor.untyped_storage()._cdata, None)
+                self._ranges.pop(eager.memory_of(tensor), None)
+                self._truths.pop(eager.memory_of(tensor), None)
         if torch.Tag.dynamic_output_shape in func.tags or func.namespace != "aten":
             for tensor in filter(torch.is_tensor, tree_leaves(result)):
                 self.counts.update(
                     x for x in map(expression, tensor.shape) if isinstance(x, sympy.Symbol)
                 )
-        if name in ("aten::rand", "aten::uniform_") and result._base is None:
+        if name in ("aten::rand", "aten::uniform_") and eager.base_of(result) is None:
             bounds = named.get("from", 0.0), named.get("to", 1.0)
-            self._ranges[result.untyped_storage()._cdata] = bounds
+            self._ranges[eager.memory_of(result)] = bounds
         elif name == "aten::_local_scalar_dense" and memory in self._ranges:
             self._ranges[expression(result)] = self._ranges[memory]
         elif name in _ORDERS and memory in self._ranges:
             certain = draws.outcome(_ORDERS[name], *self._ranges[memory], named["other"])
             if certain is not None:
-                self._truths[result.untyped_storage()._cdata] = certain
+                self._truths[eager.memory_of(result)] = certain
 
     def truth_of(self, tensor: Tensor) -> bool | None:
-        return self._truths.get(tensor.untyped_storage()._cdata)
+        return self._truths.get(eager.memory_of(tensor))
 
     def _is_contiguous(self, tensor: Tensor, traced: Any) -> bool:
         self.on_strides()

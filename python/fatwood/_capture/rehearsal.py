@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from fatwood._capture import twin
 from fatwood._capture.digest import Digest
@@ -12,6 +11,7 @@ from fatwood._capture.errors import CaptureError
 from fatwood._capture.graph import Graph, reference
 from fatwood._capture.state import Watch
 from fatwood._capture.tracer import Tracer, is_traced
+from fatwood._internals.eager import tree_leaves
 
 
 def check(

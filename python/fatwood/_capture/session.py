@@ -20,6 +20,7 @@ from fatwood._capture.examples import Input
 from fatwood._capture.graph import Graph, reference
 from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer, dense, expression, untraced
 from fatwood._capture.weights import Weight
+from fatwood._internals import eager
 from fatwood._passes import Passes
 
 T = TypeVar("T")
@@ -72,10 +73,10 @@ class Session:
         self.model = self._twin.model
         for weight in subject.held:
             if self.fakes[weight.name].requires_grad:
-                for hook in (weight.tensor._backward_hooks or {}).values():
+                for hook in eager.gradient_hooks(weight.tensor):
                     self.fakes[weight.name].register_hook(self.twin_of(hook))
         for module in self.model.modules():
-            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            if isinstance(module, eager.BatchNorm):
                 self.tracer.questions.counters.add(id(module.num_batches_tracked))
 
     def _stand_in(self, weight: Weight) -> torch.Tensor:
@@ -86,14 +87,14 @@ class Session:
                 f"Cannot capture the model. `{weight.subclassed}` is of a subclass of Tensor with "
                 "ops of its own, and only plain tensors can be trained. Freeze it."
             )
-        if is_trained and weight.tensor._post_accumulate_grad_hooks:
+        if is_trained and eager.has_accumulation_hooks(weight.tensor):
             raise CaptureError(
                 f"Cannot capture the model. `{weight.name}` has a hook for its accumulated "
                 "gradient, which a program would not call. Remove it, or use register_hook."
             )
         fake = self.tracer.stand_in(binding, weight.tensor, is_trained, self._subject.keeps_layouts)
         is_parameter = isinstance(weight.tensor, torch.nn.Parameter)
-        for name, value in {**vars(weight.tensor), "_is_param": is_parameter}.items():
+        for name, value in {**vars(weight.tensor), eager.IS_PARAMETER: is_parameter}.items():
             vars(fake).setdefault(name, value)
         return fake
 

@@ -13,41 +13,18 @@ from typing import Any
 
 import sympy
 import torch
-from torch._guards import Source
-from torch.fx.experimental import symbolic_shapes
-from torch.utils._sympy.functions import Max, Mod, PythonMod
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from fatwood._capture import errors
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.sizes import Guard
+from fatwood._internals import tracing
+from fatwood._internals.tracing import Max, Mod, PythonMod, ValueRanges
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
-# The functions of torch's that compare a size with the bounds of a part of it.
-_BOUNDS = {"_compute_slice_index", "diagonal", "slice_forward"}
-# Those that only choose the strides of a result, as its kernel does again whenever it runs.
-_LAYOUTS = {
-    "are_strides_like_channels_last_or_false",
-    "check_contiguous_sizes_strides",
-    "ge",
-    "is_channels_last_contiguous_2d",
-    "is_channels_last_contiguous_3d",
-    "should_swap",
-}
-# It joins dimensions until their product fits. Joining more of them than it must does no harm.
-_RESHAPE = "_reshape_view_helper_core_alg"
 
 
 def expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, SYMBOLIC) else size
-
-
-class _SizeSource(Source):
-    @property
-    def name(self) -> str:
-        return "size"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -82,15 +59,15 @@ def _asker() -> tuple[FrameType, bool]:
     """The code behind the caller's question, and whether that is Python's `if` or the like."""
     frame, is_pythons = sys._getframe(2), False
     while frame.f_back and (
-        frame.f_code.co_name in ("__bool__", "eval_eager")
-        or frame.f_code.co_filename.endswith(("sym_node.py", "symbolic_shapes.py"))
+        frame.f_code.co_name in tracing.RELAY_FUNCTIONS
+        or frame.f_code.co_filename.endswith(tracing.RELAY_FILES)
     ):
         is_pythons |= frame.f_code.co_name == "__bool__"
         frame = frame.f_back
     return frame, is_pythons
 
 
-class Shapes(symbolic_shapes.ShapeEnv):
+class Shapes(tracing.ShapeEnv):
     def __init__(self) -> None:
         super().__init__(duck_shape=False)
         self.conditions: list[Guard] = []
@@ -104,11 +81,9 @@ class Shapes(symbolic_shapes.ShapeEnv):
         self.decide: Callable[[Any], bool | None] = lambda _: None
 
     def new_size(self, hint: int) -> Any:
-        symbol = self.create_symbol(
-            hint, _SizeSource(), symbolic_shapes.DimDynamic.DYNAMIC, positive=None
-        )
+        symbol = self.create_symbol(hint, tracing.SizeSource(), tracing.DYNAMIC, positive=None)
         self._examples[symbol] = sympy.Integer(hint)
-        self.var_to_range[symbol] = ValueRanges(2, int_oo)
+        self.var_to_range[symbol] = ValueRanges(2, tracing.INFINITY)
         return self.create_symintnode(symbol, hint=hint)
 
     def at_examples(self, formula: Any) -> Any:
@@ -118,7 +93,7 @@ class Shapes(symbolic_shapes.ShapeEnv):
         """For all sizes, though tracing otherwise takes them to be at least 2."""
         ranges = {symbol: self.var_to_range[symbol] for symbol in claim.free_symbols}
         ranges = {s: ValueRanges(0, r.upper) if r.lower == 2 else r for s, r in ranges.items()}
-        return bool(bound_sympy(claim, ranges).lower == sympy.true)
+        return bool(tracing.bounds_of(claim, ranges).lower == sympy.true)
 
     def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
         asked, first = sym_node.expr, len(self.guards)
@@ -133,16 +108,17 @@ class Shapes(symbolic_shapes.ShapeEnv):
         if is_models and asked.free_symbols <= self.as_one.keys():
             return asked.xreplace(self.as_one)
         name = frame.f_code.co_name
-        is_demand = not self.in_kernel and (not is_test or name == "_check_with")
-        matters = is_models or is_demand or name in _BOUNDS
+        is_demand = not self.in_kernel and (not is_test or name == tracing.DEMANDS)
+        matters = is_models or is_demand or name in tracing.ASK_FOR_BOUNDS
         if is_test and not matters and sym_node.hint is not None:
             hinted = bool(sym_node.hint)
-            is_layout = name in _LAYOUTS or (name == _RESHAPE and _says_unequal(asked, hinted))
+            joins_more = name == tracing.ASKS_FOR_RESHAPE and _says_unequal(asked, hinted)
+            is_layout = joins_more or name in tracing.ASK_FOR_LAYOUT
             if is_layout or _answer_for_large_sizes(asked) == hinted:
                 return sympy.sympify(hinted)
         try:
             answer = super().evaluate_sym_node(sym_node, *args, **kwargs)
-        except symbolic_shapes.GuardOnDataDependentSymNode:
+        except tracing.QuestionNeedsValues:
             if not is_test or self.in_kernel or (chosen := self.decide(asked)) is None:
                 raise
             return sympy.sympify(chosen)

@@ -16,12 +16,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood._capture import draws, errors, twin
 from fatwood._capture.errors import CaptureError, Retrace, is_library
 from fatwood._capture.shapes import SYMBOLIC, expression
 from fatwood._capture.tracer import is_traced
+from fatwood._internals import eager
+from fatwood._internals.eager import tree_leaves, tree_map_only
 
 MAX_OBJECTS = 1_000_000
 _MAX_ARRAY_BYTES = 1 << 20
@@ -148,7 +149,7 @@ class Watch:
         watched.before = watched.now()
         self._watched[id(holder)] = watched
         for key, item in watched.before.items():
-            is_hidden = key in ("_buffers", "_modules", "_parameters")
+            is_hidden = key in eager.MODULE_DICTS
             if is_hidden and isinstance(item, dict):
                 self._note(item, path, is_outside, True)
             elif not (is_scope and key.startswith("__") and key != "__call__"):
@@ -231,7 +232,7 @@ class Watch:
             self._codes[code] = is_models and not (is_generated or is_import)
             if self._codes[code]:
                 self._add_code(code, frame.f_globals)
-        if code.co_name == "_call_impl":
+        if code.co_name == eager.MODULE_CALL:
             self._check_mode(frame.f_locals.get("self"))
         elif code.co_filename.endswith("random.py"):
             draws.check_call(frame)

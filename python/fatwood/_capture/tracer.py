@@ -12,13 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses import fake_tensor
-from torch.fx.experimental import symbolic_shapes
 from torch.overrides import TorchFunctionMode
-from torch.utils._mode_utils import no_dispatch
-from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood import _op_table
 from fatwood._capture import errors, layers, patches, weights
@@ -31,6 +25,8 @@ from fatwood._capture.shapes import SYMBOLIC as SYMBOLIC
 from fatwood._capture.shapes import Shapes
 from fatwood._capture.shapes import expression as expression
 from fatwood._capture.sizes import Guard
+from fatwood._internals import eager, tracing
+from fatwood._internals.eager import tree_leaves, tree_map_only
 
 T = TypeVar("T")
 
@@ -54,13 +50,13 @@ def dense(tensor: torch.Tensor, name: str) -> torch.Tensor:
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, fake_tensor.FakeTensor)
+    return isinstance(tensor, tracing.FakeTensor)
 
 
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
     """Ops on real tensors run, and are not recorded."""
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+    with eager.without_dispatch_modes(), eager.without_torch_function():
         yield
 
 
@@ -81,7 +77,7 @@ def is_certain(condition: Any) -> bool:
 
 def require(condition: Any) -> None:
     """A guard that also serves for numbers which the program reads from tensors."""
-    torch._check(condition, lambda: "Its sizes or amounts do not fit its input.")
+    eager.check(condition, lambda: "Its sizes or amounts do not fit its input.")
 
 
 def view_as_checked(tensor: torch.Tensor, shape: Sequence[Any]) -> torch.Tensor:
@@ -90,11 +86,6 @@ def view_as_checked(tensor: torch.Tensor, shape: Sequence[Any]) -> torch.Tensor:
         require(size >= 0)
     require(math.prod(shape) == tensor.numel())
     return tensor.reshape(-1).view(shape)
-
-
-def keeps_graph() -> bool:
-    """Whether the running backward pass has retain_graph."""
-    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
 @contextlib.contextmanager
@@ -108,7 +99,7 @@ def _unwatched() -> Iterator[None]:
         sys.settrace(watcher)
 
 
-class _Ops(TorchDispatchMode):
+class _Ops(eager.TorchDispatchMode):
     def __init__(self, record: Callable[..., Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._record = record
@@ -130,18 +121,15 @@ def _explain(error: Exception) -> str | None:
     """None for an error of the model's own."""
     if isinstance(error, CaptureError):
         return str(error)
-    if isinstance(
-        error,
-        symbolic_shapes.GuardOnDataDependentSymNode | fake_tensor.DataDependentOutputException,
-    ):
+    if isinstance(error, tracing.QuestionNeedsValues | tracing.NeedsValues):
         return (
             "It needs a tensor's values in Python, as a branch on them does, and a program has "
             "one path for all values. Use torch.where or a mask."
         )
-    if isinstance(error, fake_tensor.DynamicOutputShapeException):
+    if isinstance(error, tracing.ShapeNeedsValues):
         return f"Torch cannot tell the shapes that {error.func} returns. Call it outside the model."
     text = str(error)
-    if isinstance(error, fake_tensor.UnsupportedOperatorException) or "no fake impl" in text:
+    if isinstance(error, tracing.UnsupportedOperator) or "no fake impl" in text:
         return (
             f"The shapes of an op's results are unknown: {text}\nGive the op a Meta kernel, or use "
             "torch.library.register_fake."
@@ -156,7 +144,7 @@ class Tracer:
         self._graph = graph
         self._device = device
         self.shapes = Shapes()
-        self._fakes = fake_tensor.FakeTensorMode(
+        self._fakes = tracing.FakeTensorMode(
             shape_env=self.shapes, static_shapes=True, allow_fallback_kernels=False
         )
         self._ops = _Ops(self._record)
@@ -262,7 +250,7 @@ class Tracer:
     @staticmethod
     def differentiably() -> Any:
         """Has autograd redo views with view ops, and not with the strides that it saw."""
-        return torch.autograd.grad_mode._force_original_view_tracking(True)
+        return eager.replaying_views(True)
 
     def _place(self, device: torch.device) -> str:
         if device.type == self._device.type and device.index in (None, self._device.index):
@@ -275,14 +263,14 @@ class Tracer:
 
     def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
         """A real tensor that is no weight becomes a constant."""
-        if isinstance(tensor, fake_tensor.FakeTensor):
+        if isinstance(tensor, tracing.FakeTensor):
             return tensor
-        if is_traceable_wrapper_subclass(tensor):
+        if eager.is_wrapper_subclass(tensor):
             raise CaptureError(f"It returns a {type(tensor).__name__}. Return plain tensors.")
         if id(tensor) not in self._stand_ins:
             name = f"constant/{len(self._constants)}"
             fake = self.stand_in(self._graph.add_weight(name, "constant", tensor), tensor, False)
-            self._constants.add(fake.untyped_storage()._cdata)
+            self._constants.add(eager.memory_of(fake))
         return self._stand_ins[id(tensor)][1]
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -301,7 +289,7 @@ class Tracer:
             raise CaptureError("It assigns to a tensor's `data`. Use `tensor.data.copy_(...)`.")
         if any(id(leaf) in self._stand_ins for leaf in tree_leaves((args, kwargs))):
             args, kwargs = tree_map_only(torch.Tensor, self._swap, (args, kwargs))
-        if args and is_traceable_wrapper_subclass(args[0]):
+        if args and eager.is_wrapper_subclass(args[0]):
             return self._call_keeping_sizes(func, args, kwargs)
         if (result := self.questions.answer(func, args, kwargs)) is not NotImplemented:
             return result
@@ -334,26 +322,26 @@ class Tracer:
             ):
                 raise
         del nodes[first:]
-        with enable_python_dispatcher():
+        with tracing.with_python_kernels():
             return func(*args, **kwargs)
 
     def _record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Sees each op, after autograd and autocast."""
-        if not isinstance(func, torch._ops.OpOverload):
+        if not isinstance(func, eager.OpOverload):
             raise CaptureError(f"It uses {func}, and a program has no control flow.")
-        if func is aten._efficientzerotensor.default:  # sgn's gradient. It would have no memory.
+        if func is eager.zeros_without_memory:  # sgn's gradient. It would have no memory.
             func = aten.zeros.default
-        base = func._schema.name
-        if any(map(is_traceable_wrapper_subclass, tree_leaves((args, kwargs)))):
+        base = eager.schema_of(func).name
+        if any(map(eager.is_wrapper_subclass, tree_leaves((args, kwargs)))):
             return NotImplemented  # Its class turns the op into others, on plain tensors.
         if base in ("aten::allclose", "aten::equal"):
             if base == "aten::equal" and args[0].shape != args[1].shape:
                 return False
             with self._ops:
                 same = torch.eq(*args) if base == "aten::equal" else torch.isclose(*args, **kwargs)
-                return bool(aten._local_scalar_dense(same.all()))
-        if base == "aten::_local_scalar_dense" and not isinstance(args[0], fake_tensor.FakeTensor):
-            with no_dispatch():
+                return bool(eager.local_scalar(same.all()))
+        if base == "aten::_local_scalar_dense" and not isinstance(args[0], tracing.FakeTensor):
+            with eager.no_dispatch():
                 return func(*args)
         if base == "aten::_local_scalar_dense" and self.questions.truth_of(args[0]) is not None:
             return self.questions.truth_of(args[0])
@@ -378,7 +366,7 @@ class Tracer:
             )
 
         with contextlib.ExitStack() as stack:
-            stack.enter_context(enable_python_dispatcher())
+            stack.enter_context(tracing.with_python_kernels())
             stack.enter_context(assigned(self.shapes, "in_kernel", True))
             if base in _op_table.UNGUARDED:
                 stack.enter_context(self.shapes.suppress_guards())
@@ -408,14 +396,14 @@ class Tracer:
         self._add("fatwood::check_strides", self._encode([tensor, tensor.stride(), offset]), {}, [])
 
     def _add_call(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        schema, name = func._schema, func.name()
+        schema, name = eager.schema_of(func), func.name()
         base = schema.name
         is_view_now, named = base in _op_table.AS_VIEW, _named(func, args, kwargs)
         self.questions.note_op(func, named, result)
         if not is_view_now:
             self._note_writes(func, named)
         if base == "aten::_unsafe_view" and self._last_clone and self._last_clone[1] is args[0]:
-            self._copies[result.untyped_storage()._cdata] = self._last_clone[0]
+            self._copies[eager.memory_of(result)] = self._last_clone[0]
         self._last_clone = (args[0], result) if base == "aten::clone" else None
         if (
             self._graph.stage["name"] == "backward"
@@ -449,16 +437,18 @@ class Tracer:
             name = name.replace(base, _op_table.AS_VIEW[base])
         if name in _VIEWS:
             node = self._add("aten::view", operands[:2], {}, results)
-            self._views.setdefault(result.untyped_storage()._cdata, []).append(node)
+            self._views.setdefault(eager.memory_of(result), []).append(node)
         else:
             self._add(name, operands, keywords, results)
 
     def _note_writes(self, func: Any, named: dict[str, Any]) -> None:
-        unmarked = _op_table.WRITES.get(func._schema.name, ()) if named.get("training") else ()
-        for each in func._schema.arguments:
+        unmarked = (
+            _op_table.WRITES.get(eager.schema_of(func).name, ()) if named.get("training") else ()
+        )
+        for each in eager.schema_of(func).arguments:
             if each.name in unmarked or (each.alias_info and each.alias_info.is_write):
                 for tensor in filter(torch.is_tensor, tree_leaves(named.get(each.name))):
-                    storage = tensor.untyped_storage()._cdata
+                    storage = eager.memory_of(tensor)
                     if storage in self._constants:
                         raise CaptureError(
                             "It changes a tensor that is neither an input nor a weight of the "
@@ -471,7 +461,7 @@ class Tracer:
 
     @staticmethod
     def _refuse_drawing_again(func: Any, named: dict[str, Any]) -> None:
-        is_attention = any(each.name == "dropout_p" for each in func._schema.arguments)
+        is_attention = any(each.name == "dropout_p" for each in eager.schema_of(func).arguments)
         # Attention's backward kernels are given the seed of their forward pass.
         if not is_attention or (named.get("dropout_p") and "backward" not in func.name()):
             raise CaptureError(
@@ -504,12 +494,12 @@ class Tracer:
         node = self._graph.add_node(op, *operands, results=results)
         if keywords:
             node["kwargs"] = keywords
-        running = torch._C._current_autograd_node()
+        running = eager.running_node()
         if running:
-            origin = self._sources.get(running._sequence_nr(), {})
+            origin = self._sources.get(eager.number_of(running), {})
         else:
             origin = {"source": errors.current_source(), "module": errors.current_module()}
-            self._sources.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
+            self._sources.setdefault(eager.last_node_number(), origin)
         node.update({key: text for key, text in origin.items() if text})
         return node
 
@@ -560,5 +550,5 @@ def _is_known(number: Any) -> bool:
 
 
 def _named(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    names = (each.name for each in func._schema.arguments)
+    names = (each.name for each in eager.schema_of(func).arguments)
     return {**dict(zip(names, args, strict=False)), **kwargs}

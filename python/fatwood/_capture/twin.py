@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fatwood._capture import errors
 from fatwood._capture.errors import Frozen, is_library
+from fatwood._internals import eager
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -114,7 +114,7 @@ class Twin:
         if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
             items = list(map(self.of, value))
             return value if _are_same(items, value) else tuple.__new__(kind, items)
-        if is_traceable_wrapper_subclass(value):
+        if eager.is_wrapper_subclass(value):
             return self._keep(value, self._wrap_again(value))
         if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
             return self._keep(value, copy.deepcopy(value))
@@ -182,7 +182,7 @@ class Twin:
         names, context = tensor.__tensor_flatten__()
         inner = {name: self.of(getattr(tensor, name)) for name in names}
         made = type(tensor).__tensor_unflatten__(inner, context, tensor.shape, tensor.stride())
-        made._is_param = isinstance(tensor, torch.nn.Parameter)
+        setattr(made, eager.IS_PARAMETER, isinstance(tensor, torch.nn.Parameter))
         return made
 
     def _begin_module(self, module: torch.nn.Module) -> bool:
@@ -196,16 +196,16 @@ class Twin:
     def _finish_module(self, module: torch.nn.Module, name: str) -> None:
         made, is_shallow = self._copies[id(module)], is_generated(module)
         for key, value in list(vars(module).items()):
-            is_shared = is_shallow and key not in ("_buffers", "_modules", "_parameters")
+            is_shared = is_shallow and key not in eager.MODULE_DICTS
             vars(made)[key] = value if is_shared else self.of(value)
-        if type(module).__name__ == "OptimizedModule":  # Of torch.compile.
-            vars(made)["forward"] = self.of(module._orig_mod)
+        if eager.is_compiled(module):
+            vars(made)["forward"] = self.of(eager.uncompiled(module))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with errors.in_module(name or errors.current_module()):
-                return made._call_impl(*args, **kwargs)
+                return getattr(made, eager.MODULE_CALL)(*args, **kwargs)
 
-        vars(made)["_compiled_call_impl"] = call
+        vars(made)[eager.COMPILED_CALL] = call
 
 
 def _is_wrapper(kind: type) -> bool:

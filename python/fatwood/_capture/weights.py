@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fatwood._capture.errors import CaptureError
+from fatwood._internals import eager
 
 
 @dataclass
@@ -29,12 +29,12 @@ def overrides_ops(tensor: torch.Tensor) -> bool:
     """Whether its class has Python code that sees each op."""
     hooks = {"__torch_function__", "__torch_dispatch__"}
     own = (kind for kind in type(tensor).__mro__ if kind.__module__.partition(".")[0] != "torch")
-    return any(hooks & vars(kind).keys() for kind in own) or is_traceable_wrapper_subclass(tensor)
+    return any(hooks & vars(kind).keys() for kind in own) or eager.is_wrapper_subclass(tensor)
 
 
 def _plain_parts(name: str, tensor: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """A subclass such as torchao's holds plain tensors, and those are what a program stores."""
-    if is_traceable_wrapper_subclass(tensor):
+    if eager.is_wrapper_subclass(tensor):
         for part in tensor.__tensor_flatten__()[0]:
             if isinstance(inner := getattr(tensor, part), torch.Tensor):
                 yield from _plain_parts(f"{name}.{part}", inner)
@@ -46,8 +46,8 @@ def weights_of(model: torch.nn.Module) -> list[Weight]:
     """In the order of the model's state_dict."""
     found: dict[int, Weight] = {}
     for prefix, module in model.named_modules(remove_duplicate=False):
-        holders: tuple[dict[str, Any], ...] = (module._parameters, module._buffers)
-        for holder in holders:
+        parameters = eager.parameters_of(module)
+        for holder in (parameters, eager.buffers_of(module)):
             for key, tensor in holder.items():
                 if tensor is None:
                     continue
@@ -55,8 +55,8 @@ def weights_of(model: torch.nn.Module) -> list[Weight]:
                 if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
                     raise CaptureError(f"`{whole}` has no values yet. Initialise the model first.")
                 role = "parameter" if tensor.requires_grad else "frozen"
-                role = role if holder is module._parameters else "buffer"
-                persistent = key not in module._non_persistent_buffers_set
+                role = role if holder is parameters else "buffer"
+                persistent = eager.is_persistent(module, key)
                 subclassed = whole if overrides_ops(tensor) else ""
                 for name, part in _plain_parts(whole, tensor):
                     new = Weight([], part, role, persistent, [], subclassed)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from fatwood import _C
+from fatwood._internals import eager
 
 Json = dict[str, Any]
 
@@ -48,7 +49,7 @@ class _Op:
 @functools.lru_cache(maxsize=1024)
 def _op(name: str) -> _Op:
     written, viewed, is_random = _C.op_facts(name)
-    arguments = torch._C._get_schema(*name.partition(".")[::2]).arguments
+    arguments = eager.schema_named(*name.partition(".")[::2]).arguments
     names = [each.name for each in arguments]
     defaults = {each.name: each.default_value for each in arguments}
     return _Op(defaults, [names[i] for i in written], [names[i] for i in viewed], is_random)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from fatwood._internals import eager
 from fatwood._passes.analysis import Analysis, Draft, Json, arguments, operands, tagged, values_in
 from fatwood._rows.flow import is_training, made_by, name_of, sizes_read, symbols_of, written_by
 from fatwood._rows.sizes import Sizes, symbols_in
@@ -228,7 +229,7 @@ class Walk:
 
     def _sizes_among(self, call: Call, row: Row | None) -> set[str]:
         """The arguments that may follow from the batch size."""
-        schema = call.op._schema.arguments
+        schema = eager.schema_of(call.op).arguments
         found = {x.name for x in schema if self._takes_numbers and nodes.is_number(x)}
         if row and row.rule == "reshape":
             found |= {"shape", "size"}

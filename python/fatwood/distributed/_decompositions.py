@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fatwood._internals import eager
+
 aten: Any = torch.ops.aten
 MEAN, SUM = 1, 2  # The `reduction` of a loss.
 
@@ -74,7 +76,9 @@ def _batch_norm(op: Any, given: dict[str, Any]) -> Any:
     inverse = torch.rsqrt(variance + _either(given, "eps", "epsilon"))
     y = centred * (inverse if given["weight"] is None else inverse * given["weight"]).reshape(shape)
     y = y if given["bias"] is None else y + given["bias"].reshape(shape)
-    reserve = [mean.new_empty(0, dtype=torch.uint8)] * (len(op._schema.returns) - 3)  # cuDNN's.
+    reserve = [mean.new_empty(0, dtype=torch.uint8)] * (
+        len(eager.schema_of(op).returns) - 3
+    )  # cuDNN's.
     return y.to(given["input"].dtype), mean.clone(), inverse, *reserve
 
 
@@ -101,7 +105,7 @@ def _batch_norm_backward(_: Any, given: dict[str, Any]) -> Any:
 
 def _new(op: Any, given: dict[str, Any]) -> Any:
     """Only its operand's type matters. A result of that shape is likely to be used with it."""
-    like, fill = given["self"], op._schema.name.split("_")[1]
+    like, fill = given["self"], eager.schema_of(op).name.split("_")[1]
     values = [given["fill_value"]] if fill == "full" else []
     options = {"dtype": given["dtype"] or like.dtype, "device": given["device"] or like.device}
     if list(given["size"]) == list(like.shape):
@@ -128,13 +132,13 @@ DECOMPOSITIONS: dict[str, Decomposition] = {
 
 def named_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """All of them, in the schema's order."""
-    defaults = {each.name: each.default_value for each in op._schema.arguments}
+    defaults = {each.name: each.default_value for each in eager.schema_of(op).arguments}
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
 def decomposed(op: Any, arguments: dict[str, Any]) -> Any:
     """The op's results, or NotImplemented."""
-    function = DECOMPOSITIONS.get(op._schema.name)
+    function = DECOMPOSITIONS.get(eager.schema_of(op).name)
     return NotImplemented if function is None or "out" in arguments else function(op, arguments)
 
 
@@ -143,6 +147,4 @@ def composed(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
     `op.decompose` would prefer the compiler's versions, which turn upsampling into indexing.
     """
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
-    return op._op_dk(key, *args, **kwargs) if has_kernel else NotImplemented
+    return eager.call_composite(op, args, kwargs)

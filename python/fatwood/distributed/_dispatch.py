@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from fatwood._internals import eager
+from fatwood._internals.eager import tree_leaves, tree_map_only
 from fatwood.distributed import (
     _costs,
     _decompositions,
@@ -90,7 +91,7 @@ def run(kind: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     placement = next(each for each in tensors if isinstance(each, kind)).placement
     # Gradient formulas make plain tensors of their own, which are the same on every rank.
-    if not torch._C._current_autograd_node() and any(
+    if not eager.running_node() and any(
         each.dim() and not isinstance(each, kind) for each in tensors
     ):
         raise ValueError(  # Python's operators would hide a TypeError.
@@ -115,7 +116,7 @@ def run(kind: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if _shape_depends_on_values(op, arguments):
         raise ValueError(f"The shape of {op.name()} depends on values. Use it on `to_local()`.")
 
-    makes_tensors = any("Tensor" in str(each.type) for each in op._schema.returns)
+    makes_tensors = any("Tensor" in str(each.type) for each in eager.schema_of(op).returns)
     shaped = _without_data(op, args, kwargs) if makes_tensors else None
     results = [x if isinstance(x, torch.Tensor) else None for x in tree_leaves(shaped)]
     call = Call(op, arguments, results)
@@ -127,7 +128,7 @@ class _Operation:
         self._kind, self._call = kind, call
         self._row = _patterns.row_for(call)
         self._operands: list[Any] = [each for _, each in call.operands()]
-        aliases = {each.name: each.alias_info for each in call.op._schema.arguments}
+        aliases = {each.name: each.alias_info for each in eager.schema_of(call.op).arguments}
         marks = [aliases[name] for name, _ in call.operands()]
         self._written = [i for i, mark in enumerate(marks) if mark and mark.is_write]
         self._is_view = any(marks) and not self._written

@@ -13,7 +13,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import HashStore, PrefixStore, Store, TCPStore
+
+from fatwood._internals import groups
+from fatwood._internals.groups import HashStore, PrefixStore, Store, TCPStore
 
 DEFAULT_TIMEOUT = 300.0
 
@@ -40,35 +42,23 @@ class _Job:
         check_ranks(ranks)
         if dist.get_rank() not in ranks:
             raise ValueError(f"This is rank {dist.get_rank()}, which is not one of {list(ranks)}.")
-        c10d: Any = torch._C._distributed_c10d
-        store = PrefixStore(name, dist.distributed_c10d._get_default_store())
-        member = (list(ranks).index(dist.get_rank()), len(ranks))
-        group, kinds = c10d.ProcessGroup(store, *member), c10d.ProcessGroup.BackendType
+        own = list(ranks).index(dist.get_rank())
         try:
-            gloo = c10d.ProcessGroupGloo(PrefixStore("cpu", store), *member, self.timeout)
+            group = groups.register_new(name, own, len(ranks), self.timeout, _has_nccl())
         except RuntimeError as error:
             raise dist.DistBackendError(
                 f"The ranks {list(ranks)} did not all come within {self.timeout.seconds} seconds. "
                 f"One may have ended, or may not have made the same call. The cause: {error}"
             ) from None
-        group._set_default_backend(kinds.GLOO)
-        group._register_backend(torch.device("cpu"), kinds.GLOO, gloo)
-        if _has_nccl():
-            options = c10d.ProcessGroupNCCL.Options()
-            options._timeout = self.timeout
-            nccl = c10d.ProcessGroupNCCL(PrefixStore("cuda", store), *member, options)
-            group._register_backend(torch.device("cuda"), kinds.NCCL, nccl)
-        c10d._register_process_group(name, group)
         self._groups[name] = group
         return self._groups[name]
 
     def close(self) -> None:
         """Each group then ends its threads, as the last reference to it goes."""
         world = self.world if self._owns_world and self.world is dist.group.WORLD else None
-        c10d: Any = torch._C._distributed_c10d
         for name, group in self._groups.items():
             _shut_down(group)
-            c10d._unregister_process_group(name)
+            groups.unregister(name)
         if world:
             _shut_down(world)
             dist.destroy_process_group()
@@ -137,15 +127,6 @@ def _join(timeout: float) -> None:
     dist.init_process_group(backend, store=store, rank=own, world_size=size, timeout=limit)
 
 
-def _timeout_of_world() -> float:
-    try:
-        backend = dist.distributed_c10d._get_default_group()._get_backend(torch.device("cpu"))
-    except RuntimeError:  # It is for GPUs alone.
-        return math.inf
-    options: Any = getattr(backend, "options", None)
-    return float(options._timeout.total_seconds()) if options else math.inf
-
-
 def init(timeout: float | None = None) -> None:
     """Joins the job that torchrun or mpirun started, or adopts torch's default process group.
 
@@ -158,7 +139,7 @@ def init(timeout: float | None = None) -> None:
     if joins := not dist.is_initialized():
         _join(timeout or DEFAULT_TIMEOUT)
     if _current is None or _current.world is not dist.group.WORLD:
-        _current = _Job(timeout or min(DEFAULT_TIMEOUT, _timeout_of_world()), joins)
+        _current = _Job(timeout or min(DEFAULT_TIMEOUT, groups.timeout_of_world()), joins)
     elif timeout is not None and _current.timeout != datetime.timedelta(seconds=timeout):
         raise RuntimeError("The job has its timeout already. Call `init` before any other use.")
 

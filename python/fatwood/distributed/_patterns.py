@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fatwood import _op_table
+from fatwood._internals import eager
 from fatwood.distributed._layout import Shape
 
 Label = str | int
@@ -80,7 +81,7 @@ class Pattern:
 
 def row_for(call: Call, apart: bool = False) -> Row | None:
     """With `apart`, it may be one that only proves rows apart."""
-    schema = call.op._schema
+    schema = eager.schema_of(call.op)
     if any(each.is_out for each in schema.arguments):
         return None
     if schema.name == "fatwood::fused":
@@ -224,7 +225,7 @@ def _pick(call: Call) -> _Labelled:
     whole: list[Label | None] = [None if d == dim else d for d in range(len(shapes[0]))]
     picked: list[Label | None] = [*whole[:dim], "index", *whole[dim + 1 :]]
     terms: dict[str, list[Label | None]] = {"index": ["index"], "source": picked}
-    result = picked if call.op._schema.name == "aten::index_select" else whole
+    result = picked if eager.schema_of(call.op).name == "aten::index_select" else whole
     return list(map(_labelled, [*(terms.get(name, whole) for name in names), result], shapes))
 
 
@@ -284,7 +285,7 @@ NAMED_RULES: dict[str, Callable[[Call], _Labelled]] = {
 
 def _scales_safely(call: Call) -> bool:
     """Whether the numbers that it multiplies by leave finite terms finite, all but the largest."""
-    given, name = call.arguments, call.op._schema.name.removesuffix("_")
+    given, name = call.arguments, eager.schema_of(call.op).name.removesuffix("_")
     factors = [given[key] for key in ("alpha", "beta") if key in given]
     divisors = [given["other"]] if name == "aten::div" else []
     factors += [given["other"]] if name == "aten::mul" else []

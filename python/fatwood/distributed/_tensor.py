@@ -5,8 +5,9 @@ import weakref
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
+from fatwood._internals import eager
+from fatwood._internals.eager import tree_leaves
 from fatwood.distributed import _dispatch, _job, _layout, _transfer
 from fatwood.distributed._layout import ABSENT, BROADCAST, PARTIAL, Layout, Placement
 from fatwood.distributed.sbp import Sbp, broadcast
@@ -32,7 +33,7 @@ class GlobalTensor(torch.Tensor):
         cls, local: torch.Tensor, layout: Layout, strides: Any = None, origin: Any = None
     ) -> "GlobalTensor":
         """Private. The strides are those of the whole, by which torch decides when to copy."""
-        self = torch.Tensor._make_wrapper_subclass(
+        self = eager.make_wrapper_subclass(
             cls, layout.shape, strides, dtype=local.dtype, device=local.device
         )
         self._local, self._layout, self._origin = local, layout, origin
@@ -47,7 +48,7 @@ class GlobalTensor(torch.Tensor):
             )
         return self._local
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = eager.no_torch_function
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -76,7 +77,7 @@ class GlobalTensor(torch.Tensor):
         """`Module.to` assigns this, and torch's own setter would keep the old piece."""
         if not isinstance(other, GlobalTensor):
             raise TypeError("A global tensor's data must be global too. Use `to_global`.")
-        vars(torch._C.TensorBase)["data"].__set__(self, other)
+        eager.set_data(self, other)
         self._local, self._layout, self._origin = other._local, other._layout, other._origin
         self._writes = other._writes
 
@@ -144,7 +145,7 @@ class _GradientBoxer:
 
     @classmethod
     def attach(cls, leaf: Any) -> None:
-        if not any(isinstance(each, cls) for each in (leaf._backward_hooks or {}).values()):
+        if not any(isinstance(hook, cls) for hook in eager.gradient_hooks(leaf)):
             leaf.register_hook(cls(leaf))
 
     def __call__(self, gradient: torch.Tensor | None) -> torch.Tensor | None:

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood import _C, _trees
 from fatwood._capture import inference
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Examples
+from fatwood._internals.eager import tree_leaves, tree_map_only
 from fatwood._passes import Passes
 from fatwood._program import Program
 from fatwood.onnx import _draws, _inputs

@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 import torch
 from onnx import AttributeProto, helper
-from torch.utils._pytree import tree_leaves
 
 from fatwood._capture import errors, suppositions, tracer
 from fatwood._capture.errors import CaptureError
+from fatwood._internals.eager import tree_leaves
 from fatwood.onnx import _arithmetic, _checks, _order, _tensors, _values
 from fatwood.onnx._draws import Draws
 from fatwood.onnx._errors import UnsupportedError, label, shown

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from fatwood import _C
+from fatwood._internals import eager
 from fatwood._passes import Passes
 from fatwood._program import Program
 from fatwood.onnx import _files, _inputs
@@ -52,7 +53,9 @@ def load(
     has_guessed = any(attempt.path.has_guessed for attempt in search.attempts)
     if not search.found:
         search.raise_unless_inputs_matter()
-    elif not (axes or has_guessed or module._buffers) and all(map(_inputs.has_shape, infos)):
+    elif not (axes or has_guessed or eager.buffers_of(module)) and all(
+        map(_inputs.has_shape, infos)
+    ):
         return Program(search.found[0], str(device), False)
     program = GrowingProgram(graphs, search.found, str(device))
     if examples and (has_guessed or not (search.found and program._accepts([*examples.values()]))):

@@ -10,6 +10,7 @@ import torch
 from fatwood._capture import suppositions
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Examples, Size
+from fatwood._internals import eager
 from fatwood.onnx import _checks, _draws, _files, _inputs, _tensors, _values
 from fatwood.onnx._errors import UnsupportedError, shown
 from fatwood.onnx._inputs import Axis
@@ -58,14 +59,14 @@ class Model(torch.nn.Module):
         """Straight into the dict, since register_parameter refuses the dots in ONNX's names."""
         for name in [each for each in self.constants if each in names]:
             tensor = self.constants.pop(name)
-            self._parameters[name] = torch.nn.Parameter(tensor, tensor.is_floating_point())
+            eager.parameters_of(self)[name] = torch.nn.Parameter(tensor, tensor.is_floating_point())
 
     def large_constants(self) -> list[str]:
         return [name for name, each in self.constants.items() if each.numel() > _values.SMALL]
 
     def share(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """Gives up its own copies of the weights, for a program's."""
-        for name, weight in self._parameters.items():
+        for name, weight in eager.parameters_of(self).items():
             if weight is not None and name in tensors and tensors[name].is_cpu:
                 weight.data = tensors[name]
         graph, old = onnx.GraphProto(node=self.proto.graph.node, input=self.inputs), self.proto
@@ -75,16 +76,16 @@ class Model(torch.nn.Module):
         self.inputs = list(self.proto.graph.input)
 
     def run(self, inputs: Mapping[str, Any], path: Path, calls: torch.Tensor | None) -> Any:
-        weights = set(map(id, self._parameters.values()))
+        weights = set(map(id, eager.parameters_of(self).values()))
         mode = self.training if self.follows_mode else None
         interpreter = Interpreter(self.proto, mode, weights, path, _draws.Draws(calls))
-        given = {**self.constants, **self._parameters}
+        given = {**self.constants, **eager.parameters_of(self)}
         return self.shape_outputs(interpreter.run_model(given, inputs, self.outputs))
 
     def forward(self, /, **inputs: Any) -> Any:
         # The tracer may try a batch of 1 afterwards, which is not the path of its graph.
         path = copy.copy(self._path) if suppositions.current_shapes().as_one else self._path
-        return self.run(inputs, path, self._buffers.get(_draws.CALLS))
+        return self.run(inputs, path, eager.buffers_of(self).get(_draws.CALLS))
 
     __call__ = forward  # An input may be named "self".
 

@@ -10,6 +10,7 @@ import torch
 
 from fatwood import _C
 from fatwood._build import FormatError
+from fatwood._internals import eager
 from fatwood.onnx import _checks, _export, _files, _values
 from fatwood.onnx._errors import shown
 from fatwood.onnx._model import Model
@@ -82,7 +83,7 @@ def make(
     _hold(model, recipe.requires_grad or [], recipe.frozen)
     made = model.capture(example_inputs, lambda examples: recipe.make(model, examples))
     if isinstance(evaluation := made.get(_recipe.EVAL), _C.StoredProgram):
-        made[_recipe.EVAL] = _export.embedded(evaluation, proto, model._parameters)
+        made[_recipe.EVAL] = _export.embedded(evaluation, proto, eager.parameters_of(model))
     return made
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.overrides import TorchFunctionMode
 
 from fatwood._capture.layers import cells, indexing, losses, packing, recurrent, sampling
 from fatwood._capture.layers.packing import check_forward_args as check_forward_args
+from fatwood._internals import eager
 
 # Each takes its function's arguments, and may return NotImplemented to leave the call as it is.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
@@ -30,4 +30,4 @@ class _Substituting(TorchFunctionMode):
 def run_backward(*args: Any, **kwargs: Any) -> Any:
     """Activation checkpointing runs layers again in here, where the tracer sees no function."""
     with _Substituting():
-        return torch.autograd.graph._engine_run_backward(*args, **kwargs)
+        return eager.run_backward(*args, **kwargs)

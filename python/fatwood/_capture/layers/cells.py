@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from fatwood._capture.layers import precision
+from fatwood._internals import eager
 
 
 def _sums(input: Tensor, states: Sequence[Tensor], weights: Sequence[Any]) -> tuple[Tensor, Tensor]:
     w_ih, w_hh, b_ih, b_hh = weights
     for state in states:  # They would be broadcast.
-        torch._check(
+        eager.check(
             state.size(0) == input.size(0), lambda: "A state's batch is not that of the input."
         )
     return functional.linear(input, w_ih, b_ih), functional.linear(states[0], w_hh, b_hh)
@@ -42,7 +43,7 @@ def _lstm_cell(
 ) -> tuple[Tensor, Tensor]:
     given, recalled = _sums(input, hx, [w_ih, w_hh, b_ih, b_hh])
     enter, forget, fresh, leave = (recalled + given).chunk(4, 1)
-    torch._check(hx[1].size(1) == w_hh.size(1), lambda: "The cell state has the wrong size.")
+    eager.check(hx[1].size(1) == w_hh.size(1), lambda: "The cell state has the wrong size.")
     memory = forget.sigmoid() * _as_autocast(hx[1]) + enter.sigmoid() * fresh.tanh()
     return leave.sigmoid() * memory.tanh(), memory
 

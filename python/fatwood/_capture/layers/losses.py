@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import _reduction, functional
+from torch.nn import functional
 
 from fatwood._capture.layers import packing, precision
 from fatwood._capture.layers.taped import Taped
+from fatwood._internals import eager
 
-_MEAN, _SUM = _reduction.get_enum("mean"), _reduction.get_enum("sum")
+_MEAN, _SUM = eager.reduction_number("mean"), eager.reduction_number("sum")
 
 _ctc = Taped("ctc_loss", lambda log_probs, *_: [log_probs.new_empty(log_probs.size(1))])
 
@@ -30,12 +31,12 @@ def _ctc_loss(
     reduction: int | str = _MEAN,
     zero_infinity: bool = False,
 ) -> Tensor:
-    reduction = _reduction.get_enum(reduction) if isinstance(reduction, str) else reduction
+    reduction = eager.reduction_number(reduction) if isinstance(reduction, str) else reduction
     is_batched = log_probs.dim() == 3
     log_probs = precision.widened(log_probs if is_batched else log_probs.unsqueeze(1))
     lengths = [_lengths(input_lengths), _lengths(target_lengths)]
     for given in lengths:
-        torch._check(
+        eager.check(
             given.size(0) == log_probs.size(1),
             lambda: "There must be one length for each sequence.",
         )

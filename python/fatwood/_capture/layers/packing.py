@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn.utils import rnn
 
 from fatwood import _C  # noqa: F401 - It defines the ops.
+from fatwood._internals import eager
+from fatwood._internals.tracing import FakeTensor
 
 _torchs_check = torch.nn.RNNBase.check_forward_args
 
@@ -32,7 +33,7 @@ def batch_of(batch_sizes: Tensor, state: Tensor | None = None) -> Any:
     known = vars(batch_sizes) if isinstance(batch_sizes, FakeTensor) else {}
     if "fatwood_batch" not in known:
         known["fatwood_batch"] = batch_sizes[0].item() if state is None else state.size(1)
-        torch._check(known["fatwood_batch"] > 0)
+        eager.check(known["fatwood_batch"] > 0)
     return known["fatwood_batch"]
 
 
@@ -62,9 +63,9 @@ def _as_tensor(data: Any, *args: Any, **kwargs: Any) -> Any:
 def _pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     padded = input.transpose(0, 1) if batch_first else input
     steps, batch = padded.shape[:2]
-    torch._check(lengths.size(0) == batch, lambda: "There must be one length for each sequence.")
+    eager.check(lengths.size(0) == batch, lambda: "There must be one length for each sequence.")
     places, batch_sizes = torch.ops.fatwood.packing(lengths, steps, batch)
-    torch._check(batch_sizes.size(0) <= steps)  # So `total_length=x.size(1)` is known to fit.
+    eager.check(batch_sizes.size(0) <= steps)  # So `total_length=x.size(1)` is known to fit.
     vars(batch_sizes)["fatwood_batch"] = batch
     return padded.flatten(0, 1).index_select(0, places.to(input.device)), batch_sizes
 
@@ -74,7 +75,7 @@ def _pad(
 ) -> tuple[Tensor, Tensor]:
     batch = batch_of(batch_sizes)
     steps = total_length if total_length > 0 else batch_sizes.size(0)
-    torch._check(steps >= batch_sizes.size(0), lambda: "A sequence is longer than total_length.")
+    eager.check(steps >= batch_sizes.size(0), lambda: "A sequence is longer than total_length.")
     places, lengths = torch.ops.fatwood.unpacking(batch_sizes, data.size(0), batch)
     padded = data.new_full((steps * batch, *data.shape[1:]), padding_value)
     padded = padded.index_copy_(0, places.to(data.device), data).view(steps, batch, *data.shape[1:])
@@ -103,8 +104,8 @@ def _pad_sequence(
 
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
-    torch._pack_padded_sequence: _pack,
-    torch._pad_packed_sequence: _pad,
-    torch._C._nn.pad_sequence: _pad_sequence,
+    eager.pack_padded_sequence: _pack,
+    eager.pad_packed_sequence: _pad,
+    eager.pad_sequence: _pad_sequence,
     torch.as_tensor: _as_tensor,
 }

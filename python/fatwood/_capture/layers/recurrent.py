@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fatwood._capture.layers import packing, precision
 from fatwood._capture.layers.taped import Taped
+from fatwood._internals import eager
 
 
 def shapes(input: Tensor, h: Tensor, c: Tensor | None, *_: Any) -> list[Tensor]:
@@ -28,7 +29,7 @@ def _unrolled(
 ) -> list[Tensor]:
     function = getattr(torch, cell)
     settings = (h if c is None else [h, c], weights, has_biases, 1, 0.0, True, h.size(0) == 2)
-    with torch._C.DisableTorchFunction():  # It would be substituted again.
+    with eager.without_torch_function():  # It would be substituted again.
         if batch_sizes is None:
             results = function(input, *settings, False)
         else:
@@ -64,7 +65,7 @@ def _stack(
     batch = input.size(1) if batch_sizes is None else packing.batch_of(batch_sizes, states[0])
     for state in states:
         for size, expected in ((state.size(0), directions * num_layers), (state.size(1), batch)):
-            torch._check(size == expected, lambda: "A state does not fit the layers or the batch.")
+            eager.check(size == expected, lambda: "A state does not fit the layers or the batch.")
     if low := precision.lowered_type(input):
         types = _state_types(cell, states, low)
         states = [state.to(dtype) for state, dtype in zip(states, types, strict=True)]

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fatwood._capture.layers import precision
+from fatwood._internals import eager
 
 _BILINEAR = _ZEROS = 0
 
@@ -39,7 +40,7 @@ def _affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool | None 
     rank, is_fixed = len(size) - 2, all(isinstance(n, int) for n in (*theta.shape, *size))
     if is_fixed or not theta.is_floating_point() or theta.shape[1:] != (rank, rank + 1):
         return NotImplemented
-    torch._check(theta.size(0) == size[0], lambda: "`theta` and `size` differ in their batch.")
+    eager.check(theta.size(0) == size[0], lambda: "`theta` and `size` differ in their batch.")
     wide = torch.promote_types(theta.dtype, torch.float32)
     *factors, grid = theta.to(wide)[(slice(None), *[None] * rank)].unbind(-1)
     for axis, (factor, count) in enumerate(zip(factors, reversed(size[2:]), strict=True)):

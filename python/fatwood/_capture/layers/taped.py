@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood import _C  # noqa: F401 - It defines the ops.
 from fatwood._capture.errors import CaptureError
+from fatwood._internals import eager
+from fatwood._internals.eager import tree_leaves, tree_map_only
 
 Function = Callable[..., Sequence[Tensor]]
 
@@ -37,7 +38,7 @@ class Taped:
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
         tensors = _tensors_in(arguments)
-        if self.unrolled and torch._C._are_functorch_transforms_active():
+        if self.unrolled and eager.in_functorch_transform():
             return self.unrolled(*arguments)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             results: Sequence[Tensor] = _Call.apply(self, arguments, *tensors)

@@ -12,6 +12,7 @@ from typing import Any
 
 from fatwood import _C
 from fatwood._capture.graph import number, reference
+from fatwood._internals import eager
 from fatwood._passes.analysis import Analysis, Draft, Json, operands, renamed, tagged, values_in
 from fatwood._rows.flow import name_of, written_by
 from fatwood.distributed._layout import Shape
@@ -43,7 +44,7 @@ def _fixed(item: Any, symbols: Mapping[str, int]) -> Any:
 
 def _sized(node: Json, sizes: Mapping[str, int], numbers: Mapping[str, int]) -> Json:
     """Where the batch size is a number to compute with, it is the whole batch's."""
-    schema = nodes.op_named(node["op"])._schema.arguments
+    schema = eager.schema_of(nodes.op_named(node["op"])).arguments
     is_range = name_of(node) == "arange"
     symbols = {x.name: numbers if nodes.is_number(x) and not is_range else sizes for x in schema}
     args = [_fixed(item, symbols[x.name]) for item, x in zip(node["args"], schema, strict=False)]

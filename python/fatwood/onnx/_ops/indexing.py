@@ -136,7 +136,9 @@ def _top_k(
 ) -> tuple[Tensor, Tensor]:
     """By a stable sort, since equal elements must come in the order of their indices."""
     tracer.require((k[0] >= 0) & (k[0] <= x.size(axis)))
-    keys = x.long() ^ -(2**63) if x.dtype == torch.uint64 else x
-    order = keys.argsort(dim=axis, descending=bool(largest), stable=True)
+    if x.dtype == torch.uint64:  # Torch has few kernels for it. The flip of a bit keeps the order.
+        top, indices = _top_k(x.long() ^ -(2**63), k, axis=axis, largest=largest)
+        return (top ^ -(2**63)).to(x.dtype), indices
+    order = x.argsort(dim=axis, descending=bool(largest), stable=True)
     indices = order.index_select(axis, torch.arange(k[0]))
     return x.gather(axis, indices), indices

@@ -6,15 +6,15 @@ from typing import Any
 import torch
 
 from fatwood import _build
-from fatwood.training._wrapper import guards, nodes, pieces
+from fatwood._internals import dynamo, guards
+from fatwood.training._wrapper import nodes, pieces
 from fatwood.training._wrapper.policy import Options, Policy
 
 
 def function_for(module: torch.fx.GraphModule, policy: Policy) -> Callable[..., Any]:
     guards.add_for_hooks_and_methods()
     nodes.mark_wrapped_floats(module.graph)
-    reason = getattr(module, "compile_subgraph_reason", None)
-    return pieces.function_for(module, policy, not getattr(reason, "graph_break", True))
+    return pieces.function_for(module, policy, dynamo.ends_frame(module))
 
 
 def compile_graph(

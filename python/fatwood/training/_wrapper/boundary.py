@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from fatwood._internals import dynamo, eager
 from fatwood.training._wrapper import nodes
 from fatwood.training._wrapper.blocks import Block, DivisionError
 
@@ -21,8 +22,8 @@ def _memories(example: Any) -> Iterator[int]:
     if isinstance(example, tuple | list):
         for item in example:
             yield from _memories(item)
-    elif isinstance(example, torch.Tensor) and torch._C._has_storage(example):
-        yield example.untyped_storage()._cdata
+    elif isinstance(example, torch.Tensor) and eager.has_storage(example):
+        yield eager.memory_of(example)
 
 
 class Boundary:
@@ -54,7 +55,7 @@ class Boundary:
 
         self._without_gradients, records = set(), True
         for node in block.body:
-            if nodes.name_of(node) == "_set_grad_enabled":
+            if nodes.name_of(node) == dynamo.SETS_GRAD_MODE:
                 records = bool(node.args[0])
             elif not records:
                 self._without_gradients.add(node)
@@ -109,7 +110,7 @@ class Boundary:
         return dict.fromkeys(needed)
 
     def _take_outside(self, view: Node, base: Node) -> list[Node]:
-        if nodes.reshapes_in_place(view) or isinstance(view.target, torch._ops.HigherOrderOperator):
+        if nodes.reshapes_in_place(view) or isinstance(view.target, eager.HigherOrderOperator):
             raise DivisionError([view])
         if nodes.example_of(view) is nodes.example_of(base):
             self._same[view] = base

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from fatwood._internals import dynamo
 from fatwood.training._wrapper import nodes
 
 _NEEDS_VALUES = re.compile(r"data[- ]dependent|Tensor\.(numpy|tolist)\(\)", re.IGNORECASE)
@@ -53,7 +54,7 @@ class Breaks:
     def note(self, error: Any) -> None:
         if self.failure or not _NEEDS_VALUES.search(str(error).partition("Hint:")[0]):
             return
-        stack = getattr(error, "real_stack", None) or []
+        stack = dynamo.stack_of(error)
         lines = {(x.co_filename, n) for x in methods_of_functions() for *_, n in x.co_lines()}
         if any((frame.filename, frame.lineno) in lines for frame in stack):
             return  # An autograd.Function may do as it likes.

@@ -16,6 +16,7 @@ from fatwood._capture import errors, session, tracer
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Input
 from fatwood._capture.graph import Graph
+from fatwood._internals import eager
 from fatwood._passes import Passes
 from fatwood._passes.analysis import Analysis, operands
 from fatwood.training._wrapper import nodes
@@ -152,7 +153,7 @@ class _Recorder:
             outputs = trace.run_traced(lambda: self._forward(fakes))
         for index, tensor in enumerate(outputs):
             graph.add_output(f"output.{index}", trace.value_of(tensor))
-        self.counted = [i for i, fake in enumerate(fakes) if fake._version]
+        self.counted = [i for i, fake in enumerate(fakes) if eager.version_of(fake)]
         self.roots = self._choose_roots(self.lineage, outputs)
         if not settings.records_gradients:
             return
@@ -183,7 +184,7 @@ class _Recorder:
             self._call.settings,
             list(filter(nodes.is_context, operands.block.body)),
         )
-        is_open = Settings.now() != settings or torch._C._are_functorch_transforms_active()
+        is_open = Settings.now() != settings or eager.in_functorch_transform()
         if contexts and is_open:  # It must stay open for the caller too.
             self._stop(contexts)
         outputs = [as_tensor(value) for value in values]
@@ -194,20 +195,24 @@ class _Recorder:
 
     def _evaluate(self, node: Node, value_of: Callable[[Node], Any]) -> Any:
         self.running = node
-        with torch._C.DisableTorchFunction():
+        with eager.without_torch_function():
             operands = [x for x in map(value_of, nodes.operands_of(node)) if isinstance(x, Tensor)]
-            bases = [x if x._base is None else x._base for x in operands]
-            before = [(base, base._version) for base in bases if id(base) in self._examples]
+            bases: list[Any] = [
+                x if eager.base_of(x) is None else eager.base_of(x) for x in operands
+            ]
+            before = [
+                (base, eager.version_of(base)) for base in bases if id(base) in self._examples
+            ]
         try:
             result = trace_node(node, value_of)
         except RuntimeError as error:
             if "leaf Variable" in str(error):  # The stand-in is a leaf, and the input may be none.
                 self._stop([node])
             raise
-        with torch._C.DisableTorchFunction():
+        with eager.without_torch_function():
             # Only torch can give a changed input its new history, or tell a view of it from a copy.
             for base, version in before:
-                if base._version != version and (
+                if eager.version_of(base) != version and (
                     base.requires_grad or not self._examples[id(base)].is_contiguous()
                 ):
                     self._stop([node])

@@ -9,30 +9,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch._dynamo
-from torch._dynamo import trace_rules
-from torch._dynamo.guards import DeletedGuardManagerWrapper
-from torch._dynamo.types import ConvertFrameReturn
-from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
+from fatwood._internals import dynamo, eager
 from fatwood.training._wrapper import backend, saving, strictness
 from fatwood.training._wrapper.breaks import Breaks, Logs, methods_of_functions
 from fatwood.training._wrapper.policy import MAX_CAPTURES, TOO_MANY_CAPTURES, Options, Policy
-from fatwood.training._wrapper.settings import ops_are_observed
 
-_native: Any = torch._C._dynamo.eval_frame
-_SKIP, _DEFAULT = _native._FrameAction.SKIP, _native._FrameAction.DEFAULT
 _numbers = itertools.count()
 
 
 def _forward(model: Any, args: Any, kwargs: Any) -> Any:
     return type(model).forward(model, *args, **kwargs)
-
-
-def _in_python(with_callees: bool) -> ConvertFrameReturn:
-    """For this call alone. Otherwise Dynamo marks the code, for everyone and for good."""
-    strategy = _native._FrameExecStrategy(_SKIP, _SKIP if with_callees else _DEFAULT)
-    return ConvertFrameReturn(strategy, apply_to_code=False)
 
 
 class _Backend:
@@ -54,8 +41,7 @@ Key = tuple[types.CodeType, int]  # Code, and the id of the module of which it i
 class _Compiler:
     """Is asked about each frame for which Dynamo has nothing cached."""
 
-    def __init__(self, convert: Any, policy: Policy) -> None:
-        self._torchdynamo_orig_backend = convert  # Dynamo follows this to tell caches apart.
+    def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._counts = collections.Counter[Key]()
         self._states: dict[types.CodeType, dict[str, Any]] = {}
@@ -64,27 +50,32 @@ class _Compiler:
         self.skipped: dict[Key, bool] = {}  # With its callees?
         self.newly_skipped: list[Key] = []
 
+    def around(self, convert: Any) -> "_Compiler":
+        self._convert = convert
+        setattr(self, dynamo.INNER_CALLBACK, convert)
+        return self
+
     def __call__(self, frame: Any, entry: Any, shared_state: Any) -> Any:
-        code, convert = frame.f_code, self._torchdynamo_orig_backend
+        code, convert = frame.f_code, self._convert
         owner = frame.f_locals.get("self") if code.co_name == "forward" else None
         owner = owner if isinstance(owner, torch.nn.Module) else None
         key = code, id(owner)
         if key in self.skipped:
-            return _in_python(self.skipped[key])
+            return dynamo.in_python(self.skipped[key])
         # Dynamo starts at no layer of torch's, which a loop that it gave up would leave all eager.
-        if owner is None and (trace_rules.check(code) or code.co_flags & inspect.CO_GENERATOR):
+        if owner is None and (dynamo.skips(code) or code.co_flags & inspect.CO_GENERATOR):
             return convert(frame, entry, shared_state)
-        if owner is not None and trace_rules.check(code) and not list(owner.parameters()):
+        if owner is not None and dynamo.skips(code) and not list(owner.parameters()):
             return self._skip(key, with_callees=False)
         if code in methods_of_functions():  # It could not be traced in its caller.
             return self._skip(key, with_callees=True)
         if self._counts[key] >= MAX_CAPTURES:
             self._policy.report(TOO_MANY_CAPTURES)
-            return _in_python(with_callees=True)
+            return dynamo.in_python(with_callees=True)
         return self._compile(frame, entry, key)
 
     def _compile(self, frame: Any, entry: Any, key: Key) -> Any:
-        code, convert = frame.f_code, self._torchdynamo_orig_backend
+        code, convert = frame.f_code, self._convert
         breaks = Breaks(self._logs)
         try:
             with strictness.strictly(code, breaks):
@@ -97,26 +88,24 @@ class _Compiler:
             self._policy.report(breaks.failure)
         if breaks.extends_log:
             return self._skip(key, with_callees=False)
-        if result.guarded_code:
+        if (guard := dynamo.guard_of(result)) is not None:
             self._counts[key] += 1
-            self.guards.append(result.guarded_code.guard_manager)
-        elif result.apply_to_code:
-            return self._skip(key, result.frame_exec_strategy.recursive_action == _SKIP)
+            self.guards.append(guard)
+        elif dynamo.marks_code(result):
+            return self._skip(key, dynamo.skips_callees(result))
         return result
 
-    def _skip(self, key: Key, with_callees: bool) -> ConvertFrameReturn:
+    def _skip(self, key: Key, with_callees: bool) -> Any:
         self.skipped[key] = with_callees
         self.newly_skipped.append(key)
-        return _in_python(with_callees)
+        return dynamo.in_python(with_callees)
 
 
 def _forget(functions: list[Any], guards: list[Any]) -> None:
     """Dynamo's cache hangs on code objects, which outlive a wrapper."""
     functions.clear()
     for guard in guards:
-        if guard.extra_state is not None and guard.cache_entry is not None:
-            deleted = DeletedGuardManagerWrapper("Its TorchModule is gone.")
-            guard.extra_state.invalidate(guard.cache_entry, deleted)
+        dynamo.forget(guard, "Its TorchModule is gone.")
     guards.clear()
 
 
@@ -126,9 +115,8 @@ class Runner:
         self._policy = Policy(type(model).__name__, options)
         self._may_be_lazy = True
         graphs = _Backend(self._policy)
-        context = strictness.context_for(graphs)
-        self._compiler = _Compiler(getattr(context, "callback", None), self._policy)
-        context.callback = self._compiler
+        self._compiler = _Compiler(self._policy)
+        context = dynamo.context_for(graphs, self._compiler.around)
         # Dynamo files its cache under the code, and the sizes that it has seen under the name.
         code = _forward.__code__.replace(co_name=f"forward_{next(_numbers)}")
         scope = {"__name__": __name__, "__builtins__": __builtins__}
@@ -140,7 +128,7 @@ class Runner:
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._may_be_lazy:  # Then this call gives the parameters their shapes.
             self._may_be_lazy = any(map(torch.nn.parameter.is_lazy, self.model.parameters()))
-        if self._may_be_lazy or ops_are_observed() or is_fx_symbolic_tracing():
+        if self._may_be_lazy or eager.ops_are_observed() or eager.is_fx_symbolic_tracing():
             return _forward(self.model, args, kwargs)
         compiler, token = self._compiler, saving.arguments.set([args, kwargs])
         try:

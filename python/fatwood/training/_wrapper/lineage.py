@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
 from fatwood._capture.errors import CaptureError
+from fatwood._internals import eager
 
 
 def _ancestors(tensors: Sequence[Tensor], count: int) -> list[int]:
@@ -16,7 +17,7 @@ def _ancestors(tensors: Sequence[Tensor], count: int) -> list[int]:
         index: get_gradient_edge(tensor)
         for index, tensor in enumerate(tensors)
         # A view from no_grad says that it requires a gradient, and has no edge.
-        if tensor.requires_grad and (tensor._base is None or tensor.grad_fn)
+        if tensor.requires_grad and (eager.base_of(tensor) is None or tensor.grad_fn)
     }
     bits: dict[tuple[Any, int], int] = collections.defaultdict(int)
     found: dict[Any, int] = {None: 0}

@@ -10,22 +10,17 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from fatwood._internals import dynamo, eager
+from fatwood._internals.dynamo import example_of as example_of
+
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
 
-# These set the thread's state, in pairs around the nodes that they apply to.
-_CONTEXT = re.compile(
-    r"_set_(fwd_)?grad_enabled|_(enter|exit)_(autocast|dual_level)|set_autocast_\w+"
-    r"|clear_autocast_cache|\w+_(in|de)crement_nesting|_saved_tensors_hooks_(dis|en)able"
-    r"|set_inplace_requires_grad_allowed|(push|pop)_dynamic_layer_stack|lazy_load_decompositions"
-)
-# These have no result, and a trace keeps all that they do.
-_STATEMENT = re.compile(r"_check\w*|_assert\w*|_foreach_\w+_|_log_api_usage_once|__setitem__")
 # These have a result, and also touch state that no trace sees.
 _STATEFUL = re.compile(
     r"\w*(seed|rng_state)\w*|requires_grad_|detach_|set_|grad|register_hook"
-    r"|tag_activation_checkpoint|shallow_copy_data_"
+    rf"|{dynamo.CHECKPOINT}|shallow_copy_data_"
 )
 _RESHAPES_IN_PLACE = re.compile(
     r"(t|transpose|swapaxes|swapdims|(un)?squeeze|as_strided|resize\w*)_"
@@ -34,11 +29,6 @@ _RESHAPES_IN_PLACE = re.compile(
 
 def name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
-
-
-def example_of(node: Node) -> Any:
-    """The node's value in Dynamo's own trace."""
-    return node.meta.get("example_value")
 
 
 def is_number(node: Node) -> bool:
@@ -50,10 +40,9 @@ def is_tensor(node: Node) -> bool:
 
 
 def mark_wrapped_floats(graph: torch.fx.Graph) -> None:
-    """Dynamo passes a float that changes as a tensor, and says so only while it compiles."""
+    """To be called while Dynamo compiles."""
     for node in graph.find_nodes(op="placeholder"):
-        is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
-        node.meta["is_wrapped_float"] = is_wrapped and not node.meta["grapharg"].is_tensor
+        node.meta["is_wrapped_float"] = dynamo.passes_float_as_tensor(node)
 
 
 def is_wrapped_float(node: Node) -> bool:
@@ -62,17 +51,15 @@ def is_wrapped_float(node: Node) -> bool:
 
 def is_weight(node: Node) -> bool:
     """Whether Dynamo found it in a module or a global, and not among the arguments."""
-    kind = getattr(getattr(node, "_dynamo_source", None), "guard_source", None)
-    name = getattr(kind() if callable(kind) else kind, "name", "LOCAL")
-    return node.op == "get_attr" or name != "LOCAL"
+    return node.op == "get_attr" or not dynamo.is_argument(node)
 
 
 def is_context(node: Node) -> bool:
-    return bool(_CONTEXT.fullmatch(name_of(node)))
+    return bool(dynamo.CONTEXTS.fullmatch(name_of(node)))
 
 
 def is_checkpoint(node: Node) -> bool:
-    return name_of(node) == "tag_activation_checkpoint"
+    return name_of(node) == dynamo.CHECKPOINT
 
 
 def reshapes_in_place(node: Node) -> bool:
@@ -85,9 +72,11 @@ def needs_python(node: Node) -> bool:
         return True
     if isinstance(example_of(node), (torch.Tensor, tuple, list, *NUMBERS)):
         return False
-    is_op = isinstance(node.target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    is_op = isinstance(node.target, eager.OpOverload | eager.OpOverloadPacket)
     is_operator = getattr(node.target, "__module__", "") == "_operator"
-    return not (is_op or is_operator or is_context(node) or _STATEMENT.fullmatch(name_of(node)))
+    return not (
+        is_op or is_operator or is_context(node) or dynamo.STATEMENTS.fullmatch(name_of(node))
+    )
 
 
 def operands_of(node: Node) -> list[Node]:
@@ -121,7 +110,7 @@ def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
 def plain_path(path: str) -> str:
     """Such as "layers.0.weight", from Dynamo's "L['self']._modules['layers']..."."""
     words = re.findall(r"\w+", path)
-    skipped = {"L", "G", "getattr", "_modules", "_parameters", "_buffers"}
+    skipped = {"L", "G", "getattr", *eager.MODULE_DICTS}
     root, *rest = [word for word in words if word not in skipped] or [""]
     return ".".join(rest if root in ("self", "model", "fn", "kwargs") else [root, *rest])
 

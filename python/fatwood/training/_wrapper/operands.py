@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from fatwood._capture import tracer
 from fatwood._capture.examples import Input, Size
+from fatwood._internals import dynamo
 from fatwood.training._wrapper import nodes
 from fatwood.training._wrapper.blocks import Block
 
@@ -34,8 +35,7 @@ def symbolic_sizes(node: Node) -> dict[int, Any]:
 
 
 def input_name(node: Node) -> str:
-    source = getattr(getattr(node, "_dynamo_source", None), "name", node.name)
-    return nodes.plain_path(source() if callable(source) else source) or node.name
+    return nodes.plain_path(dynamo.path_of(node)) or node.name
 
 
 class Operands:

@@ -15,6 +15,8 @@ from torch.fx import GraphModule, Node
 
 from fatwood import _C
 from fatwood._capture.errors import CaptureError
+from fatwood._internals import dynamo
+from fatwood._internals.eager import ops_are_observed
 from fatwood.training._wrapper import nodes, saving
 from fatwood.training._wrapper.blocks import Block, Chain, DivisionError, Function
 from fatwood.training._wrapper.boundary import Boundary
@@ -23,7 +25,7 @@ from fatwood.training._wrapper.lineage import Lineage
 from fatwood.training._wrapper.operands import Operands
 from fatwood.training._wrapper.policy import MAX_CAPTURES, TOO_MANY_CAPTURES, Policy
 from fatwood.training._wrapper.replay import Replay
-from fatwood.training._wrapper.settings import Settings, ops_are_observed
+from fatwood.training._wrapper.settings import Settings
 from fatwood.training._wrapper.step import Step
 
 _requires_grad = operator.attrgetter("requires_grad")
@@ -76,7 +78,7 @@ def _eagerly(block: Block, policy: Policy) -> Function:
         if node not in bodies:
             return nodes.evaluate(node, value_of)
         (module, *args), kwargs = nodes.arguments_of(node, value_of)
-        if context := module.meta.get("_checkpoint_context_fn"):
+        if context := dynamo.checkpoint_context_of(module):
             kwargs = {**kwargs, "context_fn": context}
         # Dynamo has made arguments of the weights. Torch would refuse a buffer that has changed.
         passed = [

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fatwood import _C
+from fatwood._internals.eager import has_saving_hooks
 from fatwood.training._wrapper.capture import Call, Captured
 
 
@@ -76,10 +77,6 @@ class Replay:
             # Each gets its own share, also when one input is computed from another.
             given = [x.view_as(x) if x.requires_grad else x for x in given]
             return EagerRun(given, operands.block(operands.arguments(self.call.args, given)))
-
-
-def has_saving_hooks() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 class EagerRun:

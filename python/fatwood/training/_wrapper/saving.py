@@ -11,13 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from fatwood import _C, _trees
 from fatwood._capture import session, tracer
 from fatwood._capture.examples import Input, Size
 from fatwood._capture.graph import snapshot
+from fatwood._internals import tracing
 from fatwood.training._wrapper import capture, nodes
 from fatwood.training._wrapper.operands import symbolic_sizes
 from fatwood.training._wrapper.policy import Policy
@@ -66,9 +65,9 @@ def _require_dynamos_guards(inputs: Sequence[Node], values: Sequence[Any]) -> No
     for guard in shapes.guards if shapes else ():
         condition = shapes.replace(guard.expr)
         if condition.free_symbols & sizes.keys():
-            values = getattr(shapes, "backed_var_to_val", None) or shapes.var_to_val  # Older.
-            hints = {x: values[x] for x in condition.free_symbols - sizes.keys()}
-            tracer.require(sympy_interp(PythonReferenceAnalysis, sizes, condition.subs(hints)))
+            examples = tracing.examples_in(shapes)
+            hints = {x: examples[x] for x in condition.free_symbols - sizes.keys()}
+            tracer.require(tracing.evaluate(condition.subs(hints), sizes))
 
 
 def for_inference(call: capture.Call, policy: Policy) -> _C.StoredProgram:

@@ -16,10 +16,15 @@ import torch
 from torch import Tensor
 
 from fatwood import _C
-from fatwood._capture import tracer
+from fatwood._internals.eager import (
+    after_backward_pass,
+    backward_pass_id,
+    has_saving_hooks,
+    keeps_graph,
+)
 from fatwood.training._wrapper.capture import Captured
 from fatwood.training._wrapper.lineage import Lineage
-from fatwood.training._wrapper.replay import EagerRun, Replay, has_saving_hooks
+from fatwood.training._wrapper.replay import EagerRun, Replay
 
 # The program whose backward pass takes the gradients of these outputs, if there can be one.
 ForRoots = Callable[[Replay, tuple[int, ...]], Captured | None]
@@ -118,11 +123,10 @@ class Step:
         return self._replay
 
     def _current(self) -> _Pass:
-        task = torch._C._current_graph_task_id()
+        task = backward_pass_id()
         if task not in self._passes:
             self._passes[task] = _Pass()
-            engine: Any = torch.autograd.Variable._execution_engine
-            engine.queue_callback(functools.partial(self._passes.pop, task))
+            after_backward_pass(functools.partial(self._passes.pop, task))
         return self._passes[task]
 
     def _eager(self, current: _Pass) -> EagerRun:
@@ -163,7 +167,7 @@ class Step:
         if current.seeds:
             saved = [vars(x.untyped_storage()).get("waiting") for x in ctx.saved_tensors]
             self._use_seeds(replay, current, saved[0] if saved else self._waiting)
-        if not tracer.keeps_graph():
+        if not keeps_graph():
             self._unspent.remove(group)
             if not self._unspent:
                 self._replay = self._waiting = current.eager = None
