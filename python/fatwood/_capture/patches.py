@@ -81,6 +81,7 @@ def as_if_exporting() -> Iterator[None]:
         Slot(torch.nn.RNNBase, "check_forward_args"): layers.check_forward_args,
         tracing.BACKWARD_PASS: layers.run_backward,
         tracing.CAUSAL_MASK_TEST: lambda mask, is_causal=None, size=None: is_causal is True,
+        **tracing.DISTRIBUTION_CHECKS,
         **{slot: _resampler(slot.name) for slot in tracing.RESAMPLERS},
     }
     with contextlib.ExitStack() as stack:

@@ -150,7 +150,13 @@ def wrapper_of(function: functions.WrapperUserFunctionVariable) -> Any:
     return function.wrapper_obj
 
 
-def is_constant(variable: variables.VariableTracker) -> bool:
+def has_fixed_arguments(*given: Any) -> bool:
+    """Is called as REORDERING_TEST is. Older versions give that the function first."""
+    args, kwargs = given[-2:]
+    return not kwargs and all(map(_is_constant, args))
+
+
+def _is_constant(variable: variables.VariableTracker) -> bool:
     return variable.is_python_constant()
 
 

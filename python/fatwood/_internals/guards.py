@@ -26,7 +26,9 @@ _GLOBAL_HOOKS = names_in(
 
 def add_for_key(mapping: ConstDictVariable, frame: Any, key: Any) -> None:
     """Dynamo assumes that a key which raises KeyError stays missing, as in `os.environ.get`."""
-    if key not in mapping:
+    if hasattr(ConstDictVariable, "_lookup_key"):
+        pass  # These versions add the guard themselves.
+    elif key not in mapping:
         mapping.install_dict_contains_guard(frame, [key])
 
 

@@ -122,6 +122,11 @@ if hasattr(torch.compiler, "_session_flags"):
 else:
     EXPORTING_FLAGS[torch.compiler.is_compiling] = Slot(torch.compiler, "_is_compiling_flag")
     EXPORTING_FLAGS[torch.compiler.is_exporting] = Slot(torch.compiler, "_is_exporting_flag")
+# Newer distributions leave their checks to an op when exporting, which raises another error.
+DISTRIBUTION_CHECKS: dict[Slot, Callable[..., bool]] = {}
+if hasattr(torch.distributions.distribution, "_all_true_or_runtime_assert"):
+    _check = Slot(torch.distributions.distribution, "_all_true_or_runtime_assert")
+    DISTRIBUTION_CHECKS[_check] = lambda valid, message: bool(torch._is_all_true(valid))
 RESAMPLERS = [
     Slot(torch._C._nn, "_upsample_nearest_exact1d"),
     Slot(torch._C._nn, "_upsample_nearest_exact2d"),

@@ -65,14 +65,10 @@ def _guarding_what_is_missing() -> Iterator[Patch]:
 
 def _deferring_messages() -> Iterator[Patch]:
     """A fixed message is written after the graph has run, and so does not end it."""
-
-    def is_fixed(writer: Any, args: Any, kwargs: Any) -> bool:
-        return not kwargs and all(map(dynamo.is_constant, args))
-
     levels = ("debug", "info", "warn", "error")  # transformers adds methods, such as warning_once.
     methods = [method for name, method in vars(logging.Logger).items() if name.startswith(levels)]
     yield dynamo.configured({dynamo.DEFERRED_WRITERS: {print, warnings.warn, *methods}})
-    yield mock.patch.object(*dynamo.REORDERING_TEST, staticmethod(is_fixed))
+    yield mock.patch.object(*dynamo.REORDERING_TEST, staticmethod(dynamo.has_fixed_arguments))
     yield mock.patch.object(*dynamo.WARN_ONCE)
 
 
