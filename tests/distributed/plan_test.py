@@ -113,7 +113,12 @@ def test_data_parallelism_moves_only_gradients_and_the_loss(encoder):
     large = [each.new_empty(4096, *each.shape[1:], device="meta") for each in encoder[1]]
     text = fd.plan(encoder[0], large, LINE, pins=pins).show_program(1)
     assert "%tokens: int64[1024, 6]" in text
-    assert all(ranks == "1" for ranks in re.findall(r"exchange\(.*\[(.*?)\]\)", text))
+    calls = re.findall(r"float64\[(\d*)\] = fatwood_comm::(\w+)\((.*)", text)
+    assert len(calls) == text.count("fatwood_comm::")
+    moves = [(size, op) for size, op, arguments in calls if not arguments.endswith(" [1])")]
+    assert {op for _, op in moves} == {"all_reduce"}
+    weights = sum(weight.numel() for weight in models.Encoder().parameters())
+    assert weights < sum(int(size or 1) for size, _ in moves) <= weights + 3
     assert text.split("backward(")[0].count("all_reduce") <= 2
 
 

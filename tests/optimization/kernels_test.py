@@ -220,18 +220,24 @@ def test_the_instruction_set_is_the_one_asked_for():
     assert fatwood._C.instruction_set() == wanted
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_weights_that_are_packed_once(seed):
+@pytest.mark.parametrize("changes", [False, True], ids=["fixed", "changing"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weight_is_packed_once_unless_it_changes(seed, changes):
     class Twice(torch.nn.Linear):
         def forward(self, x):
-            if seed % 4 == 3:
+            if changes:
                 self.weight.data.mul_(0.5)
             return super().forward(x) @ self.weight
 
     torch.manual_seed(seed)
-    k, n = torch.randint(1, 700, (2,)).tolist()
+    # With 5 rows, a product this small is ours on every processor, and never BLAS's.
+    k, n = torch.randint(100, 400, (2,)).tolist()
     model = Twice(k, n)
     program = fatwood.export(model, torch.ones(2, k), ({0: torch.export.Dim("rows")},))
-    for rows in (5, 1, 16, 250):
-        x = torch.randn(rows, k)
-        torch.testing.assert_close(program(x), model(x), atol=1e-4, rtol=1e-4)
+    copies = []
+    for rows in (5, 5, 1, 16, 250):
+        x, results = torch.randn(rows, k), []
+        sizes = allocations(lambda: results.append(program(x)))  # noqa: B023
+        copies.append(sum(size >= model.weight.nbytes for size in sizes))
+        torch.testing.assert_close(results[0], model(x), atol=1e-4, rtol=1e-4)
+    assert copies[:4] == [0 if changes else 1, 0, 0, 0]
