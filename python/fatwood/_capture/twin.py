@@ -198,8 +198,8 @@ class Twin:
         for key, value in list(vars(module).items()):
             is_shared = is_shallow and key not in eager.MODULE_DICTS
             vars(made)[key] = value if is_shared else self.of(value)
-        if eager.is_compiled(module):
-            vars(made)["forward"] = self.of(eager.uncompiled(module))
+        if (original := eager.uncompiled(module)) is not None:
+            vars(made)["forward"] = self.of(original)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with errors.in_module(name or errors.current_module()):

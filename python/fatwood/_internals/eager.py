@@ -97,13 +97,12 @@ def is_persistent(module: torch.nn.Module, buffer: str) -> bool:
     return buffer not in module._non_persistent_buffers_set
 
 
-def uncompiled(module: "torch._dynamo.OptimizedModule") -> torch.nn.Module:
-    return module._orig_mod
-
-
-def is_compiled(module: torch.nn.Module) -> bool:
-    """Whether torch.compile made it. `isinstance` would import Dynamo."""
-    return type(module).__name__ == "OptimizedModule"
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module | None:
+    """What torch.compile made it from, if it did. `isinstance` would import Dynamo."""
+    if type(module).__name__ != "OptimizedModule":
+        return None
+    compiled: torch._dynamo.OptimizedModule = module  # type: ignore[assignment]
+    return compiled._orig_mod
 
 
 # Autograd.

@@ -7,9 +7,10 @@ import torch
 from torch._C import _distributed_c10d as c10d
 from torch.distributed import distributed_c10d
 
-HashStore, PrefixStore = c10d.HashStore, c10d.PrefixStore
-Store, TCPStore = c10d.Store, c10d.TCPStore
-unregister = c10d._unregister_process_group
+HashStore = c10d.HashStore
+PrefixStore = c10d.PrefixStore
+Store = c10d.Store
+TCPStore = c10d.TCPStore
 
 
 def register_new(
@@ -27,8 +28,12 @@ def register_new(
         options._timeout = timeout
         nccl = c10d.ProcessGroupNCCL(PrefixStore("cuda", store), rank, size, options)
         group._register_backend(torch.device("cuda"), kinds.NCCL, nccl)
-    c10d._register_process_group(name, group)
+    c10d._register_process_group(name, group)  # type: ignore[arg-type]
     return group
+
+
+def unregister(name: str) -> None:
+    c10d._unregister_process_group(name)  # type: ignore[arg-type]
 
 
 def timeout_of_world() -> float:

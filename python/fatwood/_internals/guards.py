@@ -29,7 +29,7 @@ def add_for_key(mapping: ConstDictVariable, frame: Any, key: Any) -> None:
     if hasattr(ConstDictVariable, "_lookup_key"):
         pass  # These versions add the guard themselves.
     elif key not in mapping:
-        mapping.install_dict_contains_guard(frame, [key])
+        mapping.install_dict_contains_guard(frame, [key])  # type: ignore[arg-type]
 
 
 def add_for_attribute(module: UnspecializedNNModuleVariable, frame: Any, name: str) -> None:
