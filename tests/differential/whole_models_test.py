@@ -1,6 +1,4 @@
-"""A seeded sample of the suite of architectures."""
-
-import random
+"""A sample of the suite of architectures. //tests/differential:whole_models runs them all."""
 
 import pytest
 import torch
@@ -9,9 +7,9 @@ from tests.differential import architectures, files, isolation, report, whole_mo
 from tests.differential.outcomes import Outcome
 
 # Hugging Face's are a text encoder, a decoder and one with experts. The others see images.
-EXPORTED = ["bert", "llama", "mixtral", "deit", "mobilenet-v3"]
-TRAINED = random.Random(0).sample(EXPORTED[:3], 2) + ["mobilenet-v3"]
-WRAPPED = ["llama"]
+EXPORTED = ["bert", "mixtral", "mobilenet-v3"]
+TRAINED = ["llama"]
+WRAPPED = ["deit"]
 
 
 def run(**names):

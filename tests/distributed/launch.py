@@ -1,9 +1,11 @@
 """Starts ranks that listen only on loopback, and waits for them."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 
 def environment(**more):
@@ -28,6 +30,18 @@ def torchrun(folder, *arguments, ranks=4):
     run(command, environment(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1", FOLDER=str(folder)))
 
 
+def forked(folder, script, ranks, awaited):
+    """The exit code and the stderr of each `awaited` rank. No launcher ends a rank before those."""
+    command = [sys.executable, Path(__file__).with_name("forking.py"), folder, str(ranks)]
+    run([*command, "".join(map(str, awaited)), script], environment(FOLDER=str(folder)))
+    codes = json.loads((folder / "codes.json").read_text())
+    errors = [(folder / f"stderr.{rank}").read_text() for rank in awaited]
+    return list(zip(codes, errors, strict=True))
+
+
 def on_each_rank(folder, file):
-    """Every rank runs the tests in that file, and the first failure ends them all."""
-    torchrun(folder, "-m", "pytest", "-xq", "--tb=short", "-pno:cacheprovider", file)
+    """Each of 4 ranks runs the tests in that file, until its first failure."""
+    options = ["-xq", "--tb=short", "-pno:cacheprovider", "-pno:logging", str(file)]
+    script = f"import pytest, sys; sys.exit(pytest.main({options!r}))"
+    for code, errors in forked(folder, script, 4, range(4)):
+        assert code == 0, errors

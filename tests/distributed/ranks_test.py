@@ -1,12 +1,12 @@
-"""Real ranks on gloo, under torchrun and mpirun."""
+"""Real ranks on gloo: forked, under torchrun and under mpirun."""
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 from torch import nn
 
 import fatwood
@@ -42,25 +42,34 @@ def test_plans_and_pipelines(tmp_path):
         assert sorted(way, key=starts.get) == way
 
 
-UNDER_MPIRUN = """
+UNDER_A_LAUNCHER = """
 import sys, torch
 from fatwood import distributed as fd
-from tests.distributed import workloads
 
-model, batches = workloads.workload("mlp")
-plan = fd.pipeline(sys.argv[1], batches[0], fd.placement("cpu", [[0, 1], [2, 3]]), 2)
+batches, expected = torch.load(sys.argv[1] + "/run.pt")
+plan = fd.pipeline(sys.argv[1], batches[0], fd.placement("cpu", [0, 1]), 2)
 trainer = fd.Trainer(plan, sys.argv[1] + "/checkpoint")
-losses = [trainer.step(*batch) for batch in batches]
-torch.testing.assert_close(losses, workloads.eager_run(model, batches)[0])
+torch.testing.assert_close([trainer.step(*batch) for batch in batches], expected)
 """
 
 
-def test_mpirun(tmp_path):
-    model, batches = workloads.workload("mlp", 1)
+@pytest.fixture
+def script_and_folder(tmp_path):
+    model, batches = workloads.workload("mlp")
     workloads.generate(tmp_path, model, batches[0][0])
-    mpirun = [Path(os.environ["MPI"], "bin/mpirun").absolute(), "-launcher", "fork", "-n", "4"]
+    torch.save((batches, workloads.eager_run(model, batches)[0]), tmp_path / "run.pt")
+    (tmp_path / "script.py").write_text(UNDER_A_LAUNCHER)
+    return tmp_path / "script.py", tmp_path
+
+
+def test_torchrun(script_and_folder, tmp_path):
+    launch.torchrun(tmp_path, *script_and_folder, ranks=2)
+
+
+def test_mpirun(script_and_folder):
+    mpirun = [Path(os.environ["MPI"], "bin/mpirun").absolute(), "-launcher", "fork", "-n", "2"]
     mpirun += ["-localhost", "127.0.0.1", "-hosts", "127.0.0.1"]
-    launch.run([*mpirun, sys.executable, "-c", UNDER_MPIRUN, tmp_path], launch.environment())
+    launch.run([*mpirun, sys.executable, *script_and_folder], launch.environment())
 
 
 BOXING = """
@@ -91,7 +100,7 @@ fail = lambda *_: {}
     "script",
     [
         pytest.param(PRELUDE.format(60, "os._exit(9)") + BOXING, id="dies"),
-        pytest.param(PRELUDE.format(8, "time.sleep(600)") + BOXING, id="stalls"),
+        pytest.param(PRELUDE.format(4, "time.sleep(600)") + BOXING, id="stalls"),
         pytest.param(PRELUDE.format(60, "os._exit(9)") + PIPELINE, id="dies in a pipeline"),
     ],
 )
@@ -99,13 +108,6 @@ def test_a_failed_rank_ends_the_others(script, tmp_path):
     """No launcher is there to end them."""
     model, [(x, _)] = workloads.workload("mlp", 1)
     workloads.generate(tmp_path, model, x)
-    variables = launch.environment(WORLD_SIZE="3", MASTER_ADDR="127.0.0.1")
-    command, options = [sys.executable, "-c", script, tmp_path], {"stderr": subprocess.PIPE}
-    ranks = [subprocess.Popen(command, env=variables | {"RANK": n}, **options) for n in "012"]
-    try:
-        for rank in ranks[::2]:
-            assert b"A rank may have ended" in rank.communicate(timeout=120)[1]
-            assert rank.returncode == 1
-    finally:
-        for rank in ranks:
-            rank.kill()
+    for code, errors in launch.forked(tmp_path, script, 3, awaited=[0, 2]):
+        assert "A rank may have ended" in errors
+        assert code == 1

@@ -11,18 +11,19 @@ from torch.testing import assert_close
 import fatwood
 from fatwood import distributed as fd
 from fatwood.distributed.sbp import broadcast, split
-from tests.distributed.workloads import FAST_LINKS, WORKLOADS, eager_run, generate, workload
+from tests.distributed.workloads import FAST_LINKS, STEPS, WORKLOADS, eager_run, generate, workload
 from tests.profiler.traces import trace_of
 from tests.training.runs import Run
 
 fd.init(timeout=120)
 FOLDER = Path(os.environ["FOLDER"])
+SECONDS = STEPS / 10  # Any plan is right, and more time only finds a faster one.
 LINE, SQUARE = fd.placement("cpu", range(4)), fd.placement("cpu", [[0, 1], [2, 3]])
 
 
 def sharded(name, batch, placement, limit=None, **options):
     return fd.plan(
-        FOLDER / name, batch, placement, limit, costs=FAST_LINKS, time_limit=2, **options
+        FOLDER / name, batch, placement, limit, costs=FAST_LINKS, time_limit=SECONDS, **options
     )
 
 
@@ -158,7 +159,9 @@ def test_dropout_is_the_same_on_replicas_and_resumes_exactly():
     slow = fd.Costs(
         flops=1e9, memory_bandwidth=1e10, links=[FAST_LINKS.links[0], fd.Link(bandwidth=1.0)]
     )
-    plan = fd.plan(FOLDER / "dropout", batches[0], SQUARE, pins=pins, costs=slow, time_limit=2)
+    plan = fd.plan(
+        FOLDER / "dropout", batches[0], SQUARE, pins=pins, costs=slow, time_limit=SECONDS
+    )
     trainer = fd.Trainer(plan, FOLDER / "dropout/checkpoint")
     trainer.set_learning_rate(0.0)
     first = trainer.step(*batches[0])

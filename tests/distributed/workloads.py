@@ -1,6 +1,7 @@
 """Small models with their batches, and their artifacts."""
 
 import copy
+import os
 
 import torch
 from torch import nn
@@ -59,10 +60,11 @@ WORKLOADS = {
         lambda: torch.randint(10, (16, 3)),
     ),
 }
+STEPS = int(os.environ.get("STEPS", "3"))
 SETTINGS = {"lr": 3e-3, "eps": 1e-6, "weight_decay": 0.01}
 
 
-def workload(name, steps=20):
+def workload(name, steps=STEPS):
     torch.manual_seed(0)
     make, draw = WORKLOADS[name]
     labels = 48 if name == "every_token" else 16

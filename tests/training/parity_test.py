@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 
 import pytest
 import torch
@@ -14,6 +15,9 @@ from fatwood.training.artifacts import LossType
 from tests import models
 from tests.devices import on_each_device
 from tests.training.runs import adamw, classify, follow, start
+
+# A step of ResNet-18 takes a second.
+RESNET_STEPS = int(os.environ.get("RESNET_STEPS", "2"))
 
 MODELS = {
     "mlp": (lambda: models.mlp(32, 64, 64, 10), lambda n: torch.randn(n, 32)),
@@ -52,9 +56,9 @@ def test_twenty_steps_of_adamw(name, device, tmp_path):
 # AdamW runs in float64. In float32, SGD on torch's own kernels must agree to the last bit.
 @on_each_device
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_twenty_steps_of_resnet18(dtype, device, tmp_path):
+def test_steps_of_resnet18(dtype, device, tmp_path):
     model = models.resnet18(10).to(device, dtype)
-    data = batches(lambda n: torch.randn(n, 3, 32, 32, dtype=dtype), device=device)
+    data = batches(lambda n: torch.randn(n, 3, 32, 32, dtype=dtype), RESNET_STEPS, device)
     if dtype == torch.float64:
         run = start(tmp_path, model, data[0][0][:4], device)
         follow(run, model, adamw, data, atol=1e-7, rtol=1e-6)

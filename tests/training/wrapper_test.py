@@ -450,9 +450,10 @@ def test_the_back_end_of_torch_compile(tmp_path):
 
 
 RANK = """
-import copy, sys, torch, fatwood
+import copy, os, sys, torch._dynamo, fatwood
 from torch import distributed, nn
-distributed.init_process_group("gloo", f"file://{sys.argv[2]}", world_size=2, rank=int(sys.argv[1]))
+other = os.fork()  # After the imports, which take longer than the rest.
+distributed.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=2, rank=int(not other))
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 2))
 model.unused = nn.Parameter(torch.ones(1))
@@ -468,14 +469,10 @@ for side in sides:
 torch.testing.assert_close(*(side.state_dict() for side in sides))
 distributed.destroy_process_group()
 assert torch.distributions.Distribution._validate_args, "torch.compile's patches were applied"
+assert not other or os.waitpid(other, 0)[1] == 0
 """
 
 
 def test_distributed_data_parallel(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    ranks = [subprocess.Popen([sys.executable, "-c", RANK, n, tmp_path / "store"]) for n in "01"]
-    try:
-        assert [rank.wait(200) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    subprocess.run([sys.executable, "-c", RANK, tmp_path / "store"], check=True, timeout=200)
