@@ -55,6 +55,8 @@ def test_a_formula_on_every_combination_of_edges(formula, monkeypatch):
     ]
     if formula.name == "hardtanh_backward":  # Its loops disagree about NaN.
         inputs[1] = inputs[1].nan_to_num(0, INF, -INF)
+    if formula.name in ("maximum", "minimum"):  # Of 0 and -0, torch's versions return either.
+        inputs[1] = torch.where(inputs[0] == inputs[1], inputs[0], inputs[1])
     choices = [[()], [(0.0,), (-0.0,), (1,), (-0.5,), (INF,)], [(0, 6), (-0.0, 0.0), (-INF, -0.0)]]
 
     def call(*given):
