@@ -310,7 +310,8 @@ def test_numbers_that_no_program_can_compute_with_are_fixed():
 
 def test_a_check_of_values_is_no_failure():
     def forward(model, x):
-        assert (x >= 0).all(), "It is negative."
+        has_root = (x >= 0).all()  # Or Dynamo would follow pytest's report of the comparison.
+        assert has_root, "It is negative."
         return model.a(x.sqrt())
 
     def use(model):

@@ -1,6 +1,7 @@
 """Guards on what Dynamo takes for granted."""
 
 import functools
+import inspect
 import types
 from typing import Any
 
@@ -35,8 +36,12 @@ def add_for_key(mapping: ConstDictVariable, frame: Any, key: Any) -> None:
 def add_for_attribute(module: UnspecializedNNModuleVariable, frame: Any, name: str) -> None:
     """The same, for a module's attribute that raises AttributeError."""
     holders = [vars(module.value).get(kind, ()) for kind in eager.MODULE_DICTS]
-    if module.source and not any(name in holder for holder in holders):
+    if not module.source or any(name in holder for holder in holders):
+        return
+    if "attr" in inspect.signature(GuardBuilder.HASATTR).parameters:
         install_guard(module.source.make_guard(functools.partial(GuardBuilder.HASATTR, attr=name)))
+    else:  # Torch 2.11 takes the name from the source.
+        install_guard(AttrSource(module.source, name).make_guard(GuardBuilder.HASATTR))
 
 
 def add_for_hooks_and_methods() -> None:
