@@ -76,6 +76,7 @@ OPS = (
     Op("aten::_softmax_backward_data", kernel="softmax_backward"),
     Op("aten::_thnn_fused_gru_cell", cuda_only=True),
     Op("aten::_thnn_fused_lstm_cell", cuda_only=True),
+    Op("aten::_transformer_encoder_layer_fwd", shaped_like="src"),  # Torch 2.11 has no rule.
     Op("aten::_unsafe_view", aliases=True),
     Op("aten::_upsample_nearest_exact1d_backward", shaped_like="input_size"),
     Op("aten::_upsample_nearest_exact3d_backward", shaped_like="input_size"),

@@ -374,7 +374,7 @@ class Tracer:
                 like = _named(func, args, kwargs)[_op_table.SHAPED_LIKE[base]]
                 result = args[0].new_empty(getattr(like, "shape", like))
             else:
-                result = func(*args, **kwargs)
+                result = tracing.with_true_types(base, func(*args, **kwargs))
         if base in _SAME_VALUE:
             self._values[id(result)] = (result, self.value_of(args[0]))
         elif base not in _QUERIES and not (

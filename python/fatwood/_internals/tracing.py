@@ -25,6 +25,14 @@ UnsupportedOperator = fake_tensor.UnsupportedOperatorException
 with_python_kernels = python_dispatcher.enable_python_dispatcher
 FAKE_TENSOR_LOG = logging.getLogger(fake_tensor.__name__)
 
+
+def with_true_types(op: str, results: Any) -> Any:
+    """Torch 2.11 gives the places and counts of unique values the type of those values."""
+    if op not in ("aten::_unique2", "aten::unique_consecutive", "aten::unique_dim"):
+        return results
+    return (results[0], *(result.long() for result in results[1:]))
+
+
 # Symbolic sizes.
 
 ShapeEnv = symbolic_shapes.ShapeEnv
