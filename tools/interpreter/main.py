@@ -9,7 +9,11 @@ import sys
 if __name__ == "__main__":
     executable = os.path.abspath(sys.executable)
     startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-    os.environ["PYTHONPATH"] = startup + os.pathsep + os.environ["PYTHONPATH"]
+    # From sys.path, since rules_python 1.7 and later leave PYTHONPATH alone.
+    stdlib = os.path.dirname(os.path.dirname(os.__file__))
+    deps = [path for path in sys.path if ".runfiles" in path and not path.startswith(stdlib)]
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([startup, *deps, *inherited]))
     os.environ["FATWOOD_BUILT_TREE"] = os.getcwd()
     os.environ.pop("PYTHONSAFEPATH", None)
     # So that `python` is this one too. Runfiles have only `python3`, and a venv is all links.

@@ -45,7 +45,16 @@ class BazelPlugin:
                 pytest.skip(f"needs {needed} GPU(s), and this machine has {present}")
 
 
+def _pass_deps_to_child_processes() -> None:
+    """rules_python 1.7 and later put them on this process's path alone."""
+    stdlib = os.path.dirname(os.path.dirname(os.__file__))
+    deps = [path for path in sys.path if ".runfiles" in path and not path.startswith(stdlib)]
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*deps, *inherited]))
+
+
 def main() -> int:
+    _pass_deps_to_child_processes()
     files = json.loads(os.environ.pop("FATWOOD_TEST_FILES"))
     files = [name for name in files if Path(name).name not in ("conftest.py", "__init__.py")]
     if not files:
