@@ -22,7 +22,7 @@ def action_python_targets(name, facts):
 
 def python_targets(name, facts):
     python_distribution(name = "distribution", include = "include", platform = facts["platform"], runtime = "python", version = facts["version"])
-    locked_python_runtime(name = "runtime", installed = facts.get("interpreter"))
+    locked_python_runtime(name = "runtime", version = facts["version"], installed = facts.get("interpreter"))
 
     # Stands in for the interpreter when an extension is linked, so that every other undefined
     # symbol can be an error. It borrows the SONAME of a small library that every glibc has,

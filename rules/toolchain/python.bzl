@@ -1,6 +1,7 @@
 """The Python toolchain of a lock."""
 
 load("@rules_python//python:py_runtime.bzl", "py_runtime")
+load("@rules_python//python:py_runtime_info.bzl", "PyRuntimeInfo")
 load("@rules_python//python:py_runtime_pair.bzl", "py_runtime_pair")
 
 # A py_binary starts as a Python script that asks for the host's python3. This header is both a
@@ -22,11 +23,15 @@ exec {interpreter} -S "$0" "$@"
 _ASAN = '''export LD_PRELOAD="$root/{}/libasan.so:libstdc++.so.6"
 export ASAN_OPTIONS="detect_leaks=0:${{ASAN_OPTIONS:-}}"'''
 
-def locked_python_runtime(name, installed = None):
+# Old releases of rules_python refuse a version, and new ones assume their default without one.
+_TAKES_VERSION = hasattr(PyRuntimeInfo(interpreter_path = "/python", python_version = "PY3"), "interpreter_version_info")
+
+def locked_python_runtime(name, version, installed = None):
     """Defines the toolchain for the `python/` folder of the calling repository.
 
     Args:
       name: The name of the `py_runtime_pair`.
+      version: Such as "3.12".
       installed: The absolute path of an interpreter to run in place of that.
     """
     asan = Label("//rules:asan")
@@ -39,6 +44,9 @@ def locked_python_runtime(name, installed = None):
             "files": ["python/include", "python/lib", "python/share", "python/ssl"] + select({asan: [runtime], "//conditions:default": []}),
             "interpreter": "python/bin/python3",
         }
+    if _TAKES_VERSION:
+        major, minor = version.split(".")
+        attrs["interpreter_version_info"] = {"major": major, "minor": minor}
     py_runtime(
         name = name + "_py3",
         python_version = "PY3",
