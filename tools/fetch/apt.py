@@ -1,82 +1,147 @@
-"""Downloads packages of Debian's testing suite from the machine's own mirror, without root."""
+"""Downloads locked Debian packages with the machine's apt, without root."""
 
-import functools
-import shutil
+import email
 import subprocess
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from tools.errors import UserError
+from tools.fetch import apt_sources, debian_lock, store
+from tools.fetch.debian_lock import Lock, Package
 
-SUITE = "forky"
-_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_T = TypeVar("_T")
 
-
-@functools.cache
-def mirror() -> str | None:
-    """The Debian mirror in apt's configuration, if there is one. No request is made."""
-    if not (shutil.which("apt-get") and shutil.which("dpkg") and _KEYRING.exists()):
-        return None
-    release = Path("/etc/os-release").read_text().splitlines()
-    if "ID=debian" not in release:
-        return None
-    codename = next((x.split("=")[1] for x in release if x.startswith("VERSION_CODENAME=")), "")
-    listing = _run(
-        ["apt-get", "indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)"],
-        "list apt's sources",
-    )
-    for suite, uri in (line.split(maxsplit=1) for line in listing.splitlines() if " " in line):
-        if suite in (codename, "oldstable", "stable", "testing", "unstable", "sid"):
-            return uri
-    return None
+_TRUST = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg"
+# apt's own user could not write to our folders.
+_AS_CALLER = "-oAPT::Sandbox::User=root"
+_WITHOUT_DEBIAN = "FATWOOD_MODULES=registry"
 
 
-def unpack(minimum_versions: dict[str, str], target: Path) -> None:
-    """Unpacks the named packages under `target`. apt checks signatures and checksums.
+def unpack(names: Sequence[str], target: Path) -> str:
+    """Unpacks packages of the lock under `target`.
 
-    The suite moves, so versions are bounded from below and not pinned.
+    Mirrors drop a file soon after its suite replaces it. The suite's signed index then names a
+    stand-in, so that an old checkout still starts.
+
+    Returns:
+        What the user must be told about stand-ins, or nothing if all is as locked.
     """
-    source = mirror()
-    if source is None:
+    lock = debian_lock.read()
+    with tempfile.TemporaryDirectory(dir=target) as scratch:
+        folder = Path(scratch).absolute()
+        stand_ins = _from_any_mirror(lambda mirror: _download_all(mirror, lock, names, folder))
+        for name in names:
+            _run(["dpkg", "-x", str(folder / f"{name}.deb"), str(target)], f"unpack {name}")
+    if not stand_ins:
+        return ""
+    changes = ", ".join(
+        f"{package.name} {package.version} in place of {lock.packages[package.name].version}"
+        for package in stand_ins
+    )
+    return (
+        f"using {changes}, which the Debian mirror no longer has. To lock what is in use, run "
+        f"{debian_lock.UPDATE}. {_ways_out(lock)}"
+    )
+
+
+def current(suite: str, names: Sequence[str]) -> dict[str, Package]:
+    """Those of the packages that the suite has today."""
+    return _from_any_mirror(lambda mirror: _read_index(mirror, suite, names))
+
+
+def _ways_out(lock: Lock) -> str:
+    return (
+        f"For the locked files, set FATWOOD_DEBIAN_MIRROR to a snapshot of Debian from "
+        f"{lock.date}. For Bazel's central registry, set {_WITHOUT_DEBIAN}."
+    )
+
+
+def _from_any_mirror(action: Callable[[str], _T]) -> _T:
+    errors = []
+    for mirror in apt_sources.mirrors():
+        try:
+            return action(mirror)
+        except UserError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    raise UserError(
+        "apt has no Debian mirror here. Name one in FATWOOD_DEBIAN_MIRROR, or set "
+        f"{_WITHOUT_DEBIAN} to use Bazel's central registry."
+    )
+
+
+def _download_all(mirror: str, lock: Lock, names: Sequence[str], folder: Path) -> list[Package]:
+    """Returns the packages that stand in for locked ones."""
+    index: dict[str, Package] | None = None
+    stand_ins = []
+    for locked in (lock.packages[name] for name in names):
+        archive, package = folder / f"{locked.name}.deb", locked
+        try:
+            _download(mirror, locked, archive)
+        except UserError:
+            if index is None:
+                index = _read_index(mirror, lock.suite, names)
+            package = _successor(locked, index, lock)
+            _download(mirror, package, archive)
+        store.verify(archive, package.sha256)
+        if package != locked:
+            stand_ins.append(package)
+    return stand_ins
+
+
+def _successor(locked: Package, index: dict[str, Package], lock: Lock) -> Package:
+    found = index.get(locked.name)
+    if found is None:
+        raise UserError(f"Debian {lock.suite} no longer has {locked.name}. {_ways_out(lock)}")
+    if found.version == locked.version:
+        return locked
+    if subprocess.call(["dpkg", "--compare-versions", found.version, "gt", locked.version]):
         raise UserError(
-            f"{', '.join(minimum_versions)} must come from Debian, but apt has no Debian mirror "
-            "here. Set FATWOOD_MODULES=registry to use Bazel's central registry."
+            f"the Debian mirror has {locked.name} {found.version}, which is older than the locked "
+            f"{locked.version}. Update the mirror. {_ways_out(lock)}"
         )
-    with tempfile.TemporaryDirectory(dir=target) as name:
-        state = Path(name)
+    return found
+
+
+def _download(mirror: str, package: Package, archive: Path) -> None:
+    archive.unlink(missing_ok=True)
+    helper = ["/usr/lib/apt/apt-helper", _AS_CALLER, "download-file"]
+    _run([*helper, f"{mirror}/{package.file}", str(archive)], f"download {package.file}")
+
+
+def _read_index(mirror: str, suite: str, names: Sequence[str]) -> dict[str, Package]:
+    with tempfile.TemporaryDirectory() as scratch:
+        state = Path(scratch)
         (state / "lists/partial").mkdir(parents=True)
         (state / "status").touch()
-        (state / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {source} {SUITE} main\n")
-        options = {
+        (state / "sources.list").write_text(f"deb [{_TRUST}] {mirror} {suite} main\n")
+        settings = {
             "Dir::Etc::SourceList": state / "sources.list",
             "Dir::Etc::SourceParts": "-",
             "Dir::State::Lists": state / "lists",
             "Dir::State::status": state / "status",
             "Dir::Cache": state,
             "Acquire::Languages": "none",
-            "APT::Sandbox::User": "root",
             "APT::Update::Error-Mode": "any",
         }
-        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in options.items())]
-        _run([*apt, "update"], f"read the index of Debian {SUITE}")
-        _run([*apt, "download", *minimum_versions], f"download from Debian {SUITE}", cwd=state)
-        for package, minimum in minimum_versions.items():
-            (archive,) = state.glob(f"{package}_*.deb")
-            version = _run(["dpkg", "-f", str(archive), "Version"], f"read {archive.name}").strip()
-            if subprocess.call(["dpkg", "--compare-versions", version, "ge", minimum]):
-                raise UserError(
-                    f"Debian {SUITE} has {package} {version}, and {minimum} or later is needed. "
-                    "Update the mirror, or set FATWOOD_MODULES=registry."
-                )
-            _run(["dpkg", "-x", str(archive), str(target)], f"unpack {archive.name}")
+        options = [_AS_CALLER, *(f"-o{key}={value}" for key, value in settings.items())]
+        _run(["apt-get", "-qq", *options, "update"], f"read the index of Debian {suite}")
+        # It fails if the suite has none of them, which is an answer too.
+        command = ["apt-cache", *options, "--no-all-versions", "show", *names]
+        shown = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    records = [email.message_from_string(text) for text in shown.split("\n\n") if text.strip()]
+    fields = ("Package", "Version", "SHA256", "Filename")
+    return {record["Package"]: Package(*(record[key] for key in fields)) for record in records}
 
 
-def _run(command: list[str], purpose: str, cwd: Path | None = None) -> str:
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+def _run(command: list[str], purpose: str) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
         cause = next(iter(result.stderr.strip().splitlines()), "no message")
         raise UserError(
             f"could not {purpose} ({cause}). Check the network and apt's mirror, or set "
-            "FATWOOD_MODULES=registry."
+            f"{_WITHOUT_DEBIAN}."
         )
-    return result.stdout

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,10 +12,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tools.errors import UserError
-from tools.fetch import apt, store
+from tools.fetch import apt, apt_sources, debian_lock, store
 from tools.fetch.lockfile import UPDATE, Package
 from tools.platforms import Platform
 
+_DEBIAN_PACKAGE = "python3-pip-whl"
 _NO_NETWORK = re.compile(
     r"NewConnectionError|ConnectTimeout|ReadTimeout|ProxyError|SSLError|connection broken"
 )
@@ -25,11 +27,28 @@ def _command() -> list[str]:
     installed = [sys.executable, "-E", "-m", "pip"]
     if importlib.util.find_spec("pip") or _succeeds([*installed, "--version"]):
         return installed
-    if apt.mirror() is None:
-        raise UserError(f"{sys.executable} has no pip. Install it, for example with ensurepip.")
+    if not apt_sources.mirrors():
+        raise UserError(f"{sys.executable} has no pip. {_how_to_install()}")
     # Debian's python3 comes without pip, which runs as well straight from its wheel.
-    root = store.ensure(store.entry("pip"), lambda to: apt.unpack({"python3-pip-whl": "23"}, to))
+    locked = debian_lock.read().packages[_DEBIAN_PACKAGE]
+    root = store.ensure(store.entry("pip", locked.sha256), _unpack_from_debian)
     return [sys.executable, "-E", str(next(root.rglob("pip-*.whl")) / "pip")]
+
+
+def _unpack_from_debian(folder: Path) -> None:
+    if notice := apt.unpack([_DEBIAN_PACKAGE], folder):
+        store.progress(notice)
+
+
+def _how_to_install() -> str:
+    """Ubuntu refuses ensurepip for its own Python, and ships it apart for virtual environments."""
+    ensurepip = f"`{sys.executable} -m ensurepip`"
+    if sys.base_prefix != "/usr" or not shutil.which("apt-get"):
+        return f"Run {ensurepip}, or install your system's package of pip."
+    if sys.prefix == sys.base_prefix:
+        return "Run `sudo apt-get install python3-pip`."
+    package = f"python3.{sys.version_info.minor}-venv"
+    return f"Run `sudo apt-get install {package}`, and then {ensurepip}."
 
 
 def _succeeds(command: list[str]) -> bool:

@@ -42,10 +42,12 @@ def _install(folder: Path, final: Path) -> None:
         f"--unix_digest_hash_attribute_name={digests.ATTRIBUTE}",
     ]
     options = [f"--disk_cache={cache / 'actions'}"]
+    notice = ""
     if use_debian:
         store.progress("fetching Bazel's modules from Debian")
         (folder / "modules").mkdir()
-        options += modules.install(folder / "modules", final / "modules")
+        overrides, notice = modules.install(folder / "modules", final / "modules")
+        options += overrides
 
     # `common` is the weakest scope, so a `build` line in any other rc file overrides these.
     lines = [f"startup {shlex.quote(option)}" for option in startup]
@@ -54,8 +56,10 @@ def _install(folder: Path, final: Path) -> None:
 
     binary = shlex.quote(str(final / "prefix/bin/bazel-real"))
     rc_file = shlex.quote(f"--bazelrc={final / 'bazelrc'}")
+    # On every run, since a module that is not the locked one may be why a later build fails.
+    reminder = f"printf 'fatwood: %s\\n' {shlex.quote(notice)} >&2\n" if notice else ""
     (folder / "bazel").write_text(
-        "#!/bin/sh\n"
+        f"#!/bin/sh\n{reminder}"
         f'[ "$*" != --version ] || exec {binary} --version\n'
         f'exec {binary} {rc_file} "$@"\n'
     )

@@ -4,18 +4,18 @@ import os
 from pathlib import Path
 
 from tools.errors import UserError
-from tools.fetch import apt
+from tools.fetch import apt, apt_sources
 
-# Module: Debian's package, its oldest usable version, and its folder under /usr/share/bazel.
+# Module: Debian's package, and its folder under /usr/share/bazel.
 _MODULES = {
-    "bazel_features": ("bazel-features", "1.11.0", "tools/features"),
-    "bazel_skylib": ("bazel-skylib", "1.7.1", "tools/skylib"),
-    "platforms": ("bazel-platforms", "0.0.10", "tools/platforms"),
-    "rules_cc": ("bazel-rules-cc", "0.0.11", "rules/cc"),
-    "rules_java": ("bazel-rules-java", "7.6.5", "rules/java"),
-    "rules_license": ("bazel-rules-license", "0.0.7", "rules/license"),
-    "rules_proto": ("bazel-rules-proto", "6.0.0", "rules/proto"),
-    "rules_python": ("bazel-rules-python", "0.22.1", "rules/python"),
+    "bazel_features": ("bazel-features", "tools/features"),
+    "bazel_skylib": ("bazel-skylib", "tools/skylib"),
+    "platforms": ("bazel-platforms", "tools/platforms"),
+    "rules_cc": ("bazel-rules-cc", "rules/cc"),
+    "rules_java": ("bazel-rules-java", "rules/java"),
+    "rules_license": ("bazel-rules-license", "rules/license"),
+    "rules_proto": ("bazel-rules-proto", "rules/proto"),
+    "rules_python": ("bazel-rules-python", "rules/python"),
 }
 # Bazel 7 lists these as dependencies of its own, and loads none of them for C++ or Python.
 _NEVER_LOADED = ("apple_support", "buildozer", "protobuf", "zlib")
@@ -27,16 +27,20 @@ def from_debian() -> bool:
         raise UserError(
             f"FATWOOD_MODULES is {choice!r}. Set it to debian or registry, or unset it."
         )
-    return choice == "debian" or (not choice and apt.mirror() is not None)
+    return choice == "debian" or (not choice and bool(apt_sources.mirrors()))
 
 
-def install(folder: Path, final: Path) -> list[str]:
-    """Unpacks the modules in `folder`, and returns the options that use them from `final`."""
-    apt.unpack({package: minimum for package, minimum, _ in _MODULES.values()}, folder)
+def install(folder: Path, final: Path) -> tuple[list[str], str]:
+    """Unpacks the modules in `folder`.
+
+    Returns:
+        The options that use them from `final`, and a notice if any is not the locked one.
+    """
+    notice = apt.unpack([package for package, _ in _MODULES.values()], folder)
     (folder / "registry").mkdir()
     options = [f"--registry={(final / 'registry').as_uri()}", "--lockfile_mode=off"]
     options.append("--check_direct_dependencies=off")
-    for name, (package, _, place) in _MODULES.items():
+    for name, (package, place) in _MODULES.items():
         path = Path("usr/share/bazel", place)
         if not (folder / path / "MODULE.bazel").is_file():
             raise UserError(
@@ -49,4 +53,4 @@ def install(folder: Path, final: Path) -> list[str]:
         (folder / name).mkdir()
         (folder / name / "MODULE.bazel").write_text(f'module(name = "{name}")\n')
         options.append(f"--override_module={name}={final / name}")
-    return options
+    return options, notice
