@@ -95,6 +95,8 @@ class Workspace:
         """Returns all that Bazel printed."""
         own = {name: value for name, value in os.environ.items() if not name.startswith(_OUTER)}
         startup = [f"--output_base={self.output_base}", "--max_idle_secs=600", "--nohome_rc"]
+        # A server that lives for a minute never wins back the cost of the optimising compiler.
+        startup += ["--host_jvm_args=-XX:TieredStopAtLevel=1", "--host_jvm_args=-XX:+UseSerialGC"]
         result = subprocess.run(
             [self._launcher, *startup, *arguments],
             cwd=self.root,
