@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 from datetime import datetime
 
@@ -82,30 +83,39 @@ def workspace(tmp_path_factory):
         yield workspace
 
 
-@pytest.mark.parametrize(
-    ("target", "message"),
-    [
-        ("undefined", "undefined symbol: nowhere()"),
-        ("undefined_library", "undefined symbol: nowhere()"),
-        ("uses_python", "uses Python, but is no extension"),
-        ("misnamed", "builds the module misnamed, but its sources define other"),
-        ("undeclared", "'secret.h' file not found"),
-        ("typo", "did you mean 'length'"),
-        ("undeclared_cuda", "needs_config_cuda"),
-    ],
-)
-def test_the_build_fails_and_says_why(workspace, target, message):
-    assert message in workspace.run("build", f"//errors:{target}", succeeds=False)
+@pytest.fixture(scope="module", params=["cuda", "cuda_clang"])
+def config(request):
+    """Groups the tests by config, since each change of it repeats the analysis."""
+    return request.param
 
 
-@pytest.mark.parametrize("config", ["cuda", "cuda_clang"])
+def test_each_build_fails_and_says_why(workspace):
+    messages = {
+        "undefined": "undefined symbol: nowhere()",
+        "undefined_library": "undefined symbol: nowhere()",
+        "uses_python": "uses Python, but is no extension",
+        "misnamed": "builds the module misnamed, but its sources define other",
+        "undeclared": "'secret.h' file not found",
+        "typo": "did you mean 'length'",
+    }
+    labels = [f"//errors:{target}" for target in messages]
+    output = workspace.run("build", "--keep_going", *labels, succeeds=False)
+    lines, reports = FILES["errors/BUILD"].splitlines(), dict.fromkeys(messages, "")
+    for line, report in re.findall(r"^ERROR: \S+/BUILD:(\d+):(.*?)(?=^ERROR)", output, re.M | re.S):
+        reports[lines[int(line) - 1].split('"')[1]] += report
+    assert [target for target in messages if messages[target] not in reports[target]] == [], output
+
+
+def test_a_cuda_target_says_what_config_it_needs(workspace):
+    assert "needs_config_cuda" in workspace.run("build", "//errors:undeclared_cuda", succeeds=False)
+
+
 def test_an_undeclared_include_fails_without_a_sandbox_too(workspace, config):
     arguments = [f"--config={config}", "--spawn_strategy=local", "//errors:undeclared_cuda"]
     output = workspace.run("build", *arguments, succeeds=False)
     assert "includes errors/secret.h, which the target does not declare" in output
 
 
-@pytest.mark.parametrize("config", ["cuda", "cuda_clang"])
 def test_editing_a_header_rebuilds_only_its_users(workspace, config):
     workspace.run("build", f"--config={config}", "//edits:kernels")
     workspace.write({"edits/inner.cuh": f"#define VALUE {len(config)}"})
@@ -113,8 +123,8 @@ def test_editing_a_header_rebuilds_only_its_users(workspace, config):
     assert compiled(spawns) == ["edits/a.cu", "edits/a.cu 80"]
 
 
-@pytest.mark.parametrize(("config", "megabytes"), [("cuda", 3500), ("cuda_clang", 1500)])
-def test_little_memory_holds_cuda_actions_back(workspace, config, megabytes):
+def test_little_memory_holds_cuda_actions_back(workspace, config):
+    megabytes = {"cuda": 3500, "cuda_clang": 1500}[config]
     limits = ["--jobs=16", "--local_resources=cpu=16", f"--local_resources=memory={megabytes}"]
     arguments = [f"--config={config}", "--cuda_archs=8.6;8.9", "--disk_cache=", *limits]
     metrics = [
@@ -175,7 +185,10 @@ def test_the_launcher_hands_over_to_bazelisk_and_checks_its_variable(workspace):
     assert output.startswith("fatwood: FATWOOD_MODULES is 'apt'")
 
 
-@pytest.mark.parametrize("target", ["overflow", "overflow_py"])
-def test_asan_finds_an_overflow(workspace, target):
-    output = workspace.run("test", "--config=asan", f"//errors:{target}", succeeds=False)
-    assert "AddressSanitizer: heap-buffer-overflow" in output
+def test_asan_finds_an_overflow(workspace):
+    targets = ("overflow", "overflow_py")
+    labels = [f"//errors:{target}" for target in targets]
+    workspace.run("test", "--config=asan", *labels, succeeds=False)
+    for target in targets:
+        log = workspace.root / f"bazel-testlogs/errors/{target}/test.log"
+        assert "AddressSanitizer: heap-buffer-overflow" in log.read_text()
