@@ -12,7 +12,7 @@ import pytest
 from tests.e2e.installs import tiny_cpu_torch
 from tests.e2e.servers import free_address, serving
 from tests.e2e.workspace import Workspace
-from tools.fetch import apt, store
+from tools.fetch import apt, apt_sources, store
 
 CRANE = os.path.abspath(f"{os.environ['CRANE']}/bin/crane")
 SITE = "opt/python/lib/python3.11/site-packages"
@@ -34,10 +34,10 @@ def crane(*arguments):
 
 @pytest.fixture(scope="module")
 def registry(tmp_path_factory):
-    if not apt.mirror():
+    if not apt_sources.mirrors():
         pytest.skip("the registry comes from Debian")
     root = store.ensure(
-        store.entry("docker-registry"), lambda to: apt.unpack({"docker-registry": "2.8"}, to)
+        store.entry("docker-registry"), lambda to: apt.unpack(["docker-registry"], to)
     )
     folder, address = tmp_path_factory.mktemp("registry"), free_address()
     settings = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(folder)}}}
