@@ -22,7 +22,7 @@ PROCESSOR = re.compile(
 )
 MAY_NAME_ONE = re.compile(
     r"rules/platforms\.bzl"
-    r"|locks/.*\.json|.*\.md|docs/.*"
+    r"|locks/.*\.(json|lock)|.*\.md|docs/.*"
     r"|tests/.*"  # What a test expects must not come from the table.
     r"|ops/isa\.h|csrc/profiler/clock\.h"  # These choose instructions.
 )
