@@ -31,7 +31,7 @@ def bench(tmp_path_factory):
 
 
 def locked(bench, group):
-    lock = json.loads((bench.after / "locks/torch.json").read_text())
+    (lock,) = json.loads((bench.after / "locks/torch.json").read_text())["platforms"].values()
     return {package["name"]: package["version"] for package in lock["wheels"][group]["packages"]}
 
 

@@ -109,7 +109,7 @@ def test_another_minor_version_of_torch_is_refused_twice(installed, tmp_path):
     assert "Requires-Dist: torch==2.16.*\n" in metadata
     (tmp_path / "torch.py").write_text("__version__ = '2.15.0'")
     output = installed.run("-c", "import fatwood", cwd=tmp_path, succeeds=False)
-    assert "built for torch 2.16.0+cu130, and this is torch 2.15.0" in output
+    assert "built for torch 2.16.0+cu132, and this is torch 2.15.0" in output
 
 
 @each_device
@@ -148,7 +148,7 @@ def test_both_archives_hold_what_the_manifest_says(unpacked, device):
         name: hashlib.sha256(data).hexdigest() for name, data in files.items()
     }
     assert "LICENSE" in files
-    assert ("lib/libfatwood_cuda.so" in files) == (device == "gpu") == (manifest["cuda"] == "13.0")
+    assert ("lib/libfatwood_cuda.so" in files) == (device == "gpu") == (manifest["cuda"] == "13.2")
 
 
 @pytest.mark.skipif(not (shutil.which("g++") and shutil.which("make")), reason="needs g++ and make")
