@@ -54,7 +54,9 @@ def venv():
 
 @pytest.fixture
 def installed(venv, device):
-    venv.run("-m", "pip", "install", "--no-index", WHEELS[device])
+    # The lock has decided torch's version, and a constraints file could only contradict it.
+    env = {"PIP_CONSTRAINT": os.devnull}
+    venv.run("-m", "pip", "install", "--no-index", WHEELS[device], env=env)
     yield venv
     venv.run("-m", "pip", "uninstall", "-y", "fatwood")
 
