@@ -93,8 +93,8 @@ def test_every_library_of_torch_and_nvidia_is_the_locked_one():
     assert [path.name for path in libraries].count("libc10.so") == 1
 
 
-def test_runfiles_hold_torch_as_one_link_with_bytecode_and_no_headers():
+def test_runfiles_hold_torch_as_one_link_with_bytecode_and_headers():
     package = Path(torch.__file__).parent
     assert package.parent.is_symlink()
     assert Path(torch.__cached__).is_file()
-    assert not (package / "include").exists()
+    assert (package / "include/ATen/ATen.h").is_file()  # For torch.compile.
