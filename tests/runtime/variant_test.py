@@ -7,7 +7,8 @@ import torch
 
 import fatwood
 
-DEVICE, TRAINING = os.environ["TEST_TARGET"].partition(":variant_test_")[2].split("_", 1)
+VARIANT = os.environ["TEST_TARGET"].partition(":variant_test_")[2].partition("_on_")[0]
+DEVICE, TRAINING = VARIANT.split("_", 1)
 
 
 def lacks(config):
