@@ -8,7 +8,7 @@ load(":compile/objects.bzl", "ObjectsInfo")
 load(":compile/options.bzl", "expand")
 load(":link/closure.bzl", "PartInfo")
 
-def _linker_input(ctx, owner, groups, **kwargs):
+def _linker_input(ctx, owner, groups):
     """It is linked whole, since a file may only register operators, which nothing refers to."""
     common = {"actions": ctx.actions, "alwayslink": True, "cc_toolchain": find_cc_toolchain(ctx), "feature_configuration": configure_features(ctx)}
     libraries = [cc_common.create_library_to_link(pic_static_library = archive, **common) for group in groups for archive in group.archives]
@@ -21,7 +21,7 @@ def _linker_input(ctx, owner, groups, **kwargs):
             **common
         )
         libraries.append(outputs.library_to_link)
-    return cc_common.create_linker_input(owner = owner, libraries = depset(libraries), **kwargs)
+    return cc_common.create_linker_input(owner = owner, libraries = depset(libraries))
 
 def _part_impl(ctx):
     if ctx.attr.errors:
