@@ -16,7 +16,7 @@ A large project is many `torch_cc_library` targets, which `add_torch_libs` takes
 also work alone and mix with plain `cc_*` and `py_*` targets. `torch_py_test`, `torch_cc_test` and
 `torch_opcheck_test` run once in each variant that they list. `torch_interpreter`,
 `torch_compile_commands` and `torch_stubs` serve a prompt and an editor. `requires_cuda()` keeps any
-other target out of builds without CUDA.
+other target out of builds without CUDA, and `compiled_once` shares a plain library among variants.
 
 `torch_wheel`, `torch_archive`, `torch_image`, `torch_test_bundle` and `torch_release` make packages.
 
@@ -45,6 +45,7 @@ load(
     _torch_opcheck_test = "torch_opcheck_test",
     _torch_py_test = "torch_py_test",
 )
+load("//rules:variants/compiled_once.bzl", _compiled_once = "compiled_once")
 load("//rules:variants/variant.bzl", _requires_cuda = "requires_cuda")
 
 add_torch_libs = _add_torch_libs
@@ -64,4 +65,5 @@ torch_image = _torch_image
 torch_test_bundle = _torch_test_bundle
 torch_release = _torch_release
 artifact_name = _artifact_name
+compiled_once = _compiled_once
 requires_cuda = _requires_cuda

@@ -1,6 +1,7 @@
 """What the BUILD files under csrc/ and cuda/ share."""
 
-load("//:torch_libs.bzl", "torch_cc_library")
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
+load("//:torch_libs.bzl", "compiled_once", "torch_cc_library")
 
 COPTS = [
     "-std=c++20",  # Under torch 2.11 too, which asks for less.
@@ -9,19 +10,46 @@ COPTS = [
     "-Werror",
 ]
 
-def runtime_part(name, users, **kwargs):
-    """A `torch_cc_library` with the runtime's options.
+def _visibility(users):
+    return [
+        "//%s:__subpackages__" % folder.removesuffix("/...") if folder.endswith("/...") else "//%s:__pkg__" % folder.removesuffix(".")
+        for folder in users + ["tests/..."]
+    ]
+
+def core_part(name, users = [], **kwargs):
+    """A part of the core: a plain `cc_library`, which cannot reach torch.
 
     Args:
       name: The target's name.
       users: The folders that may depend on it, beside the tests. They are all in higher layers.
+      **kwargs: As in `cc_library`.
+    """
+    cc_library(
+        name = name,
+        copts = COPTS + ["-fno-math-errno"],
+        alwayslink = True,  # Kernels register themselves, and the bindings use what the C API does not.
+        linkstatic = True,
+        **({"visibility": _visibility(users)} | kwargs)
+    )
+
+def runtime_part(name, users, core = [], deps = [], **kwargs):
+    """A part that uses torch: a `torch_cc_library` with the runtime's options.
+
+    Args:
+      name: The target's name.
+      users: As in `core_part`.
+      core: The parts of the core that it depends on.
+      deps: As in `torch_cc_library`.
       **kwargs: As in `torch_cc_library`.
     """
+    if core:
+        compiled_once(name = name + "_core", deps = core)
     torch_cc_library(
         name = name,
         copts = COPTS,
         cuda_copts = ["-Werror=all-warnings"],
-        visibility = ["//%s:__pkg__" % folder.removesuffix(".") for folder in users] + ["//tests:__subpackages__"],
+        visibility = _visibility(users),
+        deps = deps + ([name + "_core"] if core else []),
         **kwargs
     )
 

@@ -1,76 +1,78 @@
-// Direct kernels: ops that the executor runs on the CPU without the dispatcher, into its own
-// memory.
+// What a kernel sees of the node that it runs.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-#include <ATen/core/ivalue.h>
-
-#include <string_view>
+#include "csrc/kernels/argument.h"
 
 namespace fatwood::kernels {
 
-class Results {
+// The arguments are all of those in the op's schema, in its order. Results are numbered through any
+// lists, so the parts of a `split` are results 0, 1 and so on. An op that works in place has none.
+class Call {
  public:
-  virtual bool wants(size_t index) const = 0;
+  size_t size() const { return arguments_.size(); }
+  std::span<const Argument> arguments() const { return arguments_; }
 
-  // Provides a result, whose elements are not set. `strides` must be dense. None means row-major.
-  virtual const at::Tensor& make(size_t index, at::IntArrayRef sizes,
-                                 at::ScalarType type = at::kFloat,
-                                 at::IntArrayRef strides = {}) = 0;
-
-  // Replaces a result with one in memory of its own, which it then shares with no argument.
-  virtual const at::Tensor& separate(size_t index) = 0;
-
-  float* floats(size_t index, at::IntArrayRef sizes) {
-    return static_cast<float*>(make(index, sizes).mutable_data_ptr());
+  const Argument& operator[](size_t index) const {
+    FATWOOD_CHECK_TYPE(index < size(), "The call has too few arguments.");
+    return arguments_[index];
   }
 
+  // Whether another provider has this op. A kernel may then decline the call, by returning false
+  // before it has made a result or changed an argument.
+  bool may_decline() const { return may_decline_; }
+
+  // For arguments that are wrong, or in a form that the kernel lacks: `return call.refuse(...)`.
+  // If it may, it declines, so that torch reports any error in its own words. Otherwise it throws.
+  template <typename Kind = Error, typename... Parts>
+  bool refuse(const Parts&... reason) const {
+    FATWOOD_CHECK_AS(Kind, may_decline_, reason...);
+    return false;
+  }
+
+  // How many results the graph lists.
+  virtual size_t result_count() const = 0;
+
+  // Whether the graph has a use for that result. A kernel may make one that has none.
+  virtual bool wants(size_t index) const = 0;
+
+  // Provides a result, whose elements are not set. `strides` must leave no gaps. With none, it is
+  // row-major. The reference holds until the kernel returns.
+  virtual const Tensor& make(size_t index, Ints sizes, Type type = Type::kFloat32,
+                             Ints strides = {}) = 0;
+
+  float* floats(size_t index, Ints sizes) { return make(index, sizes).mutable_data<float>(); }
+
+  // A result that exists already. Only an op whose schema says so may give a view of an argument.
+  virtual void give(size_t index, Tensor result) = 0;
+  virtual void give(size_t index, Scalar result) = 0;
+
+  // A new key for a counter-based generator. The keys of a run follow from its seed.
+  virtual uint64_t random_key() = 0;
+
  protected:
-  ~Results() = default;
+  Call(std::span<const Argument> arguments, bool may_decline)
+      : arguments_(arguments), may_decline_(may_decline) {}
+  ~Call() = default;
+
+ private:
+  std::span<const Argument> arguments_;
+  bool may_decline_;
 };
 
-using Arguments = c10::ArrayRef<c10::IValue>;
+// Returns true, or declines. Its tensors are plain, on the CPU and of the types in its row of the
+// registry. They may have any strides, and no elements. No result overlaps an argument.
+using Kernel = bool(Call& call);
 
-// Takes the op's arguments in its schema's order. Returns false, having made no result, if they are
-// not of a form that it handles. The dispatcher then runs the op, and reports any error as torch
-// does.
-using Kernel = bool(Arguments arguments, Results& results);
-
-Kernel attention, attention_backward, convolution_backward, matmul, softmax, log_softmax,
-    softmax_backward, log_softmax_backward, nll_loss, nll_loss_backward, layer_norm,
-    layer_norm_backward, sum, mean, embedding, embedding_backward, clone;
-
-// By the name in the op table.
-Kernel* kernel_named(std::string_view name);
-
-// Whether its memory alone says what its values are.
-inline bool is_plain(const at::Tensor& tensor) {
-  constexpr c10::DispatchKeySet kLazy{c10::DispatchKey::Negative, c10::DispatchKey::Conjugate,
-                                      c10::DispatchKey::ZeroTensor, c10::DispatchKey::Python};
-  return tensor.defined() && tensor.layout() == at::kStrided && !tensor.key_set().has_any(kLazy);
-}
-
-// Null unless it is a plain tensor of that type on the CPU, with at least one element.
-inline const at::Tensor* tensor_of(const c10::IValue& value, at::ScalarType type = at::kFloat) {
-  const at::Tensor* tensor = value.isTensor() ? &value.toTensor() : nullptr;
-  const bool fits = tensor && is_plain(*tensor) && tensor->is_cpu() &&
-                    tensor->scalar_type() == type && tensor->numel() > 0;
-  return fits ? tensor : nullptr;
+// Null unless it is a tensor of that type, with at least one element.
+inline const Tensor* tensor_of(const Argument& argument, Type type = Type::kFloat32) {
+  const Tensor* tensor = argument.is_tensor() ? &argument.tensor() : nullptr;
+  return tensor && tensor->type() == type && tensor->numel() > 0 ? tensor : nullptr;
 }
 
 // The same, and contiguous.
-inline const at::Tensor* dense_of(const c10::IValue& value, at::ScalarType type = at::kFloat) {
-  const at::Tensor* tensor = tensor_of(value, type);
+inline const Tensor* dense_of(const Argument& argument, Type type = Type::kFloat32) {
+  const Tensor* tensor = tensor_of(argument, type);
   return tensor && tensor->is_contiguous() ? tensor : nullptr;
-}
-
-inline const float* floats_of(const at::Tensor& tensor) {
-  return static_cast<const float*>(tensor.const_data_ptr());
-}
-
-// How many items of that cost, in simple operations, are worth another thread.
-inline int64_t grain(int64_t cost) {
-  return std::max<int64_t>(1, 65536 / std::max<int64_t>(cost, 1));
 }
 
 }  // namespace fatwood::kernels

@@ -1,11 +1,9 @@
 // What the kernels that work row by row share.
 #pragma once
 
-#include <ATen/Parallel.h>
-
 #include <algorithm>
 
-#include "csrc/kernels/kernel.h"
+#include "csrc/base/threads.h"
 #include "ops/isa.h"
 #include "ops/math.h"
 
@@ -82,7 +80,7 @@ struct RangeLoop {
 // FATWOOD_LAMBDA that captures by value. `cost` is that of one item, in simple operations.
 template <typename Body>
 void for_ranges(int64_t count, int64_t cost, const Body& body) {
-  at::parallel_for(0, count, grain(cost), [&](int64_t begin, int64_t end) {
+  parallel_for(0, count, grain(cost), [&](int64_t begin, int64_t end) {
     ops::vectorised<RangeLoop<Body>>(&body, begin, end);
   });
 }

@@ -1,15 +1,14 @@
 // A block of `b` is packed once and stays in the L2 cache. Six rows of `a` at a time stay in L1,
 // and cross it two registers of columns at a time, so the result is written row by row. Where they
 // cross several blocks, they are packed once too, and wait in L3.
-#include "csrc/kernels/gemm.h"
-
-#include <ATen/Parallel.h>
+#include "csrc/kernels/products/gemm.h"
 
 #include <algorithm>
 #include <cstring>
 #include <memory>
 
-#include "csrc/kernels/panels.h"
+#include "csrc/base/threads.h"
+#include "csrc/kernels/products/panels.h"
 #include "ops/isa.h"
 
 namespace fatwood::kernels {
@@ -243,21 +242,21 @@ void multiply_here(const Product& p) {
 void pack(const Product& product, float* to) { ops::vectorised<Packing>(&product, to); }
 
 void multiply(const Product& p) {
-  if (p.m * p.n * p.k < kThreadedWork || at::in_parallel_region()) {
+  if (p.m * p.n * p.k < kThreadedWork || in_parallel_region()) {
     return multiply_here(p);
   }
   // Threads with their own rows each pack all of `b`, which pays only if they have many. Those with
   // their own columns write side by side, and contend for cache lines.
-  const int64_t threads = at::get_num_threads();
+  const int64_t threads = thread_count();
   const bool by_columns = p.m < 96 * threads && p.m < p.n && p.n >= kWidestPanel * threads;
   const int64_t unit = by_columns ? kWidestPanel : kRows;
   const int64_t work = unit * p.k * (by_columns ? p.m : p.n);
-  at::parallel_for(0, ((by_columns ? p.n : p.m) + unit - 1) / unit, kThreadedWork / 2 / work + 1,
-                   [&](int64_t begin, int64_t end) {
-                     const int64_t first = begin * unit, count = (end - begin) * unit;
-                     multiply_here(by_columns ? part_of(p, 0, p.m, first, count)
-                                              : part_of(p, first, count, 0, p.n));
-                   });
+  parallel_for(0, ((by_columns ? p.n : p.m) + unit - 1) / unit, kThreadedWork / 2 / work + 1,
+               [&](int64_t begin, int64_t end) {
+                 const int64_t first = begin * unit, count = (end - begin) * unit;
+                 multiply_here(by_columns ? part_of(p, 0, p.m, first, count)
+                                          : part_of(p, first, count, 0, p.n));
+               });
 }
 
 }  // namespace fatwood::kernels

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "csrc/kernels/gemm.h"
+#include "csrc/kernels/products/gemm.h"
 #include "ops/isa.h"
 
 namespace fatwood::kernels::panels {

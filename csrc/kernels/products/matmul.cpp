@@ -1,11 +1,11 @@
 // mm, addmm and bmm.
-#include <ATen/Parallel.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
 
+#include "csrc/base/threads.h"
 #include "csrc/kernels/kernel.h"
-#include "csrc/kernels/packed.h"
+#include "csrc/kernels/products/packed.h"
 #include "ops/isa.h"
 
 namespace fatwood::kernels {
@@ -62,7 +62,7 @@ bool matmul(Arguments arguments, Results& results) {
     multiply(first);
     return true;
   }
-  at::parallel_for(0, count, grain(m * n * k / 4), [&](int64_t begin, int64_t end) {
+  parallel_for(0, count, grain(m * n * k / 4), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       Product each = first;
       each.a.data += i * a->stride(0);

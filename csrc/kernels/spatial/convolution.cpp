@@ -1,7 +1,7 @@
 // The backward pass of a two-dimensional convolution whose weights outweigh its images, as in the
 // deep layers of a network. oneDNN spends most of its time there reordering the weights. As matrix
 // products over the input's patches, they are read once, where they are.
-#include "csrc/kernels/gemm.h"
+#include "csrc/kernels/products/gemm.h"
 #include "csrc/kernels/rows.h"
 
 namespace fatwood::kernels {

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <c10/util/ArrayRef.h>
-#include <c10/util/SmallVector.h>
+#include <utility>
 
+#include "csrc/base/tensor.h"
 #include "ops/isa.h"
 
-namespace fatwood::kernels {
+namespace fatwood {
 
 // The way through one tensor's elements, in an order that the caller chooses.
 class Walk {
  public:
-  static constexpr size_t kMaxRank = 64;
-
   struct Axis {
     int64_t size;
     int64_t stride;
@@ -31,7 +29,7 @@ class Walk {
     }
   }
 
-  c10::ArrayRef<Axis> axes() const { return axes_; }
+  std::span<const Axis> axes() const { return axes_; }
   bool is_dense() const { return axes_.size() == 1 && axes_[0].stride == 1; }
 
   // Sets out[i] to `convert` of the element at `first + i` of the walk, for each i below `count`.
@@ -40,7 +38,7 @@ class Walk {
                              Convert convert) const {
     const Axis* const axes = axes_.data();
     const size_t rank = axes_.size();
-    int64_t place[kMaxRank];
+    int64_t place[Tensor::kMaxRank];
     int64_t offset = 0;
     for (size_t d = 0; d < rank; ++d) {
       place[d] = d + 1 < rank ? first % axes[d].size : first;
@@ -77,7 +75,7 @@ class Walk {
   }
 
  private:
-  c10::SmallVector<Axis, 4> axes_{{1, 1}};
+  SmallVector<Axis, 4> axes_{Axis{1, 1}};
 };
 
-}  // namespace fatwood::kernels
+}  // namespace fatwood

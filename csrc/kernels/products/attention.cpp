@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "csrc/kernels/gemm.h"
+#include "csrc/kernels/products/gemm.h"
 #include "csrc/kernels/rows.h"
 
 namespace fatwood::kernels {
@@ -104,7 +104,7 @@ bool attention(Arguments arguments, Results& results) {
   const at::Tensor out = make_like(results, 0, *call.q);
   float* const log_totals = results.floats(1, call.q->sizes().slice(0, 3));
   const int64_t rows = call.rows, columns = call.columns;
-  at::parallel_for(0, call.heads, grain(call.cost()), [&](int64_t begin, int64_t end) {
+  parallel_for(0, call.heads, grain(call.cost()), [&](int64_t begin, int64_t end) {
     float* const scores = Attention::scratch();
     for (int64_t head = begin; head < end; ++head) {
       call.score(head, scores);
@@ -139,7 +139,7 @@ bool attention_backward(Arguments arguments, Results& results) {
   const at::Tensor of_v = make_like(results, 2, *call.v);
   const int64_t rows = call.rows, columns = call.columns, stride = log_totals->stride(2);
   const float scale = call.scale;
-  at::parallel_for(0, call.heads, grain(2 * call.cost()), [&](int64_t begin, int64_t end) {
+  parallel_for(0, call.heads, grain(2 * call.cost()), [&](int64_t begin, int64_t end) {
     float *const weights = Attention::scratch(), *const slopes = weights + kMostScores;
     for (int64_t head = begin; head < end; ++head) {
       const float* const shifts = floats_of(*log_totals) +

@@ -1,0 +1,214 @@
+#include "csrc/base/copy.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "csrc/base/threads.h"
+#include "ops/isa.h"
+
+namespace fatwood {
+namespace {
+
+// Moves `count` elements. Steps are in bytes.
+using Line = void(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count);
+
+template <typename To, typename From>
+FATWOOD_INLINE To converted(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_class_v<From>) {
+    return converted<To>(static_cast<float>(value));
+  } else if constexpr (std::is_class_v<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, uint8_t>) {
+    return static_cast<int64_t>(value);  // So that a negative float wraps around, as in torch.
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <typename To, typename From>
+void line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count) {
+  // Vectors for all hundred pairs of types would double the size of this file's code.
+  constexpr bool kIsCommon =
+      std::is_same_v<To, From> || std::is_same_v<To, float> || std::is_same_v<From, float>;
+  if (kIsCommon && to_step == sizeof(To) && from_step == sizeof(From)) {
+    FATWOOD_VECTORISE
+    for (int64_t i = 0; i < count; ++i) {
+      reinterpret_cast<To*>(to)[i] = converted<To>(reinterpret_cast<const From*>(from)[i]);
+    }
+  } else if (std::is_same_v<To, From> && to_step == sizeof(To) && from_step == 0) {
+    std::fill_n(reinterpret_cast<To*>(to), count, *reinterpret_cast<const To*>(from));
+  } else {
+#pragma GCC unroll 1
+    for (; count > 0; --count, to += to_step, from += from_step) {
+      *reinterpret_cast<To*>(to) = converted<To>(*reinterpret_cast<const From*>(from));
+    }
+  }
+}
+
+// Null if the core does not know those types.
+Line* line_for(Type to, Type from) {
+  if (to == from && bytes_of(to) <= 8 && to != Type::kOther) {
+    const size_t bytes = bytes_of(to);
+    return bytes == 1   ? line<uint8_t, uint8_t>
+           : bytes == 2 ? line<int16_t, int16_t>
+           : bytes == 4 ? line<int32_t, int32_t>
+                        : line<int64_t, int64_t>;
+  }
+  if (!kComputed.has(to) || !kComputed.has(from)) {
+    return nullptr;
+  }
+  return with_type(to, [&]<typename To>(To) {
+    return with_type(from, []<typename From>(From) -> Line* { return line<To, From>; });
+  });
+}
+
+struct Axis {
+  int64_t size, to_step, from_step;
+};
+
+// From the innermost of `to` out, merged where both allow it. There are at least two.
+SmallVector<Axis, 6> axes_of(const Tensor& to, const Tensor& from) {
+  SmallVector<Axis, 6> all, axes;
+  for (int64_t dim = to.dim(), own = from.dim(); --own, dim-- > 0;) {
+    const int64_t stride = own < 0 || from.sizes()[own] == 1 ? 0 : from.strides()[own];
+    if (to.sizes()[dim] > 1) {
+      all.push_back({to.sizes()[dim], to.strides()[dim] * static_cast<int64_t>(bytes_of(to.type())),
+                     stride * static_cast<int64_t>(bytes_of(from.type()))});
+    }
+  }
+  std::ranges::sort(all, {}, &Axis::to_step);
+  for (const Axis& axis : all) {
+    if (!axes.empty() && axis.to_step == axes.back().size * axes.back().to_step &&
+        axis.from_step == axes.back().size * axes.back().from_step) {
+      axes.back().size *= axis.size;
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  axes.resize(std::max<size_t>(axes.size(), 2), {1, 0, 0});
+  return axes;
+}
+
+// The work is cut into tiles of the two innermost axes. For a transpose the second is the one along
+// which `from` is dense, and a tile is small enough that each of its cache lines is fetched once.
+void copy_tiles(Line* move, const Tensor& to, const Tensor& from) {
+  SmallVector<Axis, 6> axes = axes_of(to, from);
+  const auto steepness = [](const Axis& axis) { return static_cast<uint64_t>(axis.from_step - 1); };
+  Axis* const densest = std::ranges::min_element(axes, {}, steepness);
+  const bool transposes = densest != axes.begin() && axes[0].from_step != 0;
+  if (transposes) {
+    std::swap(*densest, axes[1]);
+  }
+  const Axis inner = axes[0], outer = axes[1];
+  const int64_t width = std::min<int64_t>(inner.size, transposes ? 64 : 16384);
+  const int64_t height = std::min(outer.size, std::max<int64_t>(transposes ? 32 : 1, 2048 / width));
+  const int64_t across = (inner.size - 1) / width + 1, down = (outer.size - 1) / height + 1;
+  char* const target = to.mutable_data<char>();
+  const char* const source = from.data<char>();
+  const int64_t tiles = to.numel() / (inner.size * outer.size) * across * down;
+  parallel_for(0, tiles, grain(width * height), [&](int64_t begin, int64_t end) {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const int64_t column = tile % across * width, row = tile / across % down * height;
+      char* out = target + column * inner.to_step + row * outer.to_step;
+      const char* in = source + column * inner.from_step + row * outer.from_step;
+      int64_t rest = tile / across / down;
+      for (const Axis& axis : std::span(axes).subspan(2)) {
+        out += rest % axis.size * axis.to_step;
+        in += rest % axis.size * axis.from_step;
+        rest /= axis.size;
+      }
+      for (int64_t i = 0; i < std::min(height, outer.size - row); ++i) {
+        move(out + i * outer.to_step, inner.to_step, in + i * outer.from_step, inner.from_step,
+             std::min(width, inner.size - column));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void copy(const Tensor& to, const Tensor& from) {
+  const bool are_plain = to.is_plain() && from.is_plain();
+  Line* const move = are_plain ? line_for(to.type(), from.type()) : nullptr;
+  if (!move) {
+    return host().copy(to, from);
+  }
+  FATWOOD_CHECK(expands_to(from.sizes(), to.sizes()), "A tensor of shape ", from.sizes(),
+                " cannot be copied into one of shape ", to.sizes(), ".");
+  if (to.numel() == 0) {
+    return;
+  }
+  if (to.numel() < grain(1) && to.is_contiguous() && from.is_contiguous() &&
+      (from.numel() == to.numel() || from.numel() == 1)) {
+    return move(to.mutable_data<char>(), bytes_of(to.type()), from.data<char>(),
+                from.numel() == 1 ? 0 : bytes_of(from.type()), to.numel());
+  }
+  copy_tiles(move, to, from);
+}
+
+void add_to(const Tensor& sum, const Tensor& term) {
+  if (!sum.is_plain() || !term.is_plain() || !kFloats.has(sum.type())) {
+    return host().add(sum, term);
+  }
+  const Tensor dense = contiguous(term);
+  with_type(sum.type(), [&]<typename T>(T) {
+    if constexpr (!std::is_integral_v<T>) {
+      T* const sums = sum.mutable_data<T>();
+      const T* const terms = dense.data<T>();
+      parallel_for(0, sum.numel(), grain(1), [=](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          sums[i] = T(sums[i] + terms[i]);
+        }
+      });
+    }
+  });
+}
+
+Tensor empty(Ints sizes, Type type, Device device) {
+  return device.is_cpu() ? empty(sizes, type) : host().empty(sizes, type, device);
+}
+
+Tensor clone(const Tensor& tensor) { return clone(tensor, tensor.type(), tensor.device()); }
+
+Tensor clone(const Tensor& tensor, Type type, Device device) {
+  Tensor result = empty(tensor.sizes(), type, device);
+  copy(result, tensor);
+  return result;
+}
+
+Tensor moved_to(const Tensor& tensor, Device device) {
+  return !tensor.defined() || tensor.device() == device ? tensor
+                                                        : clone(tensor, tensor.type(), device);
+}
+
+Tensor contiguous(const Tensor& tensor) { return contiguous(tensor, tensor.type()); }
+
+Tensor contiguous(const Tensor& tensor, Type type) {
+  const bool is_so = tensor.is_plain() && tensor.is_contiguous() && tensor.type() == type;
+  return is_so ? tensor : clone(tensor, type, kCpu);
+}
+
+void fill(const Tensor& to, Scalar value) {
+  const Tensor wide = empty({}, value.is_real() ? Type::kFloat64 : Type::kInt64);
+  value.is_real() ? void(*wide.mutable_data<double>() = value.real())
+                  : void(*wide.mutable_data<int64_t>() = value.integer());
+  copy(to, to.numel() > 1 ? contiguous(wide, to.type()) : wide);
+}
+
+Tensor full(Ints sizes, Scalar value, Type type, Device device) {
+  Tensor result = empty(sizes, type, device);
+  fill(result, value);
+  return result;
+}
+
+Scalar item(const Tensor& tensor) {
+  FATWOOD_CHECK(tensor.numel() == 1, "A tensor of shape ", tensor.sizes(), " is not one number.");
+  const Tensor here = contiguous(tensor);
+  return with_type(here.type(), [&]<typename T>(T) -> Scalar {
+    return static_cast<std::conditional_t<std::is_class_v<T>, float, T>>(*here.data<T>());
+  });
+}
+
+}  // namespace fatwood

@@ -1,0 +1,35 @@
+// Copies of tensors, on any device and in any form. The host makes those that the core cannot.
+#pragma once
+
+#include "csrc/base/scalar.h"
+#include "csrc/base/tensor.h"
+
+namespace fatwood {
+
+// It broadcasts `from`, and converts its type as torch does. The two must not overlap.
+void copy(const Tensor& to, const Tensor& from);
+
+// Adds a tensor of the same type and shape to a contiguous one.
+void add_to(const Tensor& sum, const Tensor& term);
+
+// A row-major copy whose memory is its own.
+Tensor clone(const Tensor& tensor);
+Tensor clone(const Tensor& tensor, Type type, Device device);
+
+// The tensor itself if it is there already.
+Tensor moved_to(const Tensor& tensor, Device device);
+
+// Plain and row-major, on the CPU. It is the tensor itself if that is so already.
+Tensor contiguous(const Tensor& tensor);
+Tensor contiguous(const Tensor& tensor, Type type);
+
+// Row-major, with elements that are not set.
+Tensor empty(Ints sizes, Type type, Device device);
+
+Tensor full(Ints sizes, Scalar value, Type type, Device device = kCpu);
+void fill(const Tensor& to, Scalar value);
+
+// The value of a tensor that has one element.
+Scalar item(const Tensor& tensor);
+
+}  // namespace fatwood

@@ -1,0 +1,30 @@
+// Splits work between the host's threads.
+#pragma once
+
+#include "csrc/base/host.h"
+
+namespace fatwood {
+
+inline int64_t thread_count() { return host().thread_count(); }
+
+// Whether the calling thread is running a part of a parallel_for. A nested one is not split again.
+inline bool in_parallel_region() { return host().in_parallel_region(); }
+
+// Calls `body(first, last)` for ranges that cover [begin, end): at most one for each thread, of
+// about equal sizes, and of at least about `grain` items. It rethrows what one of them throws.
+template <typename Body>
+void parallel_for(int64_t begin, int64_t end, int64_t grain, const Body& body) {
+  const RangeWork work(&body);  // Also for one range, so that the body is compiled once.
+  if (end - begin > grain) {
+    host().parallel_for(begin, end, grain, work);
+  } else if (begin < end) {
+    work(begin, end);
+  }
+}
+
+// How many items of that cost, in simple operations, are worth another thread.
+inline int64_t grain(int64_t cost) {
+  return std::max<int64_t>(1, 65536 / std::max<int64_t>(cost, 1));
+}
+
+}  // namespace fatwood

@@ -1,0 +1,35 @@
+// The core's kernels, by op. Their ops are the closed set that a portable program may hold.
+#pragma once
+
+#include <map>
+
+#include "csrc/kernels/kernel.h"
+
+namespace fatwood::kernels {
+
+// Where another provider has the op too, and the program is not portable.
+enum class Rank : uint8_t {
+  kFirst,  // This kernel is asked first: it is the quicker one, or declines where it is not.
+  kLast,   // It is not asked.
+};
+
+struct Row {
+  std::string_view op;  // With its overload, such as "aten::add.Tensor".
+  size_t arguments;     // How many the op's schema has.
+  Types types;          // Each tensor that it takes or gives has one of these.
+  Kernel* kernel;
+  Rank rank = Rank::kLast;
+  int64_t most_dimensions = Tensor::kMaxRank;  // Of any tensor that it takes.
+};
+
+// A source file of kernels has one at namespace scope.
+struct Registration {
+  Registration(std::initializer_list<Row> rows);
+};
+
+const std::map<std::string_view, Row>& core_kernels();
+
+// Whether the row's kernel may be called with these.
+bool takes(const Row& row, std::span<const Argument> arguments);
+
+}  // namespace fatwood::kernels
