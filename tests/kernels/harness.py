@@ -80,7 +80,7 @@ def _default(parameter):
 
 
 def prepare(op, args, kwargs, unchanging=()):
-    """Gives the library a call's arguments. `unchanging` numbers those that are a model's weights."""
+    """Gives the library a call's arguments. `unchanging` numbers those that are weights."""
     library.reset()
     for index, parameter in enumerate(op._schema.arguments):
         given = (
