@@ -40,7 +40,7 @@ def _cpp() -> Iterator[str]:
         yield f"    {{{', '.join([*cells, *[f'vectorised<{each.name}_loop>'] * 2])}}},"
     yield f"}};\nconst size_t kFormulaCount = {len(FORMULAS)};\n\nconst Row kTable[] = {{"
     for op in OPS:
-        plain = (op.name, op.refused, op.kernel, op.cuda_only, op.aliases, op.squeezes)
+        plain = (op.name, op.refused, op.cuda_only, op.aliases, op.squeezes)
         writes = ", ".join(map(json.dumps, op.writes))
         yield f"    {{{', '.join(map(json.dumps, plain))}, {{{writes}}}}},"
     yield f"}};\nconst size_t kTableSize = {len(OPS)};\n"
@@ -87,8 +87,6 @@ def _remarks(op: Op) -> Iterator[str]:
 
     if op.refused:
         yield f"Refused: it {op.refused}."
-    if op.kernel:
-        yield "Has a direct kernel."
     if op.cuda_only:
         yield "CUDA only."
     if op.aliases:

@@ -10,7 +10,6 @@ namespace fatwood::ops {
 struct Row {
   std::string_view name;
   std::string_view refused;
-  std::string_view kernel;
   bool cuda_only;
   bool aliases;
   bool squeezes;

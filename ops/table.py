@@ -14,9 +14,6 @@ class Op:
     # Why no program may hold it, as the end of "it ...".
     refused: str = ""
 
-    # Its direct kernel in csrc/kernels, for the plain overload and the one that takes dimensions.
-    kernel: str = ""
-
     cuda_only: bool = False
 
     # Its results share memory with its first argument, though its schema does not say so.
@@ -62,18 +59,12 @@ OPS = (
     Op("aten::_linalg_det", tests_layout="A"),
     Op("aten::_linalg_slogdet", tests_layout="A"),
     Op("aten::_linalg_solve_ex", tests_layout="A"),
-    Op("aten::_log_softmax", kernel="log_softmax"),
-    Op("aten::_log_softmax_backward_data", kernel="log_softmax_backward"),
     Op("aten::_pdist_backward", dense=("self", "pdist")),
     Op("aten::_pdist_forward", dense=("self",)),
     Op("aten::_reshape_alias", refused=_STORAGE),
     Op("aten::_scaled_dot_product_cudnn_attention", cuda_only=True),
     Op("aten::_scaled_dot_product_efficient_attention", cuda_only=True),
     Op("aten::_scaled_dot_product_flash_attention", cuda_only=True),
-    Op("aten::_scaled_dot_product_flash_attention_for_cpu", kernel="attention"),
-    Op("aten::_scaled_dot_product_flash_attention_for_cpu_backward", kernel="attention_backward"),
-    Op("aten::_softmax", kernel="softmax"),
-    Op("aten::_softmax_backward_data", kernel="softmax_backward"),
     Op("aten::_thnn_fused_gru_cell", cuda_only=True),
     Op("aten::_thnn_fused_lstm_cell", cuda_only=True),
     Op("aten::_transformer_encoder_layer_fwd", shaped_like="src"),  # Torch 2.11 has no rule.
@@ -82,33 +73,22 @@ OPS = (
     Op("aten::_upsample_nearest_exact3d_backward", shaped_like="input_size"),
     Op("aten::_weight_norm_interface", dense=("v", "g")),
     Op("aten::_weight_norm_interface_backward", dense=("grad_w", "saved_v", "saved_g")),
-    Op("aten::addmm", kernel="matmul"),
     Op("aten::as_strided_", as_view="aten::as_strided"),
-    Op("aten::bmm", kernel="matmul"),
-    Op("aten::clone", kernel="clone"),
     Op("aten::convolution", unguarded=True),
-    Op("aten::convolution_backward", kernel="convolution_backward", unguarded=True),
+    Op("aten::convolution_backward", unguarded=True),
     Op("aten::cudnn_batch_norm", cuda_only=True, writes=_STATISTICS, dense=("input",)),
     Op("aten::cudnn_batch_norm_backward", cuda_only=True, dense=("input", "grad_output")),
     Op("aten::cudnn_convolution", cuda_only=True),
-    Op("aten::embedding", kernel="embedding"),
-    Op("aten::embedding_dense_backward", kernel="embedding_backward"),
     Op("aten::fractional_max_pool3d_backward", shaped_like="self"),
     Op("aten::from_file", refused=_FILES),
     Op("aten::hardshrink_backward", shaped_like="self"),
-    Op("aten::mean", kernel="mean"),
     Op("aten::mkldnn_rnn_layer", dense=("input", "hx_", "cx_")),
     Op("aten::mkldnn_rnn_layer_backward", dense=("input", "hx_", "cx_tmp")),
-    Op("aten::mm", kernel="matmul"),
     Op("aten::multi_margin_loss_backward", shaped_like="self"),
     Op("aten::multilabel_margin_loss_backward", shaped_like="self"),
     Op("aten::native_batch_norm", writes=_STATISTICS),
     Op("aten::native_group_norm", dense=("input",)),
     Op("aten::native_group_norm_backward", dense=("grad_out", "input")),
-    Op("aten::native_layer_norm", kernel="layer_norm"),
-    Op("aten::native_layer_norm_backward", kernel="layer_norm_backward"),
-    Op("aten::nll_loss_backward", kernel="nll_loss_backward"),
-    Op("aten::nll_loss_forward", kernel="nll_loss"),
     Op("aten::resize_", refused="changes the size of a tensor's memory"),
     Op("aten::resize_as_", refused="changes the size of a tensor's memory"),
     Op("aten::save", refused=_FILES),
@@ -117,7 +97,6 @@ OPS = (
     Op("aten::squeeze", squeezes=True),
     Op("aten::squeeze_", as_view="aten::squeeze"),
     Op("aten::squeeze_copy", squeezes=True),
-    Op("aten::sum", kernel="sum"),
     Op("aten::t_", as_view="aten::t"),
     Op("aten::transpose_", as_view="aten::transpose.int"),
     Op("aten::unsafe_chunk", aliases=True),

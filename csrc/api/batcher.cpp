@@ -29,7 +29,7 @@ fatwood_status fatwood_batcher_create(const fatwood_program* program,
     const serving::Options options{own.max_batch_size ? own.max_batch_size : 32, own.max_delay_ms,
                                    own.max_queue_size ? own.max_queue_size : 1024,
                                    own.workers ? own.workers : 1};
-    const serving::Served served{required(program, "program")->program};
+    const serving::Served served{required(program, "program")->session};
     *batcher =
         new fatwood_batcher{std::make_shared<serving::Batcher>(served, options), program->ports};
   });
@@ -61,7 +61,7 @@ fatwood_status fatwood_batcher_submit(fatwood_batcher* batcher, const char* cons
 
 fatwood_status fatwood_batcher_swap(fatwood_batcher* batcher, const fatwood_program* program) {
   return guarded(
-      [&] { required(batcher, "batcher")->shared->swap({required(program, "program")->program}); });
+      [&] { required(batcher, "batcher")->shared->swap({required(program, "program")->session}); });
 }
 
 fatwood_status fatwood_batcher_why_not_joined(const fatwood_batcher* batcher, const char** reason) {
@@ -100,7 +100,7 @@ fatwood_status fatwood_batcher_get_statistics(const fatwood_batcher* batcher,
 fatwood_status fatwood_request_wait(const fatwood_request* request, fatwood_outputs** outputs) {
   return guarded([&] {
     required(outputs, "outputs");
-    const serving::Tensors& results = required(request, "request")->shared->wait();
+    const TensorList& results = required(request, "request")->shared->wait();
     *outputs = new fatwood_outputs(results, request->owner.ports);
   });
 }

@@ -1,11 +1,10 @@
 #include "csrc/api/program.h"
 
-#include <ATen/DLConvertor.h>
-
 #include <algorithm>
 
 #include "csrc/api/status.h"
 #include "csrc/api/tensors.h"
+#include "csrc/base/copy.h"
 #include "csrc/executor/device.h"
 
 using namespace fatwood;
@@ -22,8 +21,8 @@ size_t index_of(const std::vector<program::Port>& ports, const char* name, const
     for (const program::Port& port : ports) {
       known += (known.empty() ? "" : ", ") + shown(port.name);
     }
-    C10_THROW_ERROR(ValueError, c10::str("The program has no ", kind, " named ", shown(name),
-                                         ". It has ", known, "."));
+    throw ValueError(
+        str("The program has no ", kind, " named ", shown(name), ". It has ", known, "."));
   }
   return found - ports.begin();
 }
@@ -32,10 +31,10 @@ template <typename Load>
 fatwood_status load(const char* name, fatwood_program** result, Load read) {
   return guarded([&] {
     required(result, "program");
-    const c10::Device device = executor::device_named(name ? name : "cpu");
-    auto program = std::make_shared<const executor::Program>(read(), device);
-    auto ports = std::make_shared<const api::Ports>(program->stored(), device);
-    *result = new fatwood_program{std::move(program), std::move(ports)};
+    const Device device = executor::device_named(name ? name : "cpu");
+    auto session = std::make_shared<executor::Session>(read(), device);
+    auto ports = std::make_shared<const api::Ports>(session->stored(), device);
+    *result = new fatwood_program{std::move(session), std::move(ports)};
   });
 }
 
@@ -48,8 +47,7 @@ void lend(const std::vector<T>& items, const T** first, size_t* count) {
 
 }  // namespace
 
-api::Ports::Ports(const program::Stored& stored, c10::Device given)
-    : signature(stored), device(given) {
+api::Ports::Ports(const program::Stored& stored, Device given) : signature(stored), device(given) {
   inputs = convert(signature.inputs);
   outputs = convert(signature.outputs);
 }
@@ -69,28 +67,27 @@ std::vector<fatwood_port> api::Ports::convert(const std::vector<program::Port>& 
   return converted;
 }
 
-std::vector<at::Tensor> api::Ports::borrow(const char* const* names, const fatwood_tensor* tensors,
-                                           size_t count) const {
-  std::vector<at::Tensor> given = api::borrow(tensors, count, device);
+TensorList api::Ports::borrow(const char* const* names, const fatwood_tensor* tensors,
+                              size_t count) const {
+  TensorList given = api::borrow(tensors, count, device);
   if (!names) {
     return given;
   }
-  std::vector<at::Tensor> ordered(inputs.size());
+  TensorList ordered(inputs.size());
   for (size_t i = 0; i < count; ++i) {
-    at::Tensor& place = ordered[index_of(signature.inputs, names[i], "input")];
-    TORCH_CHECK_VALUE(!place.defined(), "The input ", shown(names[i]), " is given twice.");
+    Tensor& place = ordered[index_of(signature.inputs, names[i], "input")];
+    FATWOOD_CHECK_VALUE(!place.defined(), "The input ", shown(names[i]), " is given twice.");
     place = std::move(given[i]);
   }
   for (size_t i = 0; i < ordered.size(); ++i) {
-    TORCH_CHECK_VALUE(ordered[i].defined(), "The input ", shown(inputs[i].name), " is missing.");
+    FATWOOD_CHECK_VALUE(ordered[i].defined(), "The input ", shown(inputs[i].name), " is missing.");
   }
   return ordered;
 }
 
-fatwood_outputs::fatwood_outputs(std::vector<at::Tensor> results,
-                                 std::shared_ptr<const api::Ports> given)
+fatwood_outputs::fatwood_outputs(TensorList results, std::shared_ptr<const api::Ports> given)
     : tensors(std::move(results)), ports(std::move(given)) {
-  for (at::Tensor& tensor : tensors) {
+  for (Tensor& tensor : tensors) {
     views.push_back(api::view_of(tensor));
   }
   api::wait_for_gpu(views.data(), views.size(), ports->device);
@@ -112,6 +109,18 @@ fatwood_status fatwood_program_load_buffer(const void* data, size_t size, const 
 
 void fatwood_program_free(fatwood_program* program) { delete program; }
 
+fatwood_status fatwood_program_session(const fatwood_program* program, fatwood_program** session) {
+  return guarded([&] {
+    required(session, "session");
+    *session =
+        new fatwood_program{required(program, "program")->session->sibling(), program->ports};
+  });
+}
+
+fatwood_status fatwood_program_reset(const fatwood_program* program) {
+  return guarded([&] { required(program, "program")->session->reset(); });
+}
+
 fatwood_status fatwood_program_inputs(const fatwood_program* program, const fatwood_port** ports,
                                       size_t* count) {
   return guarded([&] { lend(required(program, "program")->ports->inputs, ports, count); });
@@ -127,14 +136,15 @@ fatwood_status fatwood_program_run(const fatwood_program* handle, const char* co
                                    fatwood_outputs** outputs) {
   return guarded([&] {
     required(outputs, "outputs");
-    const executor::Program& program = *required(handle, "program")->program;
-    std::vector<at::Tensor> given = handle->ports->borrow(names, inputs, count);
-    const bool stays = std::ranges::any_of(given, [](const auto& each) { return !each.is_cpu(); });
-    std::vector<at::Tensor> results = program.run(program.placed(std::move(given)));
-    for (at::Tensor& result : results) {
-      result = stays || result.is_cpu() ? result : result.cpu();
+    executor::Session& session = *required(handle, "program")->session;
+    TensorList given = handle->ports->borrow(names, inputs, count);
+    const bool stays =
+        std::ranges::any_of(given, [](const Tensor& input) { return !input.device().is_cpu(); });
+    TensorList results = session.call(session.placed(std::move(given)));
+    for (Tensor& result : results) {
+      result = stays ? result : moved_to(result, kCpu);
     }
-    api::wait_for_gpu(inputs, count, program.device());
+    api::wait_for_gpu(inputs, count, session.device());
     *outputs = new fatwood_outputs(std::move(results), handle->ports);
   });
 }
@@ -153,28 +163,3 @@ fatwood_status fatwood_outputs_find(const fatwood_outputs* outputs, const char* 
 }
 
 void fatwood_outputs_free(fatwood_outputs* outputs) { delete outputs; }
-
-fatwood_status fatwood_outputs_to_dlpack(const fatwood_outputs* outputs, size_t index,
-                                         DLManagedTensorVersioned** tensor) {
-  return guarded([&] {
-    const std::vector<at::Tensor>& all = required(outputs, "outputs")->tensors;
-    TORCH_CHECK_VALUE(index < all.size(), "The index is ", index, ", and there are ", all.size(),
-                      " outputs.");
-    required(tensor, "tensor");
-    *tensor = at::toDLPackVersioned(all[index]);
-  });
-}
-
-fatwood_status fatwood_tensor_from_dlpack(const void* dl_tensor, fatwood_tensor* view) {
-  return guarded([&] {
-    const DLTensor& given = *static_cast<const DLTensor*>(required(dl_tensor, "dl_tensor"));
-    const DLDeviceType place = given.device.device_type;
-    TORCH_CHECK_VALUE(place == kDLCPU || place == kDLCUDAHost || place == kDLCUDA,
-                      "The DLTensor must be in the memory of the host or of a CUDA device.");
-    const int32_t type = api::code_of(at::toScalarType(given.dtype));
-    TORCH_CHECK_TYPE(type, "The DLTensor's type is none of fatwood_type.");
-    char* const data = given.data ? static_cast<char*>(given.data) + given.byte_offset : nullptr;
-    *required(view, "view") = {data,        type,          given.ndim,
-                               given.shape, given.strides, place == kDLCUDA};
-  });
-}

@@ -1,9 +1,9 @@
-// The handles of fatwood/serving.h that its two source files share.
+// The handles of fatwood/serving.h that its source files share.
 #pragma once
 
 #include <deque>
 
-#include "csrc/executor/program.h"
+#include "csrc/executor/session.h"
 #include "csrc/program/signature.h"
 #include "fatwood/serving.h"
 
@@ -12,15 +12,14 @@ namespace fatwood::api {
 // A program's signature, in the C API's terms too.
 class Ports {
  public:
-  Ports(const program::Stored& stored, c10::Device device);
+  Ports(const program::Stored& stored, Device device);
   Ports(const Ports&) = delete;
 
   // Views the caller's tensors, in the program's order.
-  std::vector<at::Tensor> borrow(const char* const* names, const fatwood_tensor* tensors,
-                                 size_t count) const;
+  TensorList borrow(const char* const* names, const fatwood_tensor* tensors, size_t count) const;
 
   const program::Signature signature;
-  const c10::Device device;
+  const Device device;
   std::vector<fatwood_port> inputs, outputs;
 
  private:
@@ -33,15 +32,14 @@ class Ports {
 }  // namespace fatwood::api
 
 struct fatwood_program {
-  std::shared_ptr<const fatwood::executor::Program> program;
+  std::shared_ptr<fatwood::executor::Session> session;
   std::shared_ptr<const fatwood::api::Ports> ports;
 };
 
 struct fatwood_outputs {
-  fatwood_outputs(std::vector<at::Tensor> results,
-                  std::shared_ptr<const fatwood::api::Ports> ports);
+  fatwood_outputs(fatwood::TensorList results, std::shared_ptr<const fatwood::api::Ports> ports);
 
-  std::vector<at::Tensor> tensors;
+  fatwood::TensorList tensors;
   std::vector<fatwood_tensor> views;
   std::shared_ptr<const fatwood::api::Ports> ports;
 };

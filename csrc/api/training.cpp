@@ -1,9 +1,8 @@
 #include "fatwood/training.h"
 
-#include <ATen/core/Tensor.h>
-
 #include "csrc/api/status.h"
 #include "csrc/api/tensors.h"
+#include "csrc/base/copy.h"
 #include "csrc/executor/device.h"
 #include "csrc/files/text.h"
 #include "csrc/training/optimizer.h"
@@ -13,7 +12,6 @@ using namespace fatwood;
 using api::guarded;
 using api::required;
 using storage::shown;
-using training::TensorList;
 
 struct fatwood_checkpoint {
   std::shared_ptr<training::Checkpoint> shared;
@@ -47,7 +45,7 @@ training::Optimizer& open(fatwood_optimizer* optimizer) {
 
 std::string utf8(const char* text, const char* argument) {
   const std::string given = required(text, argument);
-  TORCH_CHECK_VALUE(files::valid_utf8(given) == given, shown(given), " is not UTF-8.");
+  FATWOOD_CHECK_VALUE(files::valid_utf8(given) == given, shown(given), " is not UTF-8.");
   return given;
 }
 
@@ -55,14 +53,14 @@ template <typename T>
 T property(fatwood_checkpoint* checkpoint, const char* name, const char* type) {
   const auto state = lock(checkpoint);
   const auto found = state->properties.find(required(name, "name"));
-  TORCH_CHECK_VALUE(found != state->properties.end(), "The checkpoint has no property ",
-                    shown(name), ".");
-  TORCH_CHECK_TYPE(std::holds_alternative<T>(found->second), "The property ", shown(name),
-                   " is not ", type, ".");
+  FATWOOD_CHECK_VALUE(found != state->properties.end(), "The checkpoint has no property ",
+                      shown(name), ".");
+  FATWOOD_CHECK_TYPE(std::holds_alternative<T>(found->second), "The property ", shown(name),
+                     " is not ", type, ".");
   return std::get<T>(found->second);
 }
 
-void lend_one(api::Loans& loans, const at::Tensor& tensor, fatwood_tensor* out) {
+void lend_one(api::Loans& loans, const Tensor& tensor, fatwood_tensor* out) {
   *required(out, "tensor") = *loans.lend(TensorList{tensor});
 }
 
@@ -77,7 +75,7 @@ fatwood_status step(TensorList (training::Module::*function)(TensorList), fatwoo
                     const fatwood_tensor* inputs, size_t input_count,
                     const fatwood_tensor** outputs, size_t* output_count) {
   return guarded([&] {
-    const c10::Device device = open(module).device();
+    const Device device = open(module).device();
     TensorList results = (open(module).*function)(api::borrow(inputs, input_count, device));
     api::wait_for_gpu(inputs, input_count, device);
     const size_t count = results.size();
@@ -131,7 +129,7 @@ fatwood_status fatwood_checkpoint_get_parameter(fatwood_checkpoint* checkpoint, 
                                                 fatwood_tensor* data) {
   return guarded([&] {
     const auto state = lock(checkpoint);
-    lend_one(checkpoint->loans, state->at(required(name, "name")).data.clone(), data);
+    lend_one(checkpoint->loans, clone(state->at(required(name, "name")).data), data);
   });
 }
 
@@ -139,17 +137,18 @@ fatwood_status fatwood_checkpoint_get_gradient(fatwood_checkpoint* checkpoint, c
                                                fatwood_tensor* gradient) {
   return guarded([&] {
     const auto state = lock(checkpoint);
-    const at::Tensor& held = state->at(required(name, "name")).gradient;
-    TORCH_CHECK_VALUE(held.defined(), shown(name), " has no gradient. It is frozen or unused, or ",
-                      "no training step has run.");
-    lend_one(checkpoint->loans, held.clone(), gradient);
+    const Tensor& held = state->at(required(name, "name")).gradient;
+    FATWOOD_CHECK_VALUE(held.defined(), shown(name),
+                        " has no gradient. It is frozen or unused, or ",
+                        "no training step has run.");
+    lend_one(checkpoint->loans, clone(held), gradient);
   });
 }
 
 fatwood_status fatwood_checkpoint_set_parameter(fatwood_checkpoint* checkpoint, const char* name,
                                                 const fatwood_tensor* data) {
   return guarded(
-      [&] { lock(checkpoint)->assign(required(name, "name"), api::borrow(data, c10::kCPU)); });
+      [&] { lock(checkpoint)->assign(required(name, "name"), api::borrow(data, kCpu)); });
 }
 
 fatwood_status fatwood_checkpoint_has_property(fatwood_checkpoint* checkpoint, const char* name,
@@ -239,7 +238,7 @@ fatwood_status fatwood_module_eval_step(fatwood_module* module, const fatwood_te
 fatwood_status fatwood_module_backward(fatwood_module* module, const fatwood_tensor* gradients,
                                        size_t count) {
   return guarded([&] {
-    const c10::Device device = open(module).device();
+    const Device device = open(module).device();
     open(module).backward(api::borrow(gradients, count, device));
     api::wait_for_gpu(gradients, count, device);
   });
@@ -249,8 +248,8 @@ fatwood_status fatwood_module_input_gradient(fatwood_module* module, const char*
                                              fatwood_tensor* gradient) {
   return guarded([&] {
     const storage::Tensors all = open(module).input_gradients();
-    TORCH_CHECK_VALUE(all.contains(required(name, "name")), "The input ", shown(name), " has no ",
-                      "gradient. List it in `requires_grad`, and run a backward pass first.");
+    FATWOOD_CHECK_VALUE(all.contains(required(name, "name")), "The input ", shown(name), " has no ",
+                        "gradient. List it in `requires_grad`, and run a backward pass first.");
     lend_one(module->loans, all.at(name), gradient);
   });
 }
@@ -262,7 +261,7 @@ fatwood_status fatwood_module_lazy_reset_grad(fatwood_module* module) {
 fatwood_status fatwood_module_get_parameters(fatwood_module* module, int trainable_only,
                                              fatwood_tensor* buffer) {
   return guarded([&] {
-    const at::Tensor flat = open(module).flat_parameters(trainable_only);
+    const Tensor flat = open(module).flat_parameters(trainable_only);
     lend_one(module->loans, flat, buffer);
   });
 }
@@ -270,7 +269,7 @@ fatwood_status fatwood_module_get_parameters(fatwood_module* module, int trainab
 fatwood_status fatwood_module_set_parameters(fatwood_module* module, int trainable_only,
                                              const fatwood_tensor* buffer) {
   return guarded([&] {
-    const c10::Device device = open(module).device();
+    const Device device = open(module).device();
     open(module).assign_flat_parameters(api::borrow(buffer, device), trainable_only);
     api::wait_for_gpu(buffer, 1, device);
   });

@@ -178,6 +178,15 @@ Tensor clone(const Tensor& tensor, Type type, Device device) {
   return result;
 }
 
+Tensor clone_as_laid_out(const Tensor& tensor) {
+  const Tensor memory = empty(tensor.sizes(), tensor.type(), tensor.device());
+  const bool has_no_gaps =
+      tensor.extent() == tensor.numel() && !std::ranges::count(tensor.strides(), 0);
+  Tensor result = has_no_gaps ? memory.view(tensor.sizes(), tensor.strides(), 0) : memory;
+  copy(result, tensor);
+  return result;
+}
+
 Tensor moved_to(const Tensor& tensor, Device device) {
   return !tensor.defined() || tensor.device() == device ? tensor
                                                         : clone(tensor, tensor.type(), device);

@@ -16,6 +16,9 @@ void add_to(const Tensor& sum, const Tensor& term);
 Tensor clone(const Tensor& tensor);
 Tensor clone(const Tensor& tensor, Type type, Device device);
 
+// The same, but a tensor with no gaps keeps its strides.
+Tensor clone_as_laid_out(const Tensor& tensor);
+
 // The tensor itself if it is there already.
 Tensor moved_to(const Tensor& tensor, Device device);
 

@@ -7,8 +7,8 @@ namespace fatwood {
 
 // Where a tensor lives. The default is the CPU.
 struct Device {
-  // kOther is any device that no program runs on.
-  enum class Kind : uint8_t { kCpu, kCuda, kOther };
+  // No program runs on the last two.
+  enum class Kind : uint8_t { kCpu, kCuda, kMeta, kOther };
 
   bool is_cpu() const { return kind == Kind::kCpu; }
   bool is_cuda() const { return kind == Kind::kCuda; }
@@ -21,8 +21,9 @@ struct Device {
 inline constexpr Device kCpu;
 
 inline std::ostream& operator<<(std::ostream& out, Device device) {
-  return device.is_cuda() ? out << "cuda:" << int{device.index}
-                          : out << (device.is_cpu() ? "cpu" : "another kind of device");
+  constexpr const char* kNames[] = {"cpu", "cuda", "meta", "another kind of device"};
+  out << kNames[static_cast<int>(device.kind)];
+  return device.is_cuda() ? out << ':' << int{device.index} : out;
 }
 
 }  // namespace fatwood

@@ -34,6 +34,10 @@ struct IndexError : Error {
   using Error::Error;
 };
 
+struct OutOfMemoryError : Error {
+  using Error::Error;
+};
+
 // A reference to anything that can be printed. It keeps the code of each check small.
 class Printable {
  public:

@@ -86,6 +86,7 @@ void Host::add(const Tensor& to, const Tensor& from) const { refuse_type(to, fro
 Device Host::open_gpu(int) const { refuse_gpu(); }
 std::shared_ptr<void> Host::enter(Device) const { refuse_gpu(); }
 std::unique_ptr<Stream> Host::current_stream(Device) const { refuse_gpu(); }
+void Host::rethrow() const { throw; }
 
 const Host& host() { return *installed.load(std::memory_order_acquire); }
 

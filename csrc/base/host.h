@@ -69,13 +69,16 @@ class Host {
   virtual void copy(const Tensor& to, const Tensor& from) const;
   virtual void add(const Tensor& to, const Tensor& from) const;
 
-  // The calling thread's current GPU, or the one with that index, ready for use.
+  // The calling thread's current GPU, or unless it is -1 the one with that index, ready for use.
   virtual Device open_gpu(int index) const;
 
   // While the result lives, that GPU is the calling thread's current one.
   virtual std::shared_ptr<void> enter(Device gpu) const;
 
   virtual std::unique_ptr<Stream> current_stream(Device gpu) const;
+
+  // Throws the exception that is being handled again: one of the host's as one of errors.h.
+  [[noreturn]] virtual void rethrow() const;
 };
 
 const Host& host();

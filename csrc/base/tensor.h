@@ -20,6 +20,14 @@ class Memory {
     virtual ~Derived() = default;
   };
 
+  // The file that mapped memory lies in.
+  struct Source {
+    virtual ~Source() = default;
+
+    // Throws if the file has changed.
+    virtual void check() const = 0;
+  };
+
   Memory() = default;
   Memory(const Memory&) = delete;
   virtual ~Memory() { delete derived.load(); }
@@ -42,8 +50,8 @@ class Memory {
 
   std::atomic<Derived*> derived = nullptr;  // It is set at most once, and this object owns it.
 
-  // They are a file's, and unchanged. So the system may drop them, and read them again on demand.
-  bool is_mapped = false;
+  // If it is set, the system may drop these bytes, and read them again on demand.
+  std::shared_ptr<const Source> source;
 };
 
 // Copies share their memory, and a const one still lets its elements be written.
@@ -113,6 +121,7 @@ class Tensor {
 
   // Another way to see a plain tensor's memory. The caller keeps it within bounds.
   Tensor view(Ints sizes, Ints strides, int64_t offset) const {
+    FATWOOD_CHECK(form_ == Form::kPlain, "The core can view only a plain tensor.");
     return {memory_, type_, sizes, strides, offset, device_};
   }
 

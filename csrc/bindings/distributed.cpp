@@ -1,63 +1,57 @@
 // One rank's programs, on the pieces of the weights that it holds.
 #include <torch/extension.h>
 
+#include "csrc/base/copy.h"
 #include "csrc/bindings/registry.h"
+#include "csrc/bindings/tensors.h"
 #include "csrc/executor/device.h"
-#include "csrc/executor/executable.h"
-#include "csrc/executor/random.h"
-#include "csrc/program/file.h"
+#include "csrc/executor/session.h"
 
 namespace fatwood::bindings {
 namespace {
 
-using executor::Executable;
-using Tensors = std::vector<at::Tensor>;
+using executor::Session;
 
 struct RankProgram {
-  RankProgram(const program::Stored& stored, c10::Device device, const storage::Tensors& held)
-      : executable(stored.graph, device) {
-    for (const program::Weight& weight : stored.graph->weights) {
-      const auto constant = stored.tensors.find(weight.name);
-      weights.push_back(constant == stored.tensors.end()
-                            ? held.at(weight.name)
-                            : constant->second.to(executable.device_of(weight)));
-      program::check_fits(weight, weights.back(), "the checkpoint");
-    }
+  RankProgram(const program::Stored& stored, Device device, const storage::Tensors& held)
+      : session(stored, device) {
+    session.bind([&](const program::Weight& weight) {
+      program::check_fits(weight, held.at(weight.name), "the checkpoint");
+      return held.at(weight.name);
+    });
   }
 
-  const Executable executable;
-  Tensors weights;
+  Session session;
 };
 
 // One way through a program's stages. A pipeline has several under way at once.
 class RankRun {
  public:
-  RankRun(std::shared_ptr<const RankProgram> program, int64_t seed)
-      : program_(std::move(program)), run_(program_->executable.start(program_->weights)) {
-    if (program_->executable.is_random()) {
-      generator_ = executor::make_generator(program_->executable.device(), seed);
-    }
-  }
+  RankRun(std::shared_ptr<RankProgram> program, int64_t seed)
+      : program_(std::move(program)), run_(program_->session.start(seed)) {}
 
-  // The results outlive the workspace.
-  Tensors next_stage(const std::vector<std::variant<at::Tensor, int64_t, double>>& given) {
-    TORCH_CHECK(stage_ < program_->executable.graph().stages.size(), "The run has ended.");
-    std::vector<c10::IValue> inputs;
-    for (const auto& each : given) {
-      std::visit([&](const auto& value) { inputs.emplace_back(value); }, each);
+  // The results outlive the run.
+  TensorList next_stage(const std::vector<std::variant<Tensor, int64_t, double>>& given) {
+    TensorList tensors;
+    std::vector<Scalar> numbers;
+    for (const auto& input : given) {
+      if (const Tensor* tensor = std::get_if<Tensor>(&input)) {
+        tensors.push_back(*tensor);
+      } else {
+        numbers.push_back(input.index() == 1 ? Scalar(std::get<1>(input))
+                                             : Scalar(std::get<2>(input)));
+      }
     }
-    Tensors outputs = program_->executable.run(stage_++, *run_, inputs, generator_);
-    for (at::Tensor& output : outputs) {
-      output = run_->holds(output) ? output.clone(at::MemoryFormat::Contiguous) : output;
+    TensorList outputs = run_.next({tensors, numbers});
+    for (Tensor& output : outputs) {
+      output = run_.holds(output) ? clone(output) : output;
     }
     return outputs;
   }
 
  private:
-  std::shared_ptr<const RankProgram> program_;
-  Executable::Run run_;
-  std::optional<at::Generator> generator_;
-  size_t stage_ = 0;
+  std::shared_ptr<RankProgram> program_;
+  Session::Run run_;
 };
 
 const Registration registration([](py::module_& m) {

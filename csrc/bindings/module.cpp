@@ -3,10 +3,12 @@
 
 #include <vector>
 
+#include "csrc/base/errors.h"
 #include "csrc/bindings/registry.h"
 #include "csrc/build/missing.h"
 #include "csrc/comm/communicator.h"
 #include "csrc/device/backend.h"
+#include "csrc/executor/errors.h"
 #include "csrc/files/errors.h"
 #include "ops/isa.h"
 
@@ -18,12 +20,22 @@ auto& binders() {
   return all;
 }
 
+py::handle guard_error;
+
 void translate(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(thrown);
   } catch (const files::AccessError& error) {
     errno = error.code().value();
     PyErr_SetFromErrnoWithFilename(PyExc_OSError, error.path().c_str());
+  } catch (const executor::GuardError& error) {
+    py::set_error(guard_error, error.what());
+  } catch (const ValueError& error) {
+    py::set_error(PyExc_ValueError, error.what());
+  } catch (const TypeError& error) {
+    py::set_error(PyExc_TypeError, error.what());
+  } catch (const IndexError& error) {
+    py::set_error(PyExc_IndexError, error.what());
   }
 }
 
@@ -34,6 +46,7 @@ Registration::Registration(void (*bind)(py::module_&)) { binders().push_back(bin
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   py::register_local_exception<NotBuiltError>(m, "NotBuiltError", PyExc_RuntimeError);
   py::register_local_exception<files::FormatError>(m, "FormatError", PyExc_ValueError);
+  guard_error = py::exception<executor::GuardError>(m, "GuardError", PyExc_ValueError).release();
   py::register_local_exception_translator(&translate);
   m.def("not_built", [](const std::string& use, const std::string& part,
                         const std::string& config) { throw NotBuiltError(use, part, config); });

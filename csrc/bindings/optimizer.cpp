@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "csrc/bindings/registry.h"
-#include "csrc/training/adamw.h"
+#include "csrc/libtorch/tensors.h"
+#include "csrc/training/adamw_cpu.h"
 
 namespace fatwood::bindings {
 namespace {
@@ -26,7 +27,8 @@ at::Tensor moment(const py::dict& state, const char* name, const at::Tensor& par
 
 void add(Batch& batch, const at::Tensor& param, const py::dict& state, bool amsgrad) {
   if (batch.params.empty()) {
-    training::refuse_capture(param.device());  // First: in a capture, new moments stay unset.
+    training::refuse_capture(
+        libtorch::from_torch(param.device()));  // First: in a capture, new moments stay unset.
   }
   if (!state.contains("step")) {
     state["step"] = at::zeros({}, at::kFloat);

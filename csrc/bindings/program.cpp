@@ -1,10 +1,10 @@
-#include "csrc/executor/program.h"
-
 #include <torch/extension.h>
 
 #include "csrc/bindings/registry.h"
+#include "csrc/bindings/tensors.h"
 #include "csrc/executor/device.h"
-#include "csrc/executor/errors.h"
+#include "csrc/executor/portable.h"
+#include "csrc/executor/session.h"
 #include "csrc/files/atomic_file.h"
 #include "csrc/program/alternatives.h"
 #include "csrc/program/print.h"
@@ -14,7 +14,7 @@
 namespace fatwood::bindings {
 namespace {
 
-using executor::Program;
+using executor::Session;
 using program::Stored;
 using storage::Json;
 
@@ -31,8 +31,32 @@ Stored load(const std::string& path, const std::string& kind) {
 
 // For the passes: the arguments that it changes, those that its results view, and whether it draws.
 auto facts_of(const std::string& name) {
-  const program::Operator op(name);
-  return std::tuple(op.written, op.viewed, op.is_random);
+  const auto op = program::Operators().find(name);
+  return std::tuple(op->written, op->viewed, op->is_random);
+}
+
+// For each op: its number of arguments, the types of its tensors, and their most dimensions.
+py::dict core_kernels() {
+  py::dict all;
+  for (const auto& [op, row] : kernels::core_kernels()) {
+    py::list types;
+    for (const TypeFacts& facts : kTypeFacts) {
+      if (row.types.has(facts.type)) {
+        types.append(facts.name);
+      }
+    }
+    all[py::cast(op)] = py::make_tuple(row.arguments, types, row.most_dimensions);
+  }
+  return all;
+}
+
+std::string why_not_portable(const Stored& stored) {
+  for (const auto& graph : stored.graphs) {
+    if (std::string reason = executor::why_not_portable(*graph); !reason.empty()) {
+      return reason;
+    }
+  }
+  return "";
 }
 
 std::vector<std::string> input_names(const Stored& stored) {
@@ -57,7 +81,7 @@ py::tuple signature(const Stored& stored) {
       for (const program::Port::Size& size : port.shape) {
         size.fixed < 0 ? shape.append(size.text) : shape.append(size.fixed);
       }
-      all.append(py::make_tuple(port.name, port.type, shape));
+      all.append(py::make_tuple(port.name, libtorch::to_torch(port.type), shape));
     }
     return all;
   };
@@ -89,27 +113,14 @@ std::string show(const Stored& stored) {
   std::string text;
   for (size_t i = 0; i < stored.graphs.size(); ++i) {
     if (stored.graphs.size() > 1) {
-      text += c10::str(i ? "\n" : "", "# Graph ", i + 1, " of ", stored.graphs.size(), "\n");
+      text += str(i ? "\n" : "", "# Graph ", i + 1, " of ", stored.graphs.size(), "\n");
     }
     text += program::show_graph(Json::parse(stored.graphs[i]->text));
   }
   return text;
 }
 
-void bind_guard_error(py::module_& m) {
-  static const py::handle type =
-      py::exception<executor::GuardError>(m, "GuardError", PyExc_ValueError).release();
-  py::register_local_exception_translator([](std::exception_ptr thrown) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const executor::GuardError& error) {
-      py::set_error(type, error.what_without_backtrace());
-    }
-  });
-}
-
 const Registration registration([](py::module_& m) {
-  bind_guard_error(m);
   py::class_<Stored>(m, "StoredProgram")
       .def("save", &program::save, Released())
       .def("text", [](const Stored& self) { return self.graph->text; })
@@ -120,6 +131,7 @@ const Registration registration([](py::module_& m) {
       .def("calling_convention", &calling_convention, Released())
       .def("graphs", &program::split, Released())
       .def("with_graphs", &with_graphs, Released())
+      .def("why_not_portable", &why_not_portable, Released())
       .def("show", &show, Released());
   m.def("join_programs", &program::join, Released());
   m.def("write_file", &write_file, Released());
@@ -130,6 +142,7 @@ const Registration registration([](py::module_& m) {
         storage::write_tensor_file(path, {"tensors", 1}, {tensors, ""});
       },
       Released());
+  m.def("core_kernels", &core_kernels);
   m.def("op_facts", &facts_of);
   m.def(
       "prune_graph",
@@ -144,21 +157,18 @@ const Registration registration([](py::module_& m) {
   m.def("assemble_program", &assemble, Released());
   m.def("load_program", &load, py::arg("path"), py::arg("kind") = "inference", Released());
 
-  py::class_<Program, std::shared_ptr<Program>>(m, "Program")
+  py::class_<Session, std::shared_ptr<Session>>(m, "Session")
       .def(py::init([](const Stored& stored, const std::string& device, bool cuda_graph) {
         const py::gil_scoped_release release;
-        return std::make_shared<Program>(stored, executor::device_named(device), cuda_graph);
+        return std::make_shared<Session>(stored, executor::device_named(device), cuda_graph);
       }))
-      .def("stored", &Program::stored, py::return_value_policy::reference_internal)
+      .def("stored", &Session::stored, py::return_value_policy::reference_internal)
+      .def("sibling", &Session::sibling, Released())
+      .def("reset", &Session::reset, Released())
       .def("accepts",
-           [](const Program& self, const std::vector<at::Tensor>& inputs) {
-             return self.accepts(std::vector<c10::IValue>(inputs.begin(), inputs.end()));
-           })
+           [](const Session& self, const TensorList& inputs) { return self.accepts(inputs); })
       .def(
-          "run",
-          [](const Program& self, const std::vector<at::Tensor>& inputs) {
-            return self.run(std::vector<c10::IValue>(inputs.begin(), inputs.end()));
-          },
+          "run", [](Session& self, const TensorList& inputs) { return self.call(inputs); },
           Released());
 });
 

@@ -1,6 +1,7 @@
 #include <torch/extension.h>
 
 #include "csrc/bindings/registry.h"
+#include "csrc/bindings/tensors.h"
 #include "csrc/serving/batcher.h"
 #include "csrc/serving/errors.h"
 
@@ -16,7 +17,7 @@ class Mailbox {
       : batcher(served, options, [this](const Requests& done) { post(done); }) {}
 
   // `future` comes back from `collect`. All three of these hold the GIL, which guards `waiting_`.
-  uint64_t submit(const serving::Tensors& inputs, double timeout_ms, py::object future) {
+  uint64_t submit(const TensorList& inputs, double timeout_ms, py::object future) {
     auto request = batcher.submit(inputs, timeout_ms);
     const uint64_t number = request->number();
     waiting_[number] = {std::move(request), std::move(future)};
@@ -95,11 +96,11 @@ const Registration registration([](py::module_& m) {
   py::register_local_exception<serving::QueueFullError>(m, "QueueFullError", PyExc_RuntimeError);
   py::register_local_exception<serving::DeadlineError>(m, "DeadlineError", PyExc_TimeoutError);
   py::class_<serving::Served>(m, "Served")
-      .def(py::init([](std::shared_ptr<executor::Program> program,
+      .def(py::init([](std::shared_ptr<executor::Session> session,
                        const std::vector<std::string>& proofs, bool checks_indices) {
-        TORCH_CHECK_VALUE(proofs.size() == program->stored().graphs.size(),
+        TORCH_CHECK_VALUE(proofs.size() == session->stored().graphs.size(),
                           "Each graph needs a proof.");
-        serving::Served served{std::move(program), {}, checks_indices};
+        serving::Served served{std::move(session), {}, checks_indices};
         for (const std::string& proof : proofs) {
           served.proofs.push_back(storage::Json::parse(proof));
         }

@@ -2,7 +2,10 @@
 // After torch, which then keeps its precompiled header.
 #include <pybind11/numpy.h>
 
+#include "csrc/base/copy.h"
+#include "csrc/base/host.h"
 #include "csrc/bindings/registry.h"
+#include "csrc/bindings/tensors.h"
 #include "csrc/executor/device.h"
 #include "csrc/training/optimizer.h"
 #include "csrc/training/state_file.h"
@@ -12,7 +15,7 @@ namespace {
 
 using namespace training;
 
-using NewWeight = std::tuple<std::string, std::vector<std::string>, std::string, at::Tensor>;
+using NewWeight = std::tuple<std::string, std::vector<std::string>, std::string, Tensor>;
 
 std::shared_ptr<Checkpoint> new_checkpoint(const std::vector<NewWeight>& weights, int64_t seed) {
   State state;
@@ -32,12 +35,17 @@ auto weights_of(Checkpoint& checkpoint) {
   return all;
 }
 
-at::Tensor host_copy(const at::Tensor& tensor) {
-  return tensor.defined() ? tensor.to(at::kCPU, tensor.scalar_type(), false, true) : tensor;
+Tensor host_copy(const Tensor& tensor) {
+  return tensor.defined() ? clone(tensor, tensor.type(), kCpu) : tensor;
+}
+
+// So that an output which is the input itself has no history.
+Tensor detached(const at::Tensor& tensor) {
+  return libtorch::from_torch(tensor.requires_grad() ? tensor.detach() : tensor);
 }
 
 template <typename T>
-at::Tensor view_of(const py::handle& given) {
+Tensor view_of(const py::handle& given) {
   if (!py::isinstance<py::array_t<T, py::array::c_style>>(given)) {
     return {};
   }
@@ -45,8 +53,9 @@ at::Tensor view_of(const py::handle& given) {
   if (!array.writeable() || reinterpret_cast<uintptr_t>(array.data()) % sizeof(T)) {
     return {};
   }
-  return at::from_blob(array.mutable_data(), at::IntArrayRef(array.shape(), array.ndim()),
-                       c10::CppTypeToScalarType<T>::value);
+  return {host().wrap(array.mutable_data(), array.nbytes(), kCpu, nullptr),
+          libtorch::from_torch(c10::CppTypeToScalarType<T>::value),
+          Ints(array.shape(), array.ndim())};
 }
 
 // A small model's step takes less time than torch's own conversions from numpy and back. So the
@@ -58,13 +67,12 @@ py::tuple step(Module& module, bool training, const py::sequence& given, const p
   TensorList tensors;
   for (const py::object& each : given) {
     // A view does not keep its array alive, so an output that views it in turn is copied below.
-    at::Tensor tensor = gives_numpy ? view_of<float>(each) : at::Tensor();
+    Tensor tensor = gives_numpy ? view_of<float>(each) : Tensor();
     tensor = tensor.defined() || !gives_numpy ? tensor : view_of<int64_t>(each);
-    tensors.push_back(
-        tensor.defined() ? tensor
-        : is_tensor(each)
-            ? each.cast<at::Tensor>()
-            : arrays.attr("to_tensor")(each, names[tensors.size()]).cast<at::Tensor>());
+    tensors.push_back(tensor.defined() ? tensor
+                      : is_tensor(each)
+                          ? detached(each.cast<at::Tensor>())
+                          : arrays.attr("to_tensor")(each, names[tensors.size()]).cast<Tensor>());
   }
   {
     const py::gil_scoped_release release;
@@ -74,14 +82,13 @@ py::tuple step(Module& module, bool training, const py::sequence& given, const p
 
   py::tuple outputs(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const at::Tensor& tensor = tensors[i];
+    const Tensor& tensor = tensors[i];
     if (!gives_numpy) {
       outputs[i] = tensor;
-    } else if (tensor.is_cpu() && tensor.dim() == 0 && tensor.scalar_type() == at::kFloat &&
-               !tensor.is_neg()) {
-      outputs[i] = py::array_t<float>(std::vector<py::ssize_t>(), tensor.const_data_ptr<float>());
+    } else if (tensor.is_plain() && tensor.dim() == 0 && tensor.type() == Type::kFloat32) {
+      outputs[i] = py::array_t<float>(std::vector<py::ssize_t>(), tensor.data<float>());
     } else {
-      outputs[i] = arrays.attr("to_numpy")(tensor.storage().resizable() ? tensor : tensor.clone());
+      outputs[i] = arrays.attr("to_numpy")(tensor.memory()->is_borrowed() ? clone(tensor) : tensor);
     }
   }
   return py::make_tuple(outputs, gives_numpy);
@@ -101,11 +108,11 @@ void bind_checkpoint(py::module_& m) {
   def("data", [](Checkpoint& self, Name name) { return host_copy(self.lock()->at(name).data); });
   def("gradient",
       [](Checkpoint& self, Name name) { return host_copy(self.lock()->at(name).gradient); });
-  def("check_assignable", [](Checkpoint& self, Name name, const at::Tensor& data) {
+  def("check_assignable", [](Checkpoint& self, Name name, const Tensor& data) {
     self.lock()->check_assignable(name, data);
   });
   def("assign",
-      [](Checkpoint& self, Name name, const at::Tensor& data) { self.lock()->assign(name, data); });
+      [](Checkpoint& self, Name name, const Tensor& data) { self.lock()->assign(name, data); });
   def("properties", [](Checkpoint& self) { return self.lock()->properties; });
   def("set_property",
       [](Checkpoint& self, Name name, Property value) { self.lock()->properties[name] = value; });

@@ -7,16 +7,18 @@
 
 #include "csrc/bindings/registry.h"
 #include "csrc/executor/device.h"
-#include "csrc/executor/executable.h"
+#include "csrc/executor/session.h"
+#include "csrc/libtorch/tensors.h"
 #include "csrc/profiler/span.h"
 #include "csrc/program/file.h"
 
 namespace fatwood::bindings {
 namespace {
 
-using executor::Executable;
+using executor::Session;
+using libtorch::from_torch;
+using libtorch::to_torch;
 using Tensors = std::vector<at::Tensor>;
-using Values = std::vector<c10::IValue>;
 
 // Copies each result that shares memory with an earlier one, or with one of `given`.
 void separate(Tensors& results, const Tensors& given) {
@@ -24,7 +26,7 @@ void separate(Tensors& results, const Tensors& given) {
   for (const at::Tensor& tensor : given) {
     seen.insert(tensor.storage().unsafeGetStorageImpl());
   }
-  const executor::PlainDispatch plain;
+  const libtorch::PlainDispatch plain;
   for (at::Tensor& result : results) {
     if (!seen.insert(result.storage().unsafeGetStorageImpl()).second) {
       result = result.clone();
@@ -40,13 +42,13 @@ at::Tensor untracked(const at::Tensor& tensor) {
 // A forward pass that has run. It holds the workspace for the backward pass.
 class Run {
  public:
-  Run(std::shared_ptr<const Executable> executable, const Tensors& constants)
-      : executable_(std::move(executable)), run_(executable_->start(constants)) {}
+  explicit Run(std::shared_ptr<Session> session)
+      : session_(std::move(session)), run_(session_->start()) {}
 
   // The results are new tensor objects. Autograd makes those own this Run, which holds the old.
   Tensors forward(const Tensors& inputs) {
     const profiler::Scope span("forward");
-    Tensors outputs = executable_->run(0, *run_, Values(inputs.begin(), inputs.end()));
+    Tensors outputs = to_torch(run_->next(from_torch(inputs)));
     separate(outputs, inputs);
     std::ranges::transform(outputs, outputs.begin(), untracked);
     return outputs;
@@ -55,49 +57,41 @@ class Run {
   // Autograd may keep each result as a `grad` and add to it, so no two share memory.
   Tensors backward(const Tensors& seeds) {
     TORCH_CHECK(run_, "This run has had its backward pass.");
-    const Executable::Run run = std::move(run_);
+    Session::Run run = std::move(*run_);
+    run_.reset();
     const profiler::Scope span("backward");
-    Tensors gradients = executable_->run(1, *run, Values(seeds.begin(), seeds.end()));
+    Tensors gradients = to_torch(run.next(from_torch(seeds)));
     separate(gradients, seeds);
     return gradients;
   }
 
  private:
-  std::shared_ptr<const Executable> executable_;
-  Executable::Run run_;
+  std::shared_ptr<Session> session_;
+  std::optional<Session::Run> run_;
 };
 
 // The model's weights are among the inputs. `uncounted` numbers the inputs whose changes eager
 // torch hides from autograd, as it does those of a batch norm's statistics.
 class Stages {
  public:
-  Stages(const program::Stored& stored, c10::Device device, std::vector<size_t> uncounted)
-      : executable_(std::make_shared<Executable>(stored.graph, device)),
-        uncounted_(std::move(uncounted)) {
-    for (const program::Weight& weight : stored.graph->weights) {
-      constants_.push_back(stored.tensors.at(weight.name).to(executable_->device_of(weight)));
-    }
-  }
+  Stages(const program::Stored& stored, Device device, std::vector<size_t> uncounted)
+      : session_(std::make_shared<Session>(stored, device)), uncounted_(std::move(uncounted)) {}
 
-  bool is_random() const { return executable_->is_random(); }
-
-  bool accepts(const Tensors& inputs) const {
-    return executable_->accepts(Values(inputs.begin(), inputs.end()));
-  }
+  bool is_random() const { return session_->is_random(); }
+  bool accepts(const Tensors& inputs) const { return session_->accepts(from_torch(inputs)); }
 
   std::pair<Tensors, std::unique_ptr<Run>> forward(Tensors inputs) const {
     for (const size_t index : uncounted_) {
       inputs.at(index) = untracked(inputs.at(index));
     }
-    auto run = std::make_unique<Run>(executable_, constants_);
+    auto run = std::make_unique<Run>(session_);
     Tensors outputs = run->forward(inputs);
     return {std::move(outputs), std::move(run)};
   }
 
  private:
-  std::shared_ptr<const Executable> executable_;
+  std::shared_ptr<Session> session_;
   std::vector<size_t> uncounted_;
-  Tensors constants_;
 };
 
 std::vector<int64_t> versions_of(const Tensors& tensors) {

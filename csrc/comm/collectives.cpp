@@ -5,7 +5,7 @@
 #include <torch/library.h>
 
 #include "csrc/comm/exchange.h"
-#include "csrc/storage/types.h"
+#include "csrc/libtorch/tensors.h"
 
 namespace fatwood::comm {
 namespace {
@@ -15,7 +15,7 @@ using Ranks = at::IntArrayRef;
 template <typename... Details>
 Group agreed(Ranks ranks, const char* name, const at::Tensor& tensor, const Details&... details) {
   Group group(ranks);
-  group.agree(c10::str(name, " of ", storage::describe(tensor), " on ",
+  group.agree(c10::str(name, " of ", libtorch::describe(tensor), " on ",
                        c10::DeviceTypeName(tensor.device().type(), true), details...));
   return group;
 }

@@ -10,13 +10,13 @@
 
 #include "csrc/comm/communicator.h"
 #include "csrc/comm/copier.h"
-#include "csrc/storage/types.h"
+#include "csrc/libtorch/tensors.h"
 
 namespace fatwood::comm {
 namespace {
 
 using Bucket = std::vector<size_t>;
-using storage::describe;
+using libtorch::describe;
 
 // NCCL needs several GPUs, and takes each once.
 bool suits_nccl(const Devices& devices) {

@@ -1,12 +1,12 @@
 #include "csrc/executor/arenas.h"
 
-#include <c10/core/CPUAllocator.h>
 #include <pthread.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <mutex>
 #include <vector>
+
+#include "csrc/base/host.h"
 
 namespace fatwood::executor {
 namespace {
@@ -22,7 +22,7 @@ struct Pool {
 
   auto first_with(size_t bytes) {
     return std::ranges::lower_bound(idle, bytes, {},
-                                    [](const Idle& entry) { return entry.arena.bytes; });
+                                    [](const Idle& entry) { return entry.arena->bytes(); });
   }
 
   Arena remove(std::vector<Idle>::iterator entry) {
@@ -54,23 +54,21 @@ Arena take_arena(size_t bytes) {
     const std::lock_guard lock(all.mutex);
     const auto found = all.first_with(bytes);
     // A small run must not hold a large arena, or a large run beside it would need another.
-    if (found != all.idle.end() && found->arena.bytes / 2 <= bytes) {
+    if (found != all.idle.end() && found->arena->bytes() / 2 <= bytes) {
       return all.remove(found);
     }
     if (found != all.idle.begin()) {
       arena = all.remove(found - 1);  // The new one takes its place, so growth leaves no trail.
     }
   }
-  arena.memory.clear();  // First, so that the two are never held at once.
-  arena = {c10::GetCPUAllocator()->allocate(bytes), bytes};
-  ask_for_huge_pages(arena.memory.get(), bytes);
-  return arena;
+  arena.reset();  // First, so that the two are never held at once.
+  return host().allocate(bytes);
 }
 
 void give_back_arena(Arena arena, const void* user) {
   Pool& all = pool();
   const std::lock_guard lock(all.mutex);
-  const auto place = all.first_with(arena.bytes);
+  const auto place = all.first_with(arena->bytes());
   all.idle.insert(place, {std::move(arena), user});
 }
 
@@ -78,16 +76,6 @@ void free_arenas_of(const void* user) {
   Pool& all = pool();
   const std::lock_guard lock(all.mutex);
   std::erase_if(all.idle, [&](const Idle& entry) { return entry.user == user; });
-}
-
-void ask_for_huge_pages(const void* memory, size_t bytes) {
-  constexpr uintptr_t kPage = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(memory);
-  const uintptr_t begin = (start + kPage - 1) / kPage * kPage;
-  const uintptr_t end = (start + bytes) / kPage * kPage;
-  if (begin < end) {
-    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-  }
 }
 
 }  // namespace fatwood::executor

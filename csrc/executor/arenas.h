@@ -2,14 +2,11 @@
 // as many arenas as it has had runs under way at once, however many programs it holds.
 #pragma once
 
-#include <c10/core/Allocator.h>
+#include "csrc/base/tensor.h"
 
 namespace fatwood::executor {
 
-struct Arena {
-  c10::DataPtr memory;
-  size_t bytes = 0;
-};
+using Arena = std::shared_ptr<Memory>;
 
 // It has at least that many bytes, and at most twice as many.
 Arena take_arena(size_t bytes);
@@ -18,8 +15,5 @@ void give_back_arena(Arena arena, const void* user);
 
 // Frees the idle arenas that `user` was the last to give back.
 void free_arenas_of(const void* user);
-
-// Faulting in small pages takes longer than any simple pass over them. It is only advice.
-void ask_for_huge_pages(const void* memory, size_t bytes);
 
 }  // namespace fatwood::executor

@@ -1,31 +1,32 @@
-// fatwood::check_strides, which capture puts before each op that takes strides as numbers. Those
-// were right for the layout that was traced, and would pick wrong elements from any other.
-#include <ATen/core/Tensor.h>
-#include <torch/library.h>
+#include "csrc/executor/check_strides.h"
 
 #include "csrc/executor/errors.h"
+#include "csrc/kernels/registry.h"
 
 namespace fatwood::executor {
-namespace {
 
-void check_strides(const at::Tensor& tensor, at::IntArrayRef strides,
-                   std::optional<int64_t> offset) {
-  bool fits = tensor.dim() == std::ssize(strides) && (!offset || offset == tensor.storage_offset());
+void check_strides(const Tensor& tensor, Ints strides, std::optional<int64_t> offset) {
+  bool fits = tensor.dim() == std::ssize(strides) && (!offset || offset == tensor.offset());
   for (int64_t i = 0; fits && i < tensor.dim(); ++i) {
     fits = tensor.size(i) < 2 || tensor.stride(i) == strides[i];
   }
   if (!fits && tensor.numel() != 0) {
-    throw GuardError(c10::str("The model addresses a tensor by its strides. They were ", strides,
-                              " when it was captured, and are now ", tensor.strides(),
-                              " at offset ", tensor.storage_offset(), "."),
+    throw GuardError(str("The model addresses a tensor by its strides. They were ", strides,
+                         " when it was captured, and are now ", tensor.strides(), " at offset ",
+                         tensor.offset(), "."),
                      "Give it a contiguous clone.");
   }
 }
 
-}  // namespace
+namespace {
 
-TORCH_LIBRARY_FRAGMENT(fatwood, m) {
-  m.def("check_strides(Tensor self, int[] strides, int? offset) -> ()", &check_strides);
+bool check(kernels::Call& call) {
+  check_strides(call[0].tensor(), call[1].integers(),
+                call[2].is_none() ? std::nullopt : std::optional(call[2].integer()));
+  return true;
 }
 
+const kernels::Registration rows{{"fatwood::check_strides", 3, kComputed, check}};
+
+}  // namespace
 }  // namespace fatwood::executor

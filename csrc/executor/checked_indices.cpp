@@ -1,35 +1,14 @@
 #include "csrc/executor/checked_indices.h"
 
-#include <torch/library.h>
-
 #include <algorithm>
 #include <map>
+
+#include "csrc/base/copy.h"
 
 namespace fatwood::executor {
 namespace {
 
 using storage::Json;
-
-// `fault` is 0, or the `code` of the first check that failed.
-at::Tensor note_fault(const at::Tensor& holds, const at::Tensor& fault, int64_t code) {
-  const at::Tensor fails = holds.all().to(fault.device()).logical_not();
-  return fault.masked_fill(fails.logical_and(fault.eq(0)), code);
-}
-
-// With no `dim`, the index counts all the elements of `source`.
-std::tuple<at::Tensor, at::Tensor> checked_index(const at::Tensor& index, const at::Tensor& source,
-                                                 std::optional<int64_t> dim, bool wraps,
-                                                 std::optional<int64_t> ignored,
-                                                 const at::Tensor& fault, int64_t code) {
-  const int64_t size = dim && source.dim() ? source.size(*dim) : source.numel();
-  TORCH_CHECK_INDEX(size || !index.numel(), "An index is out of range for an empty dimension.");
-  const at::Tensor wide = index.to(at::kLong);
-  at::Tensor holds = wide.ge(wraps ? -size : 0).logical_and(wide.lt(size));
-  if (ignored) {
-    holds = holds.logical_or(wide.eq(*ignored));
-  }
-  return {index.masked_fill(holds.logical_not(), 0), note_fault(holds, fault, code)};
-}
 
 // Where an op takes indices, and what they count.
 struct Indexing {
@@ -88,7 +67,8 @@ class Rewriter {
     nodes = std::move(written_);
     stage["outputs"].array().push_back(
         Json::Object{{"name", "fatwood/fault"}, {"value", fault_["value"]}});
-    std::erase_if(json_["settings"].object(), [](auto& item) { return item.first == "returned"; });
+    std::erase_if(json_["settings"].object(),
+                  [](auto& item) { return item.first == "returned" || item.first == "portable"; });
   }
 
   std::string text() const { return json_.dump(); }
@@ -128,7 +108,7 @@ class Rewriter {
   }
 
   static Json* argument(const program::Operator& op, Json& node, std::string_view name) {
-    const std::optional<size_t> place = op.schema.argumentIndexWithName(name);
+    const std::optional<size_t> place = op.index_of(name);
     if (place && *place < node["args"].array().size()) {
       return &node["args"].array()[*place];
     }
@@ -137,7 +117,7 @@ class Rewriter {
 
   // False if the check takes the node's place.
   bool check(const program::Operator& op, Json& node, const std::string& place) {
-    std::string_view name = op.schema.name();
+    std::string_view name = op.base_name();
     if (!name.starts_with("aten::")) {
       return true;
     }
@@ -185,17 +165,9 @@ class Rewriter {
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(fatwood, m) {
-  m.def("note_fault(Tensor holds, Tensor fault, int code) -> Tensor", &note_fault);
-  m.def(
-      "checked_index(Tensor index, Tensor source, int? dim, bool wraps, int? ignored, "
-      "Tensor fault, int code) -> (Tensor, Tensor)",
-      &checked_index);
-}
-
-CheckedIndices::CheckedIndices(const Program& program) {
+CheckedIndices::CheckedIndices(const Session& session) {
   std::vector<std::string> texts;
-  for (const auto& graph : program.stored().graphs) {
+  for (const auto& graph : session.stored().graphs) {
     texts.push_back(Rewriter(*graph, faults_).text());
   }
   if (faults_.empty()) {
@@ -205,17 +177,17 @@ CheckedIndices::CheckedIndices(const Program& program) {
   for (std::string& text : texts) {
     graphs.push_back(std::make_shared<const program::Graph>(std::move(text)));
   }
-  program::Stored checked(std::move(graphs), program.stored().tensors);
-  checked.turns = program.stored().turns;
-  program_.emplace(std::move(checked), program.device(), program.uses_cuda_graph());
+  program::Stored checked(std::move(graphs), session.stored().tensors);
+  checked.turns = session.stored().turns;
+  session_.emplace(checked, session.device(), session.uses_cuda_graph());
 }
 
-std::vector<at::Tensor> CheckedIndices::run(c10::ArrayRef<c10::IValue> inputs) const {
-  std::vector<at::Tensor> outputs = program_->run(inputs);
-  if (const int64_t code = outputs.back().item<int64_t>()) {
+TensorList CheckedIndices::call(std::span<const Tensor> inputs) {
+  TensorList outputs = session_->call(inputs);
+  if (const int64_t code = item(outputs.back()).integer()) {
     const Fault& fault = faults_[code - 1];
-    TORCH_CHECK_INDEX(!fault.is_index, fault.message);
-    TORCH_CHECK(false, fault.message);
+    FATWOOD_CHECK_INDEX(!fault.is_index, fault.message);
+    FATWOOD_CHECK(false, fault.message);
   }
   outputs.pop_back();
   return outputs;

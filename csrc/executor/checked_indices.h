@@ -2,20 +2,20 @@
 // more. This gives a program kernels that note the fault, and go on with an index that is in range.
 #pragma once
 
-#include "csrc/executor/program.h"
+#include "csrc/executor/session.h"
 
 namespace fatwood::executor {
 
 class CheckedIndices {
  public:
-  // It shares the program's weights.
-  explicit CheckedIndices(const Program& program);
+  // It shares the session's weights.
+  explicit CheckedIndices(const Session& session);
 
   // False if the program has nothing to check. It then cannot be run.
-  bool is_needed() const { return program_.has_value(); }
+  bool is_needed() const { return session_.has_value(); }
 
-  // As Program::run. It waits for the device, and throws for the first fault.
-  std::vector<at::Tensor> run(c10::ArrayRef<c10::IValue> inputs) const;
+  // As Session::call. It waits for the device, and throws for the first fault.
+  TensorList call(std::span<const Tensor> inputs);
 
   struct Fault {
     std::string message;
@@ -24,7 +24,7 @@ class CheckedIndices {
 
  private:
   std::vector<Fault> faults_;
-  std::optional<Program> program_;
+  std::optional<Session> session_;
 };
 
 }  // namespace fatwood::executor

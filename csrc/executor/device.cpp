@@ -1,18 +1,17 @@
 #include "csrc/executor/device.h"
 
-#include <ATen/Context.h>
-
 #include <charconv>
 
+#include "csrc/base/host.h"
 #include "csrc/build/missing.h"
 #include "csrc/device/backend.h"
 #include "csrc/storage/json.h"
 
 namespace fatwood::executor {
 
-c10::Device device_named(const std::string& name) {
+Device device_named(const std::string& name) {
   if (name == "cpu") {
-    return c10::kCPU;
+    return kCpu;
   }
   constexpr std::string_view kPrefix = "cuda:";
   unsigned index = 0;
@@ -20,18 +19,16 @@ c10::Device device_named(const std::string& name) {
   const bool has_index =
       name.starts_with(kPrefix) && std::from_chars(name.data() + kPrefix.size(), end, index) ==
                                        std::from_chars_result{end, std::errc()};
-  TORCH_CHECK_VALUE(name == "cuda" || has_index, "The device is ", storage::shown(name),
-                    ". Use `cpu`, `cuda`, or `cuda:N` for one GPU of several.");
+  FATWOOD_CHECK_VALUE(name == "cuda" || has_index, "The device is ", storage::shown(name),
+                      ". Use `cpu`, `cuda`, or `cuda:N` for one GPU of several.");
   if (!device::backend().has_cuda()) {
     throw NotBuiltError("The device " + storage::shown(name), "CUDA", "cuda");
   }
   const unsigned count = device::backend().device_count();
-  TORCH_CHECK_VALUE(index < count, "The device is ", storage::shown(name),
-                    ", and this process sees ", count,
-                    " GPUs. Use `cpu`, or check the driver and CUDA_VISIBLE_DEVICES.");
-  at::globalContext().lazyInitDevice(c10::kCUDA);
-  return has_index ? c10::Device(c10::kCUDA, index)
-                   : c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice();
+  FATWOOD_CHECK_VALUE(index < count, "The device is ", storage::shown(name),
+                      ", and this process sees ", count,
+                      " GPUs. Use `cpu`, or check the driver and CUDA_VISIBLE_DEVICES.");
+  return host().open_gpu(has_index ? static_cast<int>(index) : -1);
 }
 
 }  // namespace fatwood::executor

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <c10/util/Exception.h>
+#include "csrc/base/errors.h"
 
 namespace fatwood::executor {
 
 // The graph does not hold for this call, and the call has changed nothing. So another may be tried.
-class GuardError : public c10::ValueError {
+class GuardError : public ValueError {
  public:
   // Each is a sentence or more.
   explicit GuardError(const std::string& reason, const std::string& fix = "")
-      : c10::ValueError(fix.empty() ? reason : reason + " " + fix), reason_(reason) {}
+      : ValueError(fix.empty() ? reason : reason + " " + fix), reason_(reason) {}
 
   const std::string& reason() const { return reason_; }
 

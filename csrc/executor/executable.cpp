@@ -1,16 +1,13 @@
 #include "csrc/executor/executable.h"
 
-#include <c10/core/DeviceGuard.h>
-
 #include <algorithm>
 #include <unordered_set>
 
-#include "csrc/executor/arenas.h"
+#include "csrc/base/host.h"
 #include "csrc/executor/errors.h"
 #include "csrc/executor/inputs.h"
 #include "csrc/executor/shapes.h"
 #include "csrc/profiler/span.h"
-#include "csrc/storage/types.h"
 
 namespace fatwood::executor {
 namespace {
@@ -43,42 +40,40 @@ std::vector<Slot> inputs_written(const program::Stage& stage) {
 }
 
 // In the profiler's form.
-c10::SmallVector<int64_t, 32> shapes_of(const std::vector<Slot>& values, const Frame& frame) {
-  c10::SmallVector<int64_t, 32> words;
+SmallVector<int64_t, 32> shapes_of(const std::vector<Slot>& values, const Frame& frame) {
+  SmallVector<int64_t, 32> words;
   for (const Slot value : values) {
-    const at::Tensor& tensor = frame.values[value];
-    const at::IntArrayRef sizes = tensor.defined() ? tensor.sizes() : at::IntArrayRef();
+    const Tensor& tensor = frame.values[value];
+    const Ints sizes = tensor.defined() ? tensor.sizes() : Ints();
     words.push_back(std::ssize(sizes));
-    words.append(sizes.begin(), sizes.end());
+    words.append(sizes);
   }
   return words;
 }
 
-// The ops themselves skip autograd.
-void tell_autograd(const std::vector<Slot>& written, const Frame& frame) {
+// The ops themselves skip torch's autograd, which counts the writes to each tensor.
+void note_writes(const std::vector<Slot>& written, const Frame& frame) {
   for (const Slot input : written) {
-    if (!frame.values[input].is_inference()) {
-      frame.values[input].unsafeGetTensorImpl()->bump_version();
-    }
+    frame.values[input].memory()->note_write();
   }
 }
 
 // A condition that divides by zero or overflows is outside the sizes that the graph was made for.
 bool holds(const Node& guard, const Frame& frame) {
   try {
-    return guard.condition.evaluate(frame.symbols).toBool();
-  } catch (const c10::ValueError&) {
+    return guard.condition.evaluate(frame.symbols).boolean();
+  } catch (const ValueError&) {
     return false;
   }
 }
 
 }  // namespace
 
-Executable::Executable(std::shared_ptr<const program::Graph> graph, c10::Device device)
+Executable::Executable(std::shared_ptr<const program::Graph> graph, Device device)
     : graph_(std::move(graph)), device_(device) {
   const program::Effects effects(*graph_);
   assumed_apart_ = assumed_apart(*graph_, effects);
-  std::unordered_set<const Node*> direct;
+  std::unordered_set<const Node*> planned;
   for (const program::Stage& stage : graph_->stages) {
     const bool is_first = schedules_.empty();
     Schedule& schedule = schedules_.emplace_back();
@@ -89,8 +84,8 @@ Executable::Executable(std::shared_ptr<const program::Graph> graph, c10::Device 
         input_guards_.push_back(&node);
         continue;
       }
-      if (schedule.steps.emplace_back(*graph_, node, device.type()).is_direct()) {
-        direct.insert(&node);
+      if (schedule.steps.emplace_back(*graph_, node, device).follows_plan()) {
+        planned.insert(&node);
       }
       if (is_first && &node < stage.nodes.data() + effects.first_lasting()) {
         schedule.first_lasting = schedule.steps.size();
@@ -100,16 +95,9 @@ Executable::Executable(std::shared_ptr<const program::Graph> graph, c10::Device 
   }
   plan_releases();
   if (device.is_cpu() && graph_->direct) {
-    planner_.emplace(*graph_, [&](const Node& node) { return direct.contains(&node); });
-    for (Schedule& schedule : schedules_) {
-      for (Step& step : schedule.steps) {
-        step.consider_repeating(*planner_);
-      }
-    }
+    planner_.emplace(*graph_, [&](const Node& node) { return planned.contains(&node); });
   }
 }
-
-Executable::~Executable() { free_arenas_of(this); }
 
 bool Executable::writes_inputs() const {
   return std::ranges::any_of(
@@ -129,7 +117,7 @@ void Executable::plan_releases() {
     for (const program::Output& output : graph_->stages[i].outputs) {
       note_use(output.value, schedule.released);
     }
-    for (const Slot input : schedule.written_inputs) {  // Autograd is told of them on the way.
+    for (const Slot input : schedule.written_inputs) {  // Their writes are noted on the way.
       note_use(input, schedule.released);
     }
     for (auto step = schedule.steps.rbegin(); step != schedule.steps.rend(); ++step) {
@@ -142,31 +130,6 @@ void Executable::plan_releases() {
   }
 }
 
-Executable::Run Executable::start(const std::vector<at::Tensor>& weights) const {
-  Run run(nullptr, {this});
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
-    run.reset(idle_.back().release());
-    idle_.pop_back();
-  }
-  if (!run) {
-    run.reset(new Workspace(*graph_, device_));
-  }
-  run->hidden.clear();
-  for (size_t i = 0; i < weights.size(); ++i) {
-    run->frame.values[graph_->weights[i].value] = weights[i];
-    if (weights[i].has_storage()) {
-      run->hidden.push_back(weights[i].storage().unsafeGetStorageImpl());
-    }
-  }
-  return run;
-}
-
-void Executable::Finish::operator()(Workspace* workspace) const {
-  workspace->finish(owner);
-  const std::lock_guard lock(owner->mutex_);
-  owner->idle_.emplace_back(workspace);
-}
-
 void Executable::check_guard(const Node& node, const Frame& frame) const {
   if (!holds(node, frame)) {
     std::vector<Slot> symbols;
@@ -177,13 +140,13 @@ void Executable::check_guard(const Node& node, const Frame& frame) const {
   }
 }
 
-bool Executable::accepts(c10::ArrayRef<c10::IValue> inputs) const {
-  Frame frame{device_, {}, std::vector<c10::Scalar>(graph_->input_symbols)};
+bool Executable::accepts(Inputs inputs) const {
+  Frame frame{device_, {}, std::vector<Scalar>(graph_->input_symbols)};
   try {
     return inputs_fit(graph_->stages[0], inputs, frame) &&
            std::ranges::all_of(input_guards_,
                                [&](const Node* node) { return holds(*node, frame); });
-  } catch (const c10::ValueError&) {
+  } catch (const ValueError&) {
     return false;
   }
 }
@@ -198,19 +161,18 @@ void Executable::admit(Workspace& workspace) const {
   // Shapes follow from the symbols, so those that have held once for these will hold again.
   workspace.checks_shapes = graph_->kind != program::Kind::kOptimizer &&
                             !std::ranges::equal(workspace.checked_symbols, workspace.frame.symbols,
-                                                {}, {}, &c10::Scalar::toDouble);
+                                                {}, {}, &Scalar::real);
   if (planner_) {
     workspace.follow(planner_->plan_for(workspace.frame));
   }
 }
 
-void Executable::run_steps(const Schedule& schedule, Workspace& workspace,
-                           const std::optional<at::Generator>& generator) const {
+void Executable::run_steps(const Schedule& schedule, Workspace& workspace) const {
   size_t index = 0;
   try {
     for (; index < schedule.steps.size(); ++index) {
       if (index == schedule.first_lasting) {
-        tell_autograd(schedule.written_inputs, workspace.frame);
+        note_writes(schedule.written_inputs, workspace.frame);
       }
       const Step& step = schedule.steps[index];
       if (!step.node.op) {
@@ -221,52 +183,48 @@ void Executable::run_steps(const Schedule& schedule, Workspace& workspace,
         begin({.shapes = shapes_of(step.read, workspace.frame), .origin = step.origin});
       });
       try {
-        step.run(workspace, generator);
+        step.run(workspace);
         if (workspace.checks_shapes || step.node.op->squeezes) {
           check_shapes(*graph_, step.node, workspace.frame);
         }
-      } catch (c10::Error& error) {
+      } catch (Error& error) {
         error.add_context("in " + step.node.op->name + place_of(step.node));
         throw;
       }
       for (const Slot value : step.released) {
-        workspace.release(value);
+        workspace.frame.values[value].reset();
       }
     }
   } catch (const GuardError& error) {
-    TORCH_CHECK_VALUE(index < schedule.first_lasting, error.what_without_backtrace());
+    FATWOOD_CHECK_VALUE(index < schedule.first_lasting, error.what());
     throw;
   }
 }
 
-std::vector<at::Tensor> Executable::run(size_t stage, Workspace& workspace,
-                                        c10::ArrayRef<c10::IValue> inputs,
-                                        const std::optional<at::Generator>& generator) const {
-  const PlainDispatch plain;
+TensorList Executable::run(size_t stage, Workspace& workspace, Inputs inputs) const {
   bind_inputs(*graph_, graph_->stages[stage], inputs, workspace.frame);
   if (stage == 0) {
     admit(workspace);
   }
-  const c10::OptionalDeviceGuard on_device(device_.is_cpu() ? std::nullopt
-                                                            : std::optional(device_));
-  run_steps(schedules_[stage], workspace, generator);
+  const std::shared_ptr<void> on_device = device_.is_cpu() ? nullptr : host().enter(device_);
+  run_steps(schedules_[stage], workspace);
   if (workspace.checks_shapes && stage + 1 == schedules_.size() &&
       graph_->input_symbols == graph_->symbols.size()) {
     workspace.checked_symbols.clear();
-    for (const c10::Scalar& symbol : workspace.frame.symbols) {
-      workspace.checked_symbols.push_back(symbol.toDouble());
+    for (const Scalar& symbol : workspace.frame.symbols) {
+      workspace.checked_symbols.push_back(symbol.real());
     }
   }
 
-  std::vector<at::Tensor> outputs;
+  TensorList outputs;
   outputs.reserve(graph_->stages[stage].outputs.size());
   for (const program::Output& output : graph_->stages[stage].outputs) {
     outputs.push_back(workspace.frame.values[output.value]);
   }
   for (const Slot value : schedules_[stage].released) {
-    workspace.release(value);
+    workspace.frame.values[value].reset();
   }
-  for (at::Tensor& output : outputs) {
+  for (Tensor& output : outputs) {
     output = workspace.hand_over(std::move(output));
   }
   return outputs;

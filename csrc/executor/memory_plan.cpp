@@ -72,15 +72,15 @@ class Ranges {
 };
 
 // 0 for sizes that make no sense. A guard, or the op itself, then says why.
-size_t bytes_of(const Binding& binding, const program::Frame& frame) {
-  size_t bytes = c10::elementSize(binding.type);
+size_t planned_bytes(const Binding& binding, const program::Frame& frame) {
+  size_t bytes = bytes_of(binding.type);
   try {
     for (const program::Dimension& dimension : binding.shape) {
-      if (__builtin_mul_overflow(bytes, dimension.size.evaluate(frame.symbols).toLong(), &bytes)) {
+      if (__builtin_mul_overflow(bytes, dimension.size.evaluate(frame.symbols).integer(), &bytes)) {
         return 0;
       }
     }
-  } catch (const c10::ValueError&) {
+  } catch (const ValueError&) {
     return 0;
   }
   return bytes > kLargest ? 0 : (bytes + kAlignment - 1) / kAlignment * kAlignment;
@@ -94,7 +94,8 @@ bool may_share_with(const program::Operator& op) {
 
 }  // namespace
 
-Planner::Planner(const program::Graph& graph, const std::function<bool(const Node&)>& is_direct) {
+Planner::Planner(const program::Graph& graph,
+                 const std::function<bool(const Node&)>& follows_plan) {
   std::vector<Slot> symbols;
   for (const program::Input& input : graph.stages[0].inputs) {
     if (input.form != Binding::Form::kTensor) {
@@ -141,8 +142,8 @@ Planner::Planner(const program::Graph& graph, const std::function<bool(const Nod
       for (const Binding& result : std::span(is_fused ? node.results[0].items : node.results)) {
         symbols.clear();
         result.list_used_symbols(symbols);
-        if (is_direct(node) && result.form == Binding::Form::kTensor && is_private(result.slot) &&
-            are_planned(symbols)) {
+        if (follows_plan(node) && result.form == Binding::Form::kTensor &&
+            is_private(result.slot) && are_planned(symbols)) {
           lifetime_of[result.slot] = lifetimes_.size();
           lifetimes_.push_back({&result, time, group_end[roots[result.slot]], ending});
         }
@@ -185,7 +186,7 @@ std::shared_ptr<const Plan> Planner::plan_for(const program::Frame& frame) const
   const std::lock_guard lock(mutex_);
   const auto found = std::ranges::find_if(kept_, [&](const auto& plan) {
     return std::ranges::equal(plan->sizes, std::span(frame.symbols).first(input_symbols_), {}, {},
-                              &c10::Scalar::toLong);
+                              &Scalar::integer);
   });
   if (found != kept_.end()) {
     kept_.splice(kept_.begin(), kept_, found);
@@ -199,7 +200,7 @@ std::shared_ptr<const Plan> Planner::plan_for(const program::Frame& frame) const
 std::shared_ptr<const Plan> Planner::make_plan(const program::Frame& frame) const {
   auto plan = std::make_shared<Plan>();
   for (size_t i = 0; i < input_symbols_; ++i) {
-    plan->sizes.push_back(frame.symbols[i].toLong());
+    plan->sizes.push_back(frame.symbols[i].integer());
   }
   plan->places.resize(is_private_.size());
   const auto place_of = [&](size_t index) -> Plan::Place& {
@@ -216,7 +217,7 @@ std::shared_ptr<const Plan> Planner::make_plan(const program::Frame& frame) cons
         ranges.give_back(place_of(*ending).offset, place_of(*ending).bytes);
       }
     }
-    const size_t bytes = bytes_of(*lifetime.binding, frame);
+    const size_t bytes = planned_bytes(*lifetime.binding, frame);
     const auto earlier = std::ranges::find_if(lifetime.heir_of, [&](size_t each) {
       return !is_inherited[each] && place_of(each).bytes == bytes;
     });

@@ -1,4 +1,4 @@
-// Places the results of direct kernels in one arena, by their lifetimes.
+// Places the results of kernels in one arena, by their lifetimes.
 #pragma once
 
 #include <functional>
@@ -26,14 +26,8 @@ class Planner {
  public:
   static constexpr size_t kKeptPlans = 32;
 
-  Planner(const program::Graph& graph, const std::function<bool(const program::Node&)>& is_direct);
-
-  // Whether nothing outside the executor can keep the value or its memory. The exception is a
-  // weight's gradient, which the Module gives back before it runs again.
-  bool is_private(program::Slot value) const { return is_private_[value]; }
-
-  // Whether the sizes of the first stage's inputs settle all these symbols.
-  bool are_planned(const std::vector<program::Slot>& symbols) const;
+  Planner(const program::Graph& graph,
+          const std::function<bool(const program::Node&)>& follows_plan);
 
   // The frame has those inputs.
   std::shared_ptr<const Plan> plan_for(const program::Frame& frame) const;
@@ -45,6 +39,13 @@ class Planner {
     size_t last;
     std::vector<size_t> heir_of;  // Lifetimes that end at `first`, and whose place it may take.
   };
+
+  // Whether nothing outside the executor can keep the value or its memory. The exception is a
+  // weight's gradient, which the Module gives back before it runs again.
+  bool is_private(program::Slot value) const { return is_private_[value]; }
+
+  // Whether the sizes of the first stage's inputs settle all these symbols.
+  bool are_planned(const std::vector<program::Slot>& symbols) const;
 
   void find_private(const program::Graph& graph, const std::vector<program::Slot>& roots);
   std::shared_ptr<const Plan> make_plan(const program::Frame& frame) const;

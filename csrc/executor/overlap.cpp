@@ -1,21 +1,19 @@
 #include "csrc/executor/overlap.h"
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/ops/zeros.h>
+#include "csrc/base/copy.h"
 
 namespace fatwood::executor {
 namespace {
 
 using storage::shown;
 
-// Addresses, since the C API gives each input a storage of its own.
-std::pair<int64_t, int64_t> extent_of(const at::Tensor& tensor) {
-  const auto begin = reinterpret_cast<int64_t>(tensor.const_data_ptr());
-  return {begin, begin + at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
-                                                          tensor.itemsize())};
+// Addresses, since the C API gives each input a Memory of its own.
+std::pair<int64_t, int64_t> extent_of(const Tensor& tensor) {
+  const auto begin = reinterpret_cast<int64_t>(tensor.data());
+  return {begin, begin + tensor.extent() * bytes_of(tensor.type())};
 }
 
-bool overlap(const at::Tensor& a, const at::Tensor& b) {
+bool overlap(const Tensor& a, const Tensor& b) {
   if (a.device() != b.device() || a.numel() == 0 || b.numel() == 0) {
     return false;
   }
@@ -26,18 +24,19 @@ bool overlap(const at::Tensor& a, const at::Tensor& b) {
   }
   // They may still be interleaved, as two columns of a matrix are.
   const int64_t origin = std::min(a_begin, b_begin);
-  const at::Tensor marks = at::zeros({std::max(a_end, b_end) - origin}, at::kBool);
-  const auto bytes_of = [&](const at::Tensor& tensor) {
-    at::DimVector sizes(tensor.sizes()), strides;
+  const Tensor marks = full({std::max(a_end, b_end) - origin}, false, Type::kBool);
+  const auto marks_of = [&](const Tensor& tensor) {
+    Sizes sizes(tensor.sizes()), strides;
     for (const int64_t stride : tensor.strides()) {
-      strides.push_back(stride * tensor.element_size());
+      strides.push_back(stride * bytes_of(tensor.type()));
     }
-    sizes.push_back(tensor.element_size());
+    sizes.push_back(bytes_of(tensor.type()));
     strides.push_back(1);
-    return marks.as_strided(sizes, strides, extent_of(tensor).first - origin);
+    return marks.view(sizes, strides, extent_of(tensor).first - origin);
   };
-  bytes_of(a).fill_(true);
-  return bytes_of(b).any().item<bool>();
+  fill(marks_of(a), true);
+  const Tensor seen = contiguous(marks_of(b));
+  return std::ranges::count(std::span(seen.data<bool>(), seen.numel()), true) > 0;
 }
 
 }  // namespace
@@ -72,9 +71,10 @@ std::vector<AssumedApart> assumed_apart(const program::Graph& graph,
 }
 
 void check_apart(const AssumedApart& pair, const program::Frame& frame) {
-  TORCH_CHECK_VALUE(!overlap(frame.values[pair.first], frame.values[pair.second]), pair.names,
-                    " share memory, the model changes one in place, and the program was optimized "
-                    "for separate tensors. Export it again, or give it a clone.");
+  FATWOOD_CHECK_VALUE(
+      !overlap(frame.values[pair.first], frame.values[pair.second]), pair.names,
+      " share memory, the model changes one in place, and the program was optimized "
+      "for separate tensors. Export it again, or give it a clone.");
 }
 
 }  // namespace fatwood::executor

@@ -17,12 +17,12 @@ constexpr std::string_view kAdvice = ", which a CUDA graph cannot do. Run it wit
 
 // Whether the node's own argument puts its results on the host, if it has such an argument.
 std::optional<bool> asks_for_host(const Node& node) {
-  const program::Frame frame{c10::kCUDA, {}, {}};
-  for (size_t i = 0; i < node.arguments.size(); ++i) {
-    if (node.op->schema.arguments()[i].type()->str().starts_with("Device")) {
-      if (const c10::IValue device = node.arguments[i].evaluate(frame); device.isDevice()) {
-        return device.toDevice().is_cpu();
-      }
+  for (const program::Operand& argument : node.arguments) {
+    if (argument.kind() == program::Operand::Kind::kMainDevice) {
+      return false;
+    }
+    if (argument.constant().kind() == kernels::Argument::Kind::kDevice) {
+      return true;
     }
   }
   return std::nullopt;
@@ -36,9 +36,10 @@ class HostWork {
     const program::Effects effects(graph);
     for (const program::Weight& weight : graph.weights) {
       if (weight.on_host) {
-        TORCH_CHECK_VALUE(graph.stores(weight) && !effects.writes(weight.value), "The model keeps ",
-                          storage::shown(weight.name), " on the host, where a CUDA graph would ",
-                          "not see it change. Move it to the GPU, or run without a graph.");
+        FATWOOD_CHECK_VALUE(graph.stores(weight) && !effects.writes(weight.value),
+                            "The model keeps ", storage::shown(weight.name),
+                            " on the host, where a CUDA graph would ",
+                            "not see it change. Move it to the GPU, or run without a graph.");
         ranks_[weight.value] = weight.shape.size();
       }
     }
@@ -46,7 +47,7 @@ class HostWork {
 
   void check(const Node& node) {
     const auto refuse_if = [&](bool is_so, const char* deed) {
-      TORCH_CHECK_VALUE(!is_so, node.op->name, place_of(node), " ", deed, kAdvice);
+      FATWOOD_CHECK_VALUE(!is_so, node.op->name, place_of(node), " ", deed, kAdvice);
     };
     const auto is_on_host = [&](Slot value) { return ranks_.contains(value); };
     const std::vector<Slot> read = node.values_read();
@@ -59,13 +60,13 @@ class HostWork {
       result.list_bound_symbols(symbols);
     }
     refuse_if(!symbols.empty() || (runs_on_host && reads_device), "brings a value to the host");
-    refuse_if(node.op->handle.hasTag(at::Tag::cudagraph_unsafe), "says that it works on the host");
+    refuse_if(node.op->uses_host, "says that it works on the host");
     if (runs_on_host) {
       refuse_if(node.op->is_random, "draws random numbers on the host");
       std::ranges::for_each(node.results, [&](const Binding& result) { note(result); });
       return;
     }
-    const bool copies = node.op->schema.argumentIndexWithName("non_blocking").has_value();
+    const bool copies = node.op->index_of("non_blocking").has_value();
     for (const Slot value : read) {
       refuse_if(is_on_host(value) && (copies || ranks_[value] > 0), "copies from the host");
     }
@@ -85,15 +86,15 @@ class HostWork {
 }  // namespace
 
 void check_replayable(const Executable& executable) {
-  TORCH_CHECK_VALUE(executable.device().is_cuda(), "A CUDA graph needs a CUDA device, and this is ",
-                    executable.device(), ".");
-  TORCH_CHECK_VALUE(!executable.writes_inputs(), "The model changes an input in place, and a ",
-                    "CUDA graph works on copies. Clone the input in the model.");
+  FATWOOD_CHECK_VALUE(executable.device().is_cuda(),
+                      "A CUDA graph needs a CUDA device, and this is ", executable.device(), ".");
+  FATWOOD_CHECK_VALUE(!executable.writes_inputs(), "The model changes an input in place, and a ",
+                      "CUDA graph works on copies. Clone the input in the model.");
   HostWork host_work(executable.graph());
   for (const program::Stage& stage : executable.graph().stages) {
     for (const program::Input& input : stage.inputs) {
-      TORCH_CHECK_VALUE(!input.on_host, "The input ", storage::shown(input.name), " is on the ",
-                        "host, and a CUDA graph needs every input on the GPU.");
+      FATWOOD_CHECK_VALUE(!input.on_host, "The input ", storage::shown(input.name), " is on the ",
+                          "host, and a CUDA graph needs every input on the GPU.");
     }
     for (const Node& node : stage.nodes) {
       if (node.op) {

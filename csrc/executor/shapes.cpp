@@ -15,7 +15,7 @@ using program::Slot;
 bool has_small_size(const program::Graph& graph, const Binding& binding, const Frame& frame) {
   std::vector<Slot> used;
   binding.list_used_symbols(used);
-  const auto is_small = [](const c10::Scalar& symbol) { return symbol.toDouble() < 2; };
+  const auto is_small = [](const Scalar& symbol) { return symbol.real() < 2; };
   return std::ranges::any_of(std::span(frame.symbols).first(graph.input_symbols), is_small) ||
          std::ranges::any_of(used, [&](Slot symbol) { return is_small(frame.symbols[symbol]); });
 }
@@ -28,12 +28,12 @@ void check(const program::Graph& graph, const program::Operator& op, const Bindi
   if (binding.form != Binding::Form::kTensor || !frame.values[binding.slot].defined()) {
     return;
   }
-  const at::Tensor& tensor = frame.values[binding.slot];
-  at::DimVector expected;
+  const Tensor& tensor = frame.values[binding.slot];
+  Sizes expected;
   for (const program::Dimension& dimension : binding.shape) {
-    expected.push_back(dimension.size.evaluate(frame.symbols).toLong());
+    expected.push_back(dimension.size.evaluate(frame.symbols).integer());
   }
-  if (tensor.sizes() == at::IntArrayRef(expected)) {
+  if (tensor.sizes() == Ints(expected)) {
     return;
   }
   // Later results are often a kernel's own notes for its backward pass, whose shapes differ between
@@ -44,9 +44,9 @@ void check(const program::Graph& graph, const program::Operator& op, const Bindi
   binding.list_used_symbols(used);
   if (op.squeezes ||
       (is_same_rank && (is_first || (is_small && tensor.numel() > 0 && !used.empty())))) {
-    throw GuardError(c10::str(is_small ? "With a size of 0 or 1" : "With these sizes",
-                              ", the model makes a tensor of shape ", tensor.sizes(),
-                              " where the program has ", at::IntArrayRef(expected), "."),
+    throw GuardError(str(is_small ? "With a size of 0 or 1" : "With these sizes",
+                         ", the model makes a tensor of shape ", tensor.sizes(),
+                         " where the program has ", Ints(expected), "."),
                      op.squeezes
                          ? "Export it for that size alone, or name the dimensions that it squeezes."
                          : "Export it with such an example.");

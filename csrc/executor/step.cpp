@@ -1,6 +1,10 @@
 #include "csrc/executor/step.h"
 
-#include "csrc/executor/random.h"
+#include <forward_list>
+
+#include "csrc/base/copy.h"
+#include "csrc/base/host.h"
+#include "csrc/executor/portable.h"
 #include "csrc/fusion/cpu.h"
 #include "csrc/profiler/sites.h"
 
@@ -8,150 +12,130 @@ namespace fatwood::executor {
 namespace {
 
 using program::Binding;
-using program::Frame;
 using program::Slot;
 using Form = Binding::Form;
 
-void store(const Binding& binding, c10::IValue&& result, Frame& frame) {
-  switch (binding.form) {
-    case Form::kUnused:
-      return;
-    case Form::kSymbol:
-      frame.symbols[binding.slot] = result.toScalar();
-      return;
-    case Form::kList: {
-      const c10::impl::GenericList list = std::move(result).toList();
-      TORCH_CHECK_VALUE(list.size() == binding.items.size(), "It returned ", list.size(),
-                        " items, and the program expects ", binding.items.size(), ".");
-      for (size_t i = 0; i < list.size(); ++i) {
-        store(binding.items[i], c10::IValue(list.get(i)), frame);
-      }
-      return;
-    }
-    case Form::kTensor:
-      at::Tensor& tensor = frame.values[binding.slot];
-      tensor = result.isNone() ? at::Tensor() : std::move(result).toTensor();
-      for (size_t i = 0; i < binding.shape.size(); ++i) {
-        if (binding.shape[i].binds) {
-          frame.symbols[*binding.shape[i].size.symbol()] = tensor.size(i);
-        }
-      }
+void flatten(const std::vector<Binding>& bindings, std::vector<const Binding*>& out) {
+  for (const Binding& binding : bindings) {
+    binding.form == Form::kList ? flatten(binding.items, out) : out.push_back(&binding);
   }
 }
 
-class PlannedResults final : public kernels::Results {
+class StepCall final : public program::ProvidedCall {
  public:
-  PlannedResults(const std::vector<Binding>& bindings, Workspace& workspace)
-      : bindings_(bindings), workspace_(workspace) {}
+  StepCall(const program::Node& node, std::span<const Binding* const> results, Workspace& workspace,
+           bool may_decline)
+      : ProvidedCall({workspace.arguments.data(), node.arguments.size()}, may_decline),
+        op_(*node.op),
+        results_(results),
+        workspace_(workspace) {}
 
-  bool wants(size_t index) const override { return bindings_[index].form == Form::kTensor; }
+  size_t result_count() const override { return results_.size(); }
 
-  const at::Tensor& make(size_t index, at::IntArrayRef sizes, at::ScalarType type,
-                         at::IntArrayRef strides) override {
-    return wants(index) ? workspace_.make(bindings_[index].slot, sizes, strides, type)
-                        : unwanted_.emplace_back(allocate(sizes, strides, type));
+  bool wants(size_t index) const override {
+    return index < results_.size() && results_[index]->form != Form::kUnused;
   }
 
-  const at::Tensor& separate(size_t index) override {
-    at::Tensor& tensor = workspace_.frame.values[bindings_[index].slot];
-    return tensor = allocate(tensor.sizes(), tensor.strides(), tensor.scalar_type());
+  const Tensor& make(size_t index, Ints sizes, Type type, Ints strides) override {
+    if (!wants(index)) {
+      return unwanted_.emplace_front(empty(sizes, type, strides));
+    }
+    const Binding& binding = result(index, Form::kTensor);
+    return bind_sizes(binding, workspace_.make(binding.slot, sizes, strides, type));
+  }
+
+  void give(size_t index, Tensor tensor) override {
+    if (wants(index)) {
+      const Binding& binding = result(index, Form::kTensor);
+      // The plan trusts what ops say. One that returns its argument all the same gets a copy.
+      const bool outlives = op_.viewed.empty() && workspace_.holds(tensor);
+      Tensor& value = workspace_.frame.values[binding.slot];
+      bind_sizes(binding, value = outlives ? clone_as_laid_out(tensor) : std::move(tensor));
+    }
+  }
+
+  void give(size_t index, Scalar number) override {
+    if (wants(index)) {
+      workspace_.frame.symbols[result(index, Form::kSymbol).slot] = number;
+    }
+  }
+
+  uint64_t random_key() override { return random() ? random()->next_key() : host().random_bits(); }
+  Random* random() override { return workspace_.is_seeded ? &workspace_.random : nullptr; }
+
+  void replace(const Tensor& argument, Tensor changed) override {
+    workspace_.frame.values[&argument - workspace_.frame.values.data()] = std::move(changed);
   }
 
  private:
-  const std::vector<Binding>& bindings_;
+  const Binding& result(size_t index, Form form) const {
+    FATWOOD_CHECK_TYPE(results_[index]->form == form, "It gives another kind of result than the ",
+                       "program expects.");
+    return *results_[index];
+  }
+
+  const Tensor& bind_sizes(const Binding& binding, const Tensor& tensor) {
+    for (size_t i = 0; i < binding.shape.size(); ++i) {
+      if (binding.shape[i].binds) {
+        workspace_.frame.symbols[*binding.shape[i].size.symbol()] = tensor.size(i);
+      }
+    }
+    return tensor;
+  }
+
+  const program::Operator& op_;
+  std::span<const Binding* const> results_;
   Workspace& workspace_;
-  std::vector<at::Tensor> unwanted_;
+  std::forward_list<Tensor> unwanted_;
 };
 
 }  // namespace
 
-std::string place_of(const program::Node& node) {
-  return node.source.empty() ? "" : " (" + node.source + ")";
-}
-
-Step::Step(const program::Graph& graph, const program::Node& given, c10::DeviceType device)
-    : node(given) {
+Step::Step(const program::Graph& graph, const program::Node& given, Device device) : node(given) {
   if (!node.op) {
     return;
   }
   span = "node " + node.op->name;
   origin = profiler::origin_of(node.op->name, node.module, node.source);
   read = node.values_read();
-  adapter_ = adapter_for(*node.op, device, graph.kind == program::Kind::kTraining);
-  if (!adapter_) {
-    node.op->check_runs_on(device);
-  }
-  std::vector<Slot> bound;
-  for (const Binding& result : node.results) {
-    result.list_bound_symbols(bound);
-  }
-  if (device == c10::kCPU && graph.direct && bound.empty()) {
-    kernel_ = kernels::kernel_named(node.op->kernel);
-    code_ = node.op->name == "fatwood::fused" ? node.code : nullptr;
-  }
-}
-
-void Step::consider_repeating(const Planner& planner) {
-  const bool is_view = node.op && node.op->name.starts_with("aten::") && !node.op->is_random &&
-                       node.op->viewed == std::vector<size_t>{0} && node.op->written.empty() &&
-                       node.results.size() == 1 && node.results[0].form == Form::kTensor;
-  if (!is_view || !planner.is_private(node.results[0].slot)) {
-    return;
-  }
-  std::vector<Slot> symbols;
-  node.results[0].list_used_symbols(symbols);
+  flatten(node.results, results_);
   for (const program::Operand& argument : node.arguments) {
-    argument.list_symbols(symbols);
+    room_ += 1 + argument.room();
   }
-  if (const auto values = node.values_read(); values.size() == 1 && planner.are_planned(symbols)) {
-    base_ = values[0];
-  }
-}
 
-void Step::run(Workspace& workspace, const std::optional<at::Generator>& generator) const {
-  const std::vector<at::Tensor>& values = workspace.frame.values;
-  if (base_ && workspace.repeat_view(node.results[0].slot, values[*base_])) {
-    return;
-  }
-  for (const program::Operand& argument : node.arguments) {
-    workspace.stack.push_back(argument.evaluate(workspace.frame));
-  }
-  if (!run_directly(workspace)) {
-    dispatch(workspace, generator);
-  }
-  workspace.stack.clear();
-  if (base_) {
-    workspace.remember_view(node.results[0].slot, values[*base_]);
-  }
-}
-
-bool Step::run_directly(Workspace& workspace) const {
-  PlannedResults results(code_ ? node.results[0].items : node.results, workspace);
-  if (code_) {
-    fusion::run_on_cpu(*code_, workspace.stack, results);
-    return true;
-  }
-  return kernel_ && kernel_(workspace.stack, results);
-}
-
-void Step::dispatch(Workspace& workspace, const std::optional<at::Generator>& generator) const {
-  const program::Operator& op = *node.op;
-  torch::jit::Stack& stack = workspace.stack;
-  std::optional<GeneratorLoan> loan;
-  if (generator && op.generator) {
-    stack[*op.generator] = *generator;
-  } else if (generator && op.is_random) {
-    loan.emplace(*generator);
-  }
-  adapter_ ? adapter_(op.handle, stack) : op.handle.callBoxed(stack);
-  TORCH_CHECK(stack.size() == node.results.size(), "The op's schema has changed since the load.");
-  for (size_t i = 0; i < stack.size(); ++i) {
-    // The plan trusts schemas. An op that returns its argument all the same must not outlive it.
-    if (op.viewed.empty() && stack[i].isTensor() && workspace.holds(stack[i].toTensor())) {
-      stack[i] = stack[i].toTensor().clone();
+  const kernels::Row* const row = device.is_cpu() ? core_kernel_for(graph, node) : nullptr;
+  if (!node.provided || (graph.portable && device.is_cpu())) {
+    if (!row) {
+      throw files::FormatError(why_not_portable(graph, node) + " Export the model with " +
+                               "portable=True, or load it with libfatwood.so.");
     }
-    store(node.results[i], std::move(stack[i]), workspace.frame);
+    core_ = row;
+    return;
   }
+  const bool is_direct = device.is_cpu() && graph.direct;
+  core_ = is_direct && row && row->rank == kernels::Rank::kFirst ? row : nullptr;
+  provided_ =
+      node.provided->kernel_for(node, {device, graph.kind == program::Kind::kTraining, is_direct});
+}
+
+bool Step::follows_plan() const {
+  return (core_ || (provided_ && provided_->makes_results())) && node.op->viewed.empty();
+}
+
+void Step::run(Workspace& workspace) const {
+  workspace.arguments.resize(std::max(workspace.arguments.size(), room_));
+  kernels::Argument* argument = workspace.arguments.data();
+  kernels::Argument* spare = argument + node.arguments.size();
+  for (const program::Operand& operand : node.arguments) {
+    *argument++ = operand.evaluate(workspace.frame, spare);
+  }
+  StepCall call(node, results_, workspace, provided_ != nullptr);
+  if (core_ && takes(*core_, call.arguments()) &&
+      (node.code ? fusion::run_call(*node.code, call) : core_->kernel(call))) {
+    return;
+  }
+  FATWOOD_CHECK_TYPE(provided_, "The core's kernel does not take these tensors.");
+  provided_->run(call);
 }
 
 }  // namespace fatwood::executor

@@ -1,26 +1,21 @@
 #pragma once
 
-#include <ATen/core/Generator.h>
-
-#include "csrc/executor/adapters.h"
 #include "csrc/executor/workspace.h"
-#include "csrc/fusion/code.h"
-#include "csrc/kernels/kernel.h"
+#include "csrc/kernels/registry.h"
 
 namespace fatwood::executor {
 
-// One call of a graph, and the quickest way to run it on a device.
+// One call of a graph, and the kernels that run it on a device. The core's is asked first, if there
+// is one for it, and the provider's takes the calls that the core's declines.
 class Step {
  public:
   // Throws if the device cannot run the node.
-  Step(const program::Graph& graph, const program::Node& node, c10::DeviceType device);
+  Step(const program::Graph& graph, const program::Node& node, Device device);
 
-  bool is_direct() const { return kernel_ || code_; }
+  // Whether its results can lie where a plan says.
+  bool follows_plan() const;
 
-  // Lets it repeat a view without the dispatcher, if that is safe.
-  void consider_repeating(const Planner& planner);
-
-  void run(Workspace& workspace, const std::optional<at::Generator>& generator) const;
+  void run(Workspace& workspace) const;
 
   const program::Node& node;
   std::string span, origin;  // For the profiler.
@@ -28,16 +23,10 @@ class Step {
   std::vector<program::Slot> released;  // The values whose last use this is.
 
  private:
-  bool run_directly(Workspace& workspace) const;
-  void dispatch(Workspace& workspace, const std::optional<at::Generator>& generator) const;
-
-  Adapter adapter_ = nullptr;
-  kernels::Kernel* kernel_ = nullptr;
-  std::shared_ptr<const fusion::Code> code_;
-  std::optional<program::Slot> base_;  // Of a view that can be repeated.
+  const kernels::Row* core_ = nullptr;
+  std::unique_ptr<program::ProvidedKernel> provided_;
+  std::vector<const program::Binding*> results_;  // Through any lists.
+  size_t room_ = 0;  // For its arguments, and the items of their lists.
 };
-
-// Such as " (model.py:17)", or nothing.
-std::string place_of(const program::Node& node);
 
 }  // namespace fatwood::executor

@@ -8,8 +8,7 @@
 
 namespace fatwood::files {
 
-// A regular file. It is read and not mapped, so that a later change to the file cannot undo the
-// checks that its reader has made.
+// A regular file, read from its start.
 class InputFile {
  public:
   explicit InputFile(std::string path);
@@ -19,6 +18,9 @@ class InputFile {
 
   const std::string& path() const { return path_; }
   uint64_t remaining() const { return remaining_; }
+
+  // -1 for bytes in memory.
+  int descriptor() const { return fileno(file_.get()); }
 
   void read(void* data, size_t size);
   std::string read_rest();

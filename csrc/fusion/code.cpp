@@ -8,12 +8,12 @@
 
 #include "csrc/files/errors.h"
 #include "csrc/storage/json.h"
-#include "csrc/storage/types.h"
 
 namespace fatwood::fusion {
 namespace {
 
-constexpr at::ScalarType kStored[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kBool};
+constexpr Type kStored[] = {Type::kFloat32, Type::kFloat64, Type::kFloat16, Type::kBFloat16,
+                            Type::kBool};
 
 struct Name {
   char kind;
@@ -52,9 +52,9 @@ class Reader {
 
   void check(bool condition) const {
     if (!condition) {
-      throw files::FormatError(c10::str("The fused code ", storage::shown(whole_),
-                                        " is wrong at character ", whole_.size() - rest_.size(),
-                                        ". If a newer Fatwood wrote it, upgrade."));
+      throw files::FormatError(str("The fused code ", storage::shown(whole_),
+                                   " is wrong at character ", whole_.size() - rest_.size(),
+                                   ". If a newer Fatwood wrote it, upgrade."));
     }
   }
 
@@ -83,8 +83,7 @@ Code::Code(std::string_view source) : text(source) {
     } while (names.size() < 4 && reader.skip(", "));
     reader.check(reader.skip(")"));
 
-    if (const auto* type = std::ranges::find(kStored, word, storage::type_name);
-        type != std::end(kStored)) {
+    if (const auto* type = std::ranges::find(kStored, word, name_of); type != std::end(kStored)) {
       reader.check(names.size() == 1 && names[0].kind == 'v' && stores.size() < kMaxStores);
       stores.push_back({static_cast<Register>(names[0].index), *type});
     } else {

@@ -2,13 +2,13 @@
 // describes the text.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <array>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "csrc/base/types.h"
 #include "ops/table.h"
 
 namespace fatwood::fusion {
@@ -30,7 +30,7 @@ struct Code {
 
   struct Store {
     Register source;
-    at::ScalarType type;
+    Type type;
   };
 
   // Wrong text is a FormatError.

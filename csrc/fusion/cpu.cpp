@@ -2,10 +2,7 @@
 // tiles that stay in the cache, so memory is read and written once, and no compiler is needed.
 #include "csrc/fusion/cpu.h"
 
-#include <ATen/EmptyTensor.h>
-#include <torch/library.h>
-
-#include "csrc/fusion/layout.h"
+#include "csrc/kernels/registry.h"
 #include "csrc/kernels/rows.h"
 #include "ops/math.h"
 
@@ -22,29 +19,37 @@ struct alignas(64) Tile {
 struct Call {
   const Code& code;
   const Layout& layout;
-  c10::ArrayRef<double> scalars;
-  c10::ArrayRef<void*> outputs;
-  c10::SmallVector<const void*, 4> inputs = {};
-  c10::SmallVector<at::ScalarType, 4> types = {};
+  std::span<const double> scalars;
+  std::span<void* const> outputs;
+  SmallVector<const void*, 8> inputs = {};
+  SmallVector<Type, 8> types = {};
 };
 
-template <typename R, typename T>
-FATWOOD_INLINE R load(T value) {
-  if constexpr (std::is_same_v<T, Float16>) {
-    return ops::from_float16(value.bits);
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return ops::from_bfloat16(value.bits);
-  } else {
-    return static_cast<R>(value);
+// As with_type, for the types of kLoaded alone. It reads a bool as a byte.
+template <typename Visit>
+FATWOOD_INLINE void with_loaded_type(Type type, Visit visit) {
+  switch (type) {
+    case Type::kFloat32:
+      return visit(float());
+    case Type::kFloat64:
+      return visit(double());
+    case Type::kFloat16:
+      return visit(Float16());
+    case Type::kBFloat16:
+      return visit(BFloat16());
+    case Type::kInt64:
+      return visit(int64_t());
+    case Type::kInt32:
+      return visit(int32_t());
+    default:
+      return visit(uint8_t());
   }
 }
 
 template <typename T, typename R>
 FATWOOD_INLINE T stored(R value) {
-  if constexpr (std::is_same_v<T, Float16>) {
-    return {ops::to_float16(static_cast<float>(value))};
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return {ops::to_bfloat16(static_cast<float>(value))};
+  if constexpr (std::is_class_v<T>) {
+    return T(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<T>) {
     return value != 0;
   } else {
@@ -59,8 +64,9 @@ struct Tiles {
   // The input itself if it can serve as the tile.
   FATWOOD_INLINE static const R* read(const Call& call, size_t input, int64_t first, int64_t count,
                                       R* tile) {
-    const kernels::Walk& walk = call.layout.walks[input];
-    if (walk.is_dense() && call.types[input] == c10::CppTypeToScalarType<R>::value) {
+    const Walk& walk = call.layout.walks[input];
+    if (walk.is_dense() &&
+        call.types[input] == (sizeof(R) == 4 ? Type::kFloat32 : Type::kFloat64)) {
       const R* const place = static_cast<const R*>(call.inputs[input]) + first;
       // The processor's own prefetcher stops while the steps work within the cache.
       for (int64_t i = 0; i < kSize; i += 64 / sizeof(R)) {
@@ -68,16 +74,16 @@ struct Tiles {
       }
       return place;
     }
-    with_type(call.types[input], [&]<typename T>(T) FATWOOD_LAMBDA {
+    with_loaded_type(call.types[input], [&]<typename T>(T) FATWOOD_LAMBDA {
       walk.gather(static_cast<const T*>(call.inputs[input]), first, count, tile,
-                  [](T value) FATWOOD_LAMBDA { return load<R>(value); });
+                  [](T value) FATWOOD_LAMBDA { return static_cast<R>(value); });
     });
     return tile;
   }
 
   FATWOOD_INLINE static void write(const R* tile, int64_t count, void* output, int64_t first,
-                                   at::ScalarType type) {
-    with_type(type, [&]<typename T>(T) FATWOOD_LAMBDA {
+                                   Type type) {
+    with_loaded_type(type, [&]<typename T>(T) FATWOOD_LAMBDA {
       T* const to = static_cast<T*>(output) + first;
       FATWOOD_VECTORISE
       for (int64_t i = 0; i < count; ++i) {
@@ -125,90 +131,80 @@ void run_tiles(const Call& call) {
   const int64_t count = call.layout.count;
   const int64_t cost =
       kSize * (call.code.inputs + call.code.steps.size() + call.code.stores.size());
-  at::parallel_for(
-      0, (count + kSize - 1) / kSize, kernels::grain(cost), [&](int64_t begin, int64_t end) {
-        thread_local std::vector<Tile> tiles(kMaxRegisters);
-        ops::vectorised<Tiles<R>>(&call, tiles.data(), begin * kSize, std::min(end * kSize, count));
-      });
-}
-
-void run(Call call) {
-  for (const at::Tensor& input : call.layout.inputs) {
-    TORCH_CHECK_VALUE(input.is_cpu(), "A fused op on the CPU was given a tensor on ",
-                      input.device());
-    call.inputs.push_back(input.const_data_ptr());
-    call.types.push_back(input.scalar_type());
-  }
-  call.code.in_double ? run_tiles<double>(call) : run_tiles<float>(call);
+  parallel_for(0, (count + kSize - 1) / kSize, grain(cost), [&](int64_t begin, int64_t end) {
+    thread_local std::vector<Tile> tiles(kMaxRegisters);
+    ops::vectorised<Tiles<R>>(&call, tiles.data(), begin * kSize, std::min(end * kSize, count));
+  });
 }
 
 // Whether writing `output` could change an element of an input before it is read.
-bool clobbers(const at::Tensor& output, const Layout& layout) {
-  const auto* const begin = static_cast<const char*>(output.const_data_ptr());
+bool clobbers(const Tensor& output, const Layout& layout) {
+  const auto* const begin = static_cast<const char*>(output.data());
   for (size_t i = 0; i < layout.inputs.size(); ++i) {
-    const at::Tensor& input = layout.inputs[i];
-    const auto* const place = static_cast<const char*>(input.const_data_ptr());
+    const Tensor& input = *layout.inputs[i];
+    const auto* const place = static_cast<const char*>(input.data());
     if (place >= begin && place < begin + output.nbytes() &&
-        !(place == begin && layout.walks[i].is_dense() && input.itemsize() == output.itemsize())) {
+        !(place == begin && layout.walks[i].is_dense() &&
+          bytes_of(input.type()) == bytes_of(output.type()))) {
       return true;
     }
   }
   return false;
 }
 
-std::vector<at::Tensor> fused(at::TensorList inputs, c10::ArrayRef<double> scalars,
-                              std::string_view text) {
-  const auto code = code_for(text);
-  const Layout layout(*code, inputs, scalars.size(), 0);
-  std::vector<at::Tensor> outputs;
-  std::vector<void*> places;
-  for (const Code::Store& store : code->stores) {
-    outputs.emplace_back(at::detail::empty_strided_cpu(layout.sizes, layout.strides, store.type));
-    places.push_back(outputs.back().mutable_data_ptr());
-  }
-  run({*code, layout, scalars, places});
-  return outputs;
+bool parse_and_run(kernels::Call& call) {
+  return run_call(*code_for(call[call.size() - 1].text()), call);
 }
 
-void fused_in_place(at::TensorList targets, at::TensorList others, c10::ArrayRef<double> scalars,
-                    std::string_view text) {
-  const auto code = code_for(text);
-  c10::SmallVector<at::Tensor, 4> inputs(targets.begin(), targets.end());
-  inputs.append(others.begin(), others.end());
-  TORCH_CHECK_VALUE(!targets.empty(), "fatwood::fused_ needs a target for each store.");
-  const Layout layout(*code, inputs, scalars.size(), targets.size());
-  c10::SmallVector<void*, 4> places;
-  for (const at::Tensor& target : targets) {
-    places.push_back(target.mutable_data_ptr());
-  }
-  run({*code, layout, scalars, places});
-}
+const kernels::Registration rows{
+    {"fatwood::fused", 3, kLoaded, parse_and_run, kernels::Rank::kFirst},
+    {"fatwood::fused_", 4, kLoaded, parse_and_run, kernels::Rank::kFirst},
+};
 
 }  // namespace
 
-void run_on_cpu(const Code& code, kernels::Arguments arguments, kernels::Results& results) {
-  c10::SmallVector<at::Tensor, 4> inputs;
-  c10::SmallVector<double, 8> scalars;
-  c10::SmallVector<void*, 4> places;
-  for (const c10::IValue& input : arguments[0].toListRef()) {
-    inputs.push_back(input.toTensor());
+void run_on_cpu(const Code& code, const Layout& layout, std::span<const double> scalars,
+                std::span<void* const> outputs) {
+  Call call{code, layout, scalars, outputs};
+  for (const Tensor* input : layout.inputs) {
+    FATWOOD_CHECK_VALUE(input->device().is_cpu(), "A fused op on the CPU was given a tensor on ",
+                        input->device());
+    call.inputs.push_back(input->data());
+    call.types.push_back(input->type());
   }
-  for (const c10::IValue& scalar : arguments[1].toListRef()) {
-    scalars.push_back(scalar.toDouble());
-  }
-  const Layout layout(code, inputs, scalars.size(), 0);
-  for (size_t i = 0; i < code.stores.size(); ++i) {
-    const at::Tensor& output = results.make(i, layout.sizes, code.stores[i].type, layout.strides);
-    places.push_back((clobbers(output, layout) ? results.separate(i) : output).mutable_data_ptr());
-  }
-  run({code, layout, scalars, places});
+  code.in_double ? run_tiles<double>(call) : run_tiles<float>(call);
 }
 
-TORCH_LIBRARY_FRAGMENT(fatwood, m) {
-  m.def("fused(Tensor[] inputs, float[] scalars, str code) -> Tensor[]");
-  m.def("fused_(Tensor(a!)[] targets, Tensor[] inputs, float[] scalars, str code) -> ()");
-  m.impl("fused", c10::DispatchKey::CPU, &fused);
-  m.impl("fused_", c10::DispatchKey::CPU, &fused_in_place);
+bool run_call(const Code& code, kernels::Call& call) {
+  const bool is_in_place = call.size() == 4;
+  SmallVector<const Tensor*, 8> inputs;
+  SmallVector<double, 8> scalars;
+  SmallVector<void*, 4> places;
+  for (size_t list = 0; list <= is_in_place; ++list) {
+    for (const kernels::Argument& input : call[list].items()) {
+      inputs.push_back(&input.tensor());
+    }
+  }
+  for (const kernels::Argument& scalar : call[1 + is_in_place].items()) {
+    scalars.push_back(scalar.real());
+  }
+  const size_t targets = is_in_place ? call[0].items().size() : 0;
+  FATWOOD_CHECK_VALUE(!is_in_place || targets, "fatwood::fused_ needs a target for each store.");
+  const Layout layout(code, inputs, scalars.size(), targets);
+  for (size_t i = 0; i < code.stores.size(); ++i) {
+    const Type type = code.stores[i].type;
+    const Tensor& output =
+        is_in_place ? *inputs[i] : call.make(i, layout.sizes, type, layout.strides);
+    if (is_in_place || !clobbers(output, layout)) {
+      places.push_back(output.mutable_data());
+    } else {
+      const Tensor separate = empty(layout.sizes, type, layout.strides);
+      places.push_back(separate.mutable_data());
+      call.give(i, separate);
+    }
+  }
+  run_on_cpu(code, layout, scalars, places);
+  return true;
 }
 
 }  // namespace fatwood::fusion

@@ -1,32 +1,25 @@
 #include "csrc/fusion/layout.h"
 
-#include <ATen/ExpandUtils.h>
-
 #include <algorithm>
 #include <numeric>
-
-#include "csrc/kernels/kernel.h"
-#include "csrc/storage/types.h"
 
 namespace fatwood::fusion {
 namespace {
 
-constexpr at::ScalarType kLoaded[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16,
-                                      at::kLong,  at::kInt,    at::kByte, at::kBool};
-
 // Along a dimension of the result. It is 0 where the tensor is broadcast.
-int64_t stride_along(const at::Tensor& tensor, int64_t dim, int64_t rank) {
+int64_t stride_along(const Tensor& tensor, int64_t dim, int64_t rank) {
   const int64_t own = dim - (rank - tensor.dim());
   return own < 0 || tensor.sizes()[own] == 1 ? 0 : tensor.strides()[own];
 }
 
 // The result's dimensions, from the innermost out. Of two, the first input that has both decides.
-at::DimVector order_of(c10::ArrayRef<at::Tensor> inputs, int64_t rank) {
-  at::DimVector order(rank);
-  std::iota(order.rbegin(), order.rend(), 0);
+Sizes order_of(std::span<const Tensor* const> inputs, int64_t rank) {
+  Sizes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::reverse(order);
   const auto compare = [&](int64_t a, int64_t b) -> int64_t {
-    for (const at::Tensor& input : inputs) {
-      const int64_t first = stride_along(input, a, rank), second = stride_along(input, b, rank);
+    for (const Tensor* input : inputs) {
+      const int64_t first = stride_along(*input, a, rank), second = stride_along(*input, b, rank);
       if (first && second && first != second) {
         return first - second;
       }
@@ -49,39 +42,41 @@ at::DimVector order_of(c10::ArrayRef<at::Tensor> inputs, int64_t rank) {
 
 }  // namespace
 
-Layout::Layout(const Code& code, c10::ArrayRef<at::Tensor> given, size_t scalars, size_t written) {
-  TORCH_CHECK_VALUE(given.size() == code.inputs && scalars == code.scalars &&
-                        (!written || written == code.stores.size()),
-                    "The fused code `", code.text, "` does not fit its arguments.");
+Layout::Layout(const Code& code, std::span<const Tensor* const> given, size_t scalars,
+               size_t written) {
+  FATWOOD_CHECK_VALUE(given.size() == code.inputs && scalars == code.scalars &&
+                          (!written || written == code.stores.size()),
+                      "The fused code `", code.text, "` does not fit its arguments.");
   bool is_row_major = true;
-  for (const at::Tensor& each : given) {
-    TORCH_CHECK_TYPE(each.defined() && each.layout() == at::kStrided &&
-                         std::ranges::count(kLoaded, each.scalar_type()),
-                     "A fused op takes dense tensors of real numbers.");
-    const at::Tensor& input = inputs.emplace_back(kernels::is_plain(each) ? each : each.clone());
-    TORCH_CHECK_TYPE(kernels::is_plain(input),
-                     "A fused op takes no tensor subclass. Give it plain ",
-                     "tensors, or export with Passes(fuse=False).");
-    if (input.sizes() != at::IntArrayRef(sizes)) {
-      sizes = at::infer_size_dimvector(sizes, input.sizes());
+  for (const Tensor* input : given) {
+    FATWOOD_CHECK_TYPE(
+        input->defined() && input->form() != Tensor::Form::kOther && kLoaded.has(input->type()),
+        "A fused op takes dense tensors of real numbers.");
+    FATWOOD_CHECK_TYPE(input->form() == Tensor::Form::kPlain,
+                       "A fused op takes no tensor subclass. Give it plain ",
+                       "tensors, or export with Passes(fuse=False).");
+    inputs.push_back(input);
+    if (input->sizes() != sizes) {
+      sizes = broadcast(sizes, input->sizes());
     }
-    is_row_major &= input.is_contiguous();
+    is_row_major &= input->is_contiguous();
   }
   for (size_t i = 0; i < written; ++i) {
-    TORCH_CHECK_VALUE(inputs[i].is_same(given[i]) && inputs[i].is_contiguous() &&
-                          inputs[i].sizes() == at::IntArrayRef(sizes) &&
-                          inputs[i].scalar_type() == code.stores[i].type,
-                      "A fused op cannot store into ", storage::describe(inputs[i]), ".");
+    FATWOOD_CHECK_VALUE(inputs[i]->is_contiguous() && inputs[i]->sizes() == sizes &&
+                            inputs[i]->type() == code.stores[i].type,
+                        "A fused op cannot store into ", describe(*inputs[i]), ".");
   }
 
   const int64_t rank = sizes.size();
   strides.resize(rank);
   walks.resize(inputs.size());
-  for (const int64_t dim : order_of(is_row_major || written ? at::TensorList() : inputs, rank)) {
+  for (const int64_t dim :
+       order_of(given.first(is_row_major || written ? 0 : given.size()), rank)) {
     strides[dim] = std::max<int64_t>(count, 1);
-    TORCH_CHECK_VALUE(!__builtin_mul_overflow(count, sizes[dim], &count), "A result is too large.");
+    FATWOOD_CHECK_VALUE(!__builtin_mul_overflow(count, sizes[dim], &count),
+                        "A result is too large.");
     for (size_t i = 0; i < inputs.size(); ++i) {
-      walks[i].add(sizes[dim], stride_along(inputs[i], dim, rank));
+      walks[i].add(sizes[dim], stride_along(*inputs[i], dim, rank));
     }
   }
 }

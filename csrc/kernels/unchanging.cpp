@@ -56,7 +56,7 @@ const float* prepared_copy(const Tensor& tensor, Ints key, int64_t count,
       keeper->prepared = empty({count});
       prepare(keeper->prepared.mutable_data<float>());
       keeper->key = Sizes(key);
-      if (tensor.memory()->is_mapped) {
+      if (tensor.memory()->source) {
         drop_pages(*tensor.memory());
       }
     }

@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 
+#include "csrc/kernels/products/gemm.h"
 #include "csrc/kernels/rows.h"
 
 namespace fatwood::operators {
@@ -85,26 +86,21 @@ struct Step {
   }
 };
 
-// Gives a kernel its one result.
-class Into final : public kernels::Results {
- public:
-  explicit Into(const Tensor& tensor) : tensor_(tensor) {}
-
-  bool wants(size_t) const override { return true; }
-  const Tensor& make(size_t, at::IntArrayRef, at::ScalarType, at::IntArrayRef) override {
-    return tensor_;
-  }
-  const Tensor& separate(size_t) override { return tensor_; }
-
- private:
-  const Tensor& tensor_;
-};
-
-// The direct kernel packs a program's weights once, for all steps and all calls.
 void multiply(const Tensor& a, const Tensor& b, Tensor& out) {
-  if (Into results(out); !out.is_contiguous() || !kernels::matmul({a, b}, results)) {
+  const int64_t m = a.size(0), n = b.size(1), k = a.size(1);
+  if (m * n * k == 0 || !out.is_contiguous() || a.is_neg() || b.is_neg() ||
+      kernels::prefers_blas(m, n, k)) {
     at::cpu::mm_out(out, a, b);
+    return;
   }
+  kernels::multiply({{a.const_data_ptr<float>(), a.stride(0), a.stride(1)},
+                     {b.const_data_ptr<float>(), b.stride(0), b.stride(1)},
+                     nullptr,
+                     out.mutable_data_ptr<float>(),
+                     n,
+                     m,
+                     n,
+                     k});
 }
 
 std::vector<int64_t> numbers_of(const Tensor& tensor) {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "csrc/executor/autograd.h"
+#include "csrc/libtorch/autograd.h"
 
 namespace fatwood::operators {
 namespace {
@@ -39,7 +39,7 @@ std::unique_ptr<Tape> record(Function function, Arguments arguments) {
   auto tape = std::make_unique<Tape>();
   tape->outputs = function(with_tensors_changed(arguments, [&](const Tensor& tensor) {
     const size_t index = tape->inputs.size();
-    const Tensor leaf = executor::leaf_of(tensor, index < flags.size() && flags[index]);
+    const Tensor leaf = libtorch::leaf_of(tensor, index < flags.size() && flags[index]);
     tape->inputs.push_back(tensor.tensor_data());
     return leaf.requires_grad() ? tape->leaves.emplace_back(leaf) : leaf;
   }));
@@ -66,7 +66,7 @@ struct Forward final : c10::OperatorKernel {
     if (arguments.back().toListRef().empty()) {
       results = function(arguments);
     } else {
-      const executor::WithAutograd recording;
+      const libtorch::WithAutograd recording;
       std::unique_ptr<Tape> tape = record(function, arguments);
       for (const Tensor& output : tape->outputs) {  // The model may change what autograd saved.
         results.push_back(output.detach().clone());
@@ -88,7 +88,7 @@ struct Backward final : c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, Stack* stack) const {
     const Arguments all = torch::jit::last(*stack, op.schema().arguments().size());
-    const executor::WithAutograd recording;
+    const libtorch::WithAutograd recording;
     const Tape* tape = all[1].toTensor().storage().data_ptr().cast_context<Tape>(&release);
     std::unique_ptr<Tape> again;
     if (!tape || !is_of(*tape, all.slice(2))) {
@@ -99,7 +99,7 @@ struct Backward final : c10::OperatorKernel {
     std::ranges::transform(all[0].toListRef(), std::back_inserter(seeds), tensor_or_none);
     TORCH_CHECK_VALUE(seeds.size() == tape->outputs.size(), "It takes ", tape->outputs.size(),
                       " gradients, and is given ", seeds.size(), ".");
-    const Tensors gradients = executor::gradients_of(tape->outputs, seeds, tape->leaves);
+    const Tensors gradients = libtorch::gradients_of(tape->outputs, seeds, tape->leaves);
     torch::jit::drop(*stack, all.size());
     stack->emplace_back(gradients);
   }

@@ -1,19 +1,16 @@
 #pragma once
 
-#include <cstdint>
+#include <memory>
 
 namespace fatwood::profiler {
 
-// While it lives, torch's ops, backward functions and `record_function` blocks are spans.
+// While it lives, a provider's ops are spans.
 class OpObserver {
  public:
-  explicit OpObserver(bool shapes);
-  ~OpObserver();
-  OpObserver(const OpObserver&) = delete;
-  OpObserver& operator=(const OpObserver&) = delete;
-
- private:
-  uint64_t handle_;
+  virtual ~OpObserver() = default;
 };
+
+// A provider sets it as it is loaded.
+inline constinit std::unique_ptr<OpObserver> (*observe_ops)(bool shapes) = nullptr;
 
 }  // namespace fatwood::profiler

@@ -82,8 +82,8 @@ Recording::Recording(const Options& options) {
     watcher_ = std::make_unique<SignalWatcher>(options.dump_signal,
                                                [session = session_] { dump_session(*session); });
   }
-  if (options.ops) {
-    ops_ = std::make_unique<OpObserver>(options.shapes);
+  if (options.ops && observe_ops) {
+    ops_ = observe_ops(options.shapes);
   }
   direct_spans_to(session_);
   running = this;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "csrc/base/copy.h"
 #include "csrc/program/effects.h"
 #include "csrc/program/signature.h"
 
@@ -19,7 +20,7 @@ std::string interface_of(const Graph& graph) {
   Json::Array parts{static_cast<int64_t>(graph.returned)};
   for (const auto* ports : {&signature.inputs, &signature.outputs}) {
     for (const Port& port : *ports) {
-      parts.push_back(Json::Array{port.name, c10::toString(port.type)});
+      parts.push_back(Json::Array{port.name, str(port.type)});
     }
   }
   for (const Input& input : graph.stages[0].inputs) {
@@ -35,23 +36,21 @@ void check_leaves_no_trace(const Graph& graph) {
   const size_t lasting = Effects(graph).first_lasting();
   for (const Node& node : std::span(nodes).subspan(lasting)) {
     if (!node.op && !graph.follows_from_inputs(node.condition)) {
-      throw FormatError(c10::str(
-          "A graph tests ", node.condition_text, " only after ", nodes[lasting].op->name,
-          ", which changes a tensor or draws random numbers, so a call cannot go on to another "
-          "graph. Have the model decide on its branch before that op."));
+      throw FormatError(
+          str("A graph tests ", node.condition_text, " only after ", nodes[lasting].op->name,
+              ", which changes a tensor or draws random numbers, so a call cannot go on to another "
+              "graph. Have the model decide on its branch before that op."));
     }
   }
 }
 
-bool have_same_bytes(const at::Tensor& a, const at::Tensor& b) {
-  if (a.is_same(b) || a.scalar_type() != b.scalar_type() || a.sizes() != b.sizes()) {
-    return a.is_same(b);
+bool have_same_bytes(const Tensor& a, const Tensor& b) {
+  if (a.type() != b.type() || a.sizes() != b.sizes()) {
+    return false;
   }
-  const auto plain = [](const at::Tensor& tensor) {
-    return tensor.cpu().resolve_conj().resolve_neg().contiguous();
-  };
-  return a.numel() == 0 ||
-         std::memcmp(plain(a).const_data_ptr(), plain(b).const_data_ptr(), a.nbytes()) == 0;
+  const Tensor first = contiguous(a), second = contiguous(b);
+  return a.numel() == 0 || first.data() == second.data() ||
+         std::memcmp(first.data(), second.data(), a.nbytes()) == 0;
 }
 
 // The weights of the programs so far.
@@ -74,16 +73,17 @@ class SharedWeights {
 
   // The weight's name in the joined program. Those in `taken` are its graph's other weights'.
   std::string add(const Weight& weight, const Stored& program, const std::set<std::string>& taken) {
-    const at::Tensor& tensor = program.tensors.at(weight.name);
+    const Tensor& tensor = program.tensors.at(weight.name);
     if (weight.role != Role::kConstant) {
       add_named(weight.name, tensor);
       return weight.name;
     }
     const bool changes = program.changing.contains(weight.name);
     for (const Constant& known : constants_) {
-      const at::Tensor& other = tensors.at(known.name);
+      const Tensor& other = tensors.at(known.name);
       if (known.on_host == weight.on_host && !taken.contains(known.name) &&
-          (changes || known.changes ? other.is_same(tensor) : have_same_bytes(other, tensor))) {
+          (changes || known.changes ? other.shares_memory_with(tensor)
+                                    : have_same_bytes(other, tensor))) {
         return known.name;
       }
     }
@@ -104,8 +104,8 @@ class SharedWeights {
     bool on_host, changes;
   };
 
-  void add_named(const std::string& name, const at::Tensor& tensor) {
-    const at::Tensor& known = tensors.emplace(name, tensor).first->second;
+  void add_named(const std::string& name, const Tensor& tensor) {
+    const Tensor& known = tensors.emplace(name, tensor).first->second;
     if (!changing_.contains(name) && !have_same_bytes(known, tensor)) {
       throw FormatError("The programs have different values for " + shown(name) +
                         ". Export them from one model.");
@@ -142,12 +142,13 @@ void check_alternatives(const Stored::Graphs& graphs) {
 }
 
 Stored join(const std::vector<Stored>& programs) {
-  TORCH_CHECK_VALUE(!programs.empty(), "There are no programs to join.");
+  FATWOOD_CHECK_VALUE(!programs.empty(), "There are no programs to join.");
   SharedWeights weights(programs);
   Stored::Graphs graphs;
   for (const Stored& program : programs) {
     for (const auto& graph : program.graphs) {
-      TORCH_CHECK_VALUE(graph->kind == Kind::kInference, "Only programs for inference are joined.");
+      FATWOOD_CHECK_VALUE(graph->kind == Kind::kInference,
+                          "Only programs for inference are joined.");
       std::set<std::string> taken;
       std::optional<Json> renamed;
       for (size_t i = 0; i < graph->weights.size(); ++i) {
@@ -160,7 +161,8 @@ Stored join(const std::vector<Stored>& programs) {
           (*renamed)["weights"].array()[i]["name"] = name;
         }
       }
-      graphs.push_back(renamed ? std::make_shared<const Graph>(renamed->dump()) : graph);
+      graphs.push_back(renamed ? std::make_shared<const Graph>(graph->rewritten(renamed->dump()))
+                               : graph);
     }
   }
   Stored joined(std::move(graphs), weights.tensors);
@@ -168,8 +170,8 @@ Stored join(const std::vector<Stored>& programs) {
   // tensor that changes is copied: a program that only reads it may have packed it.
   joined.turns = programs[0].turns;
   for (const std::string& name : joined.changing) {
-    at::Tensor& tensor = joined.tensors.at(name);
-    tensor = programs[0].changing.contains(name) ? tensor : tensor.clone();
+    Tensor& tensor = joined.tensors.at(name);
+    tensor = programs[0].changing.contains(name) ? tensor : clone(tensor);
   }
   return joined;
 }

@@ -13,28 +13,17 @@ bool is_foreign(const Operator& op) {
 
 // Whether one of torch's ops has an argument of that name which is always 0 or false.
 bool is_off(const Node& node, std::string_view name) {
-  const auto index = node.op->schema.argumentIndexWithName(name);
+  const auto index = node.op->index_of(name);
   if (!index || is_foreign(*node.op)) {
     return false;
   }
-  std::vector<Slot> unknowns;
-  node.arguments[*index].list_values(unknowns);
-  node.arguments[*index].list_symbols(unknowns);
-  const c10::IValue value =
-      unknowns.empty() ? node.arguments[*index].evaluate({c10::kCPU, {}, {}}) : c10::IValue();
-  return value.isScalar() && value.toScalar().toDouble() == 0;
+  const kernels::Argument& value = node.arguments[*index].constant();
+  return value.is_number() && value.real() == 0;
 }
 
 bool draws(const Node& node) {
   return node.op->is_random && !is_off(node, "dropout_p") && !is_off(node, "dropout") &&
          !is_off(node, "train") && !is_off(node, "training");
-}
-
-// A schema that torch inferred from a C++ function says nothing of what that function does. Nor
-// would anything call an op without results, but for an effect.
-bool hides_effects(const Operator& op) {
-  return is_foreign(op) && (op.schema.aliasAnalysis() == c10::AliasAnalysisKind::CONSERVATIVE ||
-                            (op.schema.returns().empty() && op.written.empty()));
 }
 
 }  // namespace
@@ -65,11 +54,11 @@ Effects::Effects(const Graph& graph)
             keeps_statistics ? std::vector<Slot>() : node.values_of(node.op->written);
         // Libraries keep their state in buffers, and often do not declare that they change them.
         for (const Slot value : is_foreign(*node.op) ? node.values_read() : std::vector<Slot>()) {
-          if (hides_effects(*node.op) || is_buffer[memories.of(value)]) {
+          if (node.op->hides_effects || is_buffer[memories.of(value)]) {
             written.push_back(value);
           }
         }
-        bool lasts = draws(node) || hides_effects(*node.op);
+        bool lasts = draws(node) || node.op->hides_effects;
         for (const Slot value : written) {
           is_written_[memories.of(value)] = true;
           lasts |= is_given[memories.of(value)];

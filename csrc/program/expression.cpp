@@ -9,7 +9,6 @@
 
 namespace fatwood::program {
 
-using c10::Scalar;
 using files::FormatError;
 using storage::Json;
 using storage::shown;
@@ -24,12 +23,10 @@ struct Expression::Function {
 
 namespace {
 
-bool are_whole(const Scalar& a, const Scalar& b) {
-  return a.isIntegral(true) && b.isIntegral(true);
-}
+bool are_whole(const Scalar& a, const Scalar& b) { return !a.is_real() && !b.is_real(); }
 
 void check_range(bool overflowed) {
-  TORCH_CHECK_VALUE(!overflowed, "A size that the program computes does not fit in 64 bits.");
+  FATWOOD_CHECK_VALUE(!overflowed, "A size that the program computes does not fit in 64 bits.");
 }
 
 Scalar whole(double value) {
@@ -39,33 +36,33 @@ Scalar whole(double value) {
 
 Scalar add(const Scalar& a, const Scalar& b) {
   if (!are_whole(a, b)) {
-    return a.toDouble() + b.toDouble();
+    return a.real() + b.real();
   }
   int64_t sum;
-  check_range(__builtin_add_overflow(a.toLong(), b.toLong(), &sum));
+  check_range(__builtin_add_overflow(a.integer(), b.integer(), &sum));
   return sum;
 }
 
 Scalar multiply(const Scalar& a, const Scalar& b) {
   if (!are_whole(a, b)) {
-    return a.toDouble() * b.toDouble();
+    return a.real() * b.real();
   }
   int64_t product;
-  check_range(__builtin_mul_overflow(a.toLong(), b.toLong(), &product));
+  check_range(__builtin_mul_overflow(a.integer(), b.integer(), &product));
   return product;
 }
 
 // As in C++ and not in Python, since torch's own gradients divide by counts that may be 0.
-Scalar divide(const Scalar& a, const Scalar& b) { return a.toDouble() / b.toDouble(); }
+Scalar divide(const Scalar& a, const Scalar& b) { return a.real() / b.real(); }
 
 Scalar floor_divide(const Scalar& a, const Scalar& b) {
-  TORCH_CHECK_VALUE(b.toDouble() != 0, "The program divides by a size that is 0. Change the ",
-                    "inputs, or export the model with such an example.");
-  const double quotient = divide(a, b).toDouble();
+  FATWOOD_CHECK_VALUE(b.real() != 0, "The program divides by a size that is 0. Change the ",
+                      "inputs, or export the model with such an example.");
+  const double quotient = divide(a, b).real();
   if (!are_whole(a, b)) {
     return std::floor(quotient);
   }
-  const int64_t x = a.toLong(), y = b.toLong();
+  const int64_t x = a.integer(), y = b.integer();
   check_range(x == INT64_MIN && y == -1);
   return x / y - (x % y != 0 && (x < 0) != (y < 0));
 }
@@ -75,15 +72,15 @@ Scalar modulo(const Scalar& a, const Scalar& b) {
 }
 
 Scalar power(const Scalar& a, const Scalar& b) {
-  const double real = std::pow(a.toDouble(), b.toDouble());
-  if (!are_whole(a, b) || b.toLong() < 0) {
+  const double real = std::pow(a.real(), b.real());
+  if (!are_whole(a, b) || b.integer() < 0) {
     return real;
   }
-  if (b.toLong() >= 64) {  // Only the powers of 0, 1 and -1 fit.
+  if (b.integer() >= 64) {  // Only the powers of 0, 1 and -1 fit.
     return whole(real);
   }
   Scalar result = 1;
-  for (int64_t i = 0; i < b.toLong(); ++i) {
+  for (int64_t i = 0; i < b.integer(); ++i) {
     result = multiply(result, a);
   }
   return result;
@@ -91,18 +88,18 @@ Scalar power(const Scalar& a, const Scalar& b) {
 
 template <template <typename> typename Test>
 Scalar compare(const Scalar& a, const Scalar& b) {
-  return are_whole(a, b) ? Test<int64_t>()(a.toLong(), b.toLong())
-                         : Test<double>()(a.toDouble(), b.toDouble());
+  return are_whole(a, b) ? Test<int64_t>()(a.integer(), b.integer())
+                         : Test<double>()(a.real(), b.real());
 }
 
 template <template <typename> typename Test>
 Scalar choose(const Scalar& a, const Scalar& b) {
-  return compare<Test>(a, b).toBool() ? a : b;
+  return compare<Test>(a, b).boolean() ? a : b;
 }
 
 template <double (*kRound)(double)>
 Scalar rounded(const Scalar& a) {
-  return a.isIntegral(true) ? Scalar(a.toLong()) : whole(kRound(a.toDouble()));
+  return !a.is_real() ? Scalar(a.integer()) : whole(kRound(a.real()));
 }
 
 constexpr Expression::Function kFunctions[] = {
@@ -122,10 +119,10 @@ constexpr Expression::Function kFunctions[] = {
     {"pow", 0, power},
     {"min", 0, choose<std::less>},
     {"max", 0, choose<std::greater>},
-    {"not", 0, nullptr, [](const Scalar& a) -> Scalar { return !a.toBool(); }},
-    {"float", 0, nullptr, [](const Scalar& a) -> Scalar { return a.toDouble(); }},
-    {"sqrt", 0, nullptr, [](const Scalar& a) -> Scalar { return std::sqrt(a.toDouble()); }},
-    {"log2", 0, nullptr, [](const Scalar& a) -> Scalar { return std::log2(a.toDouble()); }},
+    {"not", 0, nullptr, [](const Scalar& a) -> Scalar { return !a.boolean(); }},
+    {"float", 0, nullptr, [](const Scalar& a) -> Scalar { return a.real(); }},
+    {"sqrt", 0, nullptr, [](const Scalar& a) -> Scalar { return std::sqrt(a.real()); }},
+    {"log2", 0, nullptr, [](const Scalar& a) -> Scalar { return std::log2(a.real()); }},
     {"floor", 0, nullptr, rounded<std::floor>},
     {"ceil", 0, nullptr, rounded<std::ceil>},
     {"trunc", 0, nullptr, rounded<std::trunc>},

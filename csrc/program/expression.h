@@ -1,14 +1,13 @@
 // Arithmetic on symbolic sizes, with Python's rules for division and mixed types.
 #pragma once
 
-#include <c10/core/Scalar.h>
-
 #include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "csrc/base/scalar.h"
 #include "csrc/storage/json.h"
 
 namespace fatwood::program {
@@ -37,7 +36,7 @@ class Expression {
   Expression(const storage::Json& json, const Symbols& symbols);
 
   // Throws on an overflow, and on a division by zero.
-  c10::Scalar evaluate(std::span<const c10::Scalar> symbols) const;
+  Scalar evaluate(std::span<const Scalar> symbols) const;
 
   // Set if it is a bare symbol.
   std::optional<Slot> symbol() const { return symbol_; }
@@ -45,7 +44,7 @@ class Expression {
   void list_symbols(std::vector<Slot>& out) const;
 
  private:
-  c10::Scalar literal_;
+  Scalar literal_;
   std::optional<Slot> symbol_;
   const Function* function_ = nullptr;
   std::vector<Expression> operands_;

@@ -1,7 +1,7 @@
 #include "csrc/program/file.h"
 
-#include <ATen/ops/from_blob.h>
-
+#include "csrc/base/copy.h"
+#include "csrc/base/host.h"
 #include "csrc/program/alternatives.h"
 #include "csrc/program/effects.h"
 #include "csrc/program/turns.h"
@@ -13,22 +13,45 @@ namespace {
 using files::FormatError;
 using storage::shown;
 
-constexpr storage::Format kFormat{"program", 2};
+constexpr storage::Format kFormat{.kind = "program", .version = 3, .mapped_since = 3};
+
+constexpr const char* kOperators = "fatwood/operators";
 
 // A tensor, since safetensors limits its header to 100 MB.
 std::string graph_name(size_t index) {
   return index ? "fatwood/graph/" + std::to_string(index) : "fatwood/graph";
 }
 
+Tensor tensor_over(const std::string& text) {
+  return {host().wrap(const_cast<char*>(text.data()), text.size(), kCpu, nullptr),
+          Type::kUInt8,
+          {std::ssize(text)}};
+}
+
+std::string take_text(storage::TensorFile& file, const std::string& name) {
+  const Tensor text = file.take(name);
+  return {text.data<char>(), text.nbytes()};
+}
+
+std::string describe_operators(const Stored::Graphs& graphs) {
+  std::map<std::string, storage::Json> all;
+  for (const auto& graph : graphs) {
+    for (const auto& [name, op] : graph->operators.used()) {
+      all.emplace(name, op->description);
+    }
+  }
+  return storage::Json(storage::Json::Object(all.begin(), all.end())).dump();
+}
+
 // Copies, so that calls need not wait for the disk.
 void copy_changing(const Stored& program, storage::Tensors& tensors) {
-  c10::Device device = c10::kCPU;
+  Device device = kCpu;
   for (const std::string& name : program.changing) {
     device = device.is_cpu() ? tensors.at(name).device() : device;
   }
   const auto turn = program.turns->take(device);
   for (const std::string& name : program.changing) {
-    tensors.at(name) = tensors.at(name).to(at::kCPU, tensors.at(name).scalar_type(), false, true);
+    tensors.at(name) = clone(tensors.at(name), tensors.at(name).type(), kCpu);
   }
 }
 
@@ -73,23 +96,35 @@ Stored::Stored(Graphs given, const storage::Tensors& available)
   }
 }
 
-void check_fits(const Weight& weight, const at::Tensor& tensor, std::string_view holder) {
-  if (tensor.scalar_type() != weight.type || tensor.sizes() != weight.shape) {
-    throw FormatError(c10::str("The program needs ", shown(weight.name), " as ",
-                               storage::describe(weight.type, weight.shape), ", and ", holder,
-                               " has ", storage::describe(tensor),
-                               ". Use files that were made together."));
+Sources sources_of(const storage::Tensors& tensors) {
+  Sources sources;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.memory()->source) {
+      sources.insert(tensor.memory()->source);
+    }
+  }
+  return sources;
+}
+
+void check_fits(const Weight& weight, const Tensor& tensor, std::string_view holder) {
+  if (tensor.type() != weight.type || tensor.sizes() != weight.shape) {
+    throw FormatError(str("The program needs ", shown(weight.name), " as ",
+                          describe(weight.type, weight.shape), ", and ", holder, " has ",
+                          describe(tensor), ". Use files that were made together."));
   }
 }
 
 void save(const Stored& program, const std::string& path) {
   storage::TensorFile file{program.tensors, std::string(name_of(program.graph->kind))};
+  for (const auto& source : sources_of(program.tensors)) {
+    source->check();
+  }
   copy_changing(program, file.tensors);
   for (size_t i = 0; i < program.graphs.size(); ++i) {
-    const std::string& text = program.graphs[i]->text;
-    file.add(graph_name(i),
-             at::from_blob(const_cast<char*>(text.data()), std::ssize(text), at::kByte));
+    file.add(graph_name(i), tensor_over(program.graphs[i]->text));
   }
+  const std::string operators = describe_operators(program.graphs);
+  file.add(kOperators, tensor_over(operators));
   storage::write_tensor_file(path, kFormat, file);
 }
 
@@ -101,20 +136,25 @@ Stored load(const std::string& path, Kind kind) {
 Stored load(files::InputFile& input, Kind kind) {
   return storage::reading(input.path(), [&] {
     storage::TensorFile file = storage::read_tensor_file(input, kFormat);
+    const Operators operators = file.tensors.contains(kOperators)
+                                    ? Operators(storage::Json::parse(take_text(file, kOperators)))
+                                    : Operators();
     Stored::Graphs graphs;
     do {
-      const at::Tensor text = file.take(graph_name(graphs.size()));
-      graphs.push_back(std::make_shared<const Graph>(
-          std::string(static_cast<const char*>(text.const_data_ptr()), text.nbytes())));
+      graphs.push_back(
+          std::make_shared<const Graph>(take_text(file, graph_name(graphs.size())), operators));
     } while (file.tensors.contains(graph_name(graphs.size())));
     if (const Kind found = graphs[0]->kind; found != kind) {
-      throw FormatError(c10::str("It is a program for ", name_of(found), ", and one for ",
-                                 name_of(kind), " is needed here. Give it to ", user_of(found),
-                                 "."));
+      throw FormatError(str("It is a program for ", name_of(found), ", and one for ", name_of(kind),
+                            " is needed here. Give it to ", user_of(found), "."));
     }
     Stored stored(std::move(graphs), file.tensors);
     if (stored.tensors.size() != file.tensors.size()) {
       throw FormatError("It has tensors that its graph does not name.");
+    }
+    for (const std::string& name : stored.changing) {  // The file's pages must stay as they are.
+      Tensor& tensor = stored.tensors.at(name);
+      tensor = tensor.memory()->source ? clone(tensor) : tensor;
     }
     return stored;
   });

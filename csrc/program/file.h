@@ -34,7 +34,11 @@ void save(const Stored& program, const std::string& path);
 Stored load(const std::string& path, Kind kind);
 Stored load(files::InputFile& input, Kind kind);
 
+// The files that mapped tensors lie in.
+using Sources = std::set<std::shared_ptr<const Memory::Source>>;
+Sources sources_of(const storage::Tensors& tensors);
+
 // Throws a FormatError unless `tensor` has the weight's type and shape. `holder` names its origin.
-void check_fits(const Weight& weight, const at::Tensor& tensor, std::string_view holder);
+void check_fits(const Weight& weight, const Tensor& tensor, std::string_view holder);
 
 }  // namespace fatwood::program

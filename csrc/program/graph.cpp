@@ -60,6 +60,10 @@ std::vector<Slot> Node::values_of(const std::vector<size_t>& argument_indices) c
   return values;
 }
 
+std::string place_of(const Node& node) {
+  return node.source.empty() ? "" : " (" + node.source + ")";
+}
+
 bool Graph::follows_from_inputs(const Expression& expression) const {
   std::vector<Slot> used;
   expression.list_symbols(used);

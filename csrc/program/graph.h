@@ -8,6 +8,7 @@
 #include "csrc/fusion/code.h"
 #include "csrc/program/operand.h"
 #include "csrc/program/operator.h"
+#include "csrc/program/provider.h"
 
 namespace fatwood::program {
 
@@ -20,7 +21,7 @@ struct Weight {
   std::string name;
   Slot value;
   Role role;
-  at::ScalarType type;
+  Type type;
   std::vector<int64_t> shape;
   bool on_host;  // It stays on the CPU, whatever the program's device is.
 };
@@ -36,7 +37,7 @@ struct Binding {
 
   Form form = Form::kUnused;
   Slot slot = 0;
-  at::ScalarType type = at::ScalarType::Undefined;
+  Type type = Type::kOther;
   std::vector<Dimension> shape;
   std::vector<Binding> items;
 
@@ -60,7 +61,10 @@ struct Output {
 // A call, or with no op a guard.
 struct Node {
   std::shared_ptr<const Operator> op;
-  std::vector<Operand> arguments;  // One for each in the schema.
+  std::vector<Operand> arguments;                // One for each that the op has.
+  size_t positional = 0;                         // The graph gives that many by place,
+  std::vector<size_t> named;                     // and these by name. The others are defaults.
+  std::shared_ptr<const ProvidedNode> provided;  // If there is a provider.
   std::vector<Binding> results;
   std::shared_ptr<const fusion::Code> code;  // Of a fused op.
   Expression condition;
@@ -72,6 +76,9 @@ struct Node {
   std::vector<Slot> values_defined() const;
   std::vector<Slot> values_of(const std::vector<size_t>& argument_indices) const;
 };
+
+// Such as " (model.py:17)", or nothing.
+std::string place_of(const Node& node);
 
 // Stages run in order, and each may use the values of those before it.
 struct Stage {
@@ -85,7 +92,10 @@ struct Graph {
   static constexpr size_t kMaxText = size_t{1} << 30;
 
   // Anything wrong is a FormatError.
-  explicit Graph(std::string json);
+  explicit Graph(std::string json, Operators described = {});
+
+  // One with the same ops.
+  Graph rewritten(std::string json) const { return Graph(std::move(json), operators.unused()); }
 
   std::string text;
   Kind kind;
@@ -93,10 +103,13 @@ struct Graph {
   std::vector<Stage> stages;
   Symbols symbols;
   size_t value_count;
+  std::vector<ValueForm> forms;  // By slot.
+  Operators operators;
 
   // The settings.
   size_t returned;  // How many of the first stage's outputs a call returns.
   bool direct;      // Whether direct kernels and planned memory are used.
+  bool portable;    // Whether only the core's kernels are, on the CPU.
   bool scales_loss;
   double learning_rate;
   bool inputs_may_overlap;  // Whether the passes allowed for a write to one input changing another.

@@ -1,50 +1,53 @@
 #pragma once
 
-#include <ATen/core/function_schema.h>
-#include <ATen/core/ivalue.h>
-
 #include <vector>
 
+#include "csrc/kernels/argument.h"
 #include "csrc/program/scope.h"
 
 namespace fatwood::program {
 
 // The state of one run.
 struct Frame {
-  c10::Device device;
-  std::vector<at::Tensor> values;
-  std::vector<c10::Scalar> symbols;
+  Device device;
+  TensorList values;
+  std::vector<Scalar> symbols;
 };
 
-// One argument of a node, checked against the type that the op's schema gives it.
+// One argument of a node, as the graph gives it.
 class Operand {
  public:
-  explicit Operand(c10::IValue constant) : constant_(std::move(constant)) {}
-  Operand(const storage::Json& json, const c10::Argument& argument, const Scope& scope);
+  enum class Kind : uint8_t { kConstant, kValue, kSize, kList, kMainDevice };
 
-  c10::IValue evaluate(const Frame& frame) const {
-    return kind_ == Kind::kValue      ? frame.values[value_]
+  Operand(const storage::Json& json, const Scope& scope);
+
+  // The result refers to the frame, and to the `room()` places that it takes from `spare`.
+  kernels::Argument evaluate(const Frame& frame, kernels::Argument*& spare) const {
+    return kind_ == Kind::kValue      ? kernels::Argument(&frame.values[value_])
            : kind_ == Kind::kConstant ? constant_
-                                      : compute(frame);
+                                      : compute(frame, spare);
   }
+
+  size_t room() const;
+
+  Kind kind() const { return kind_; }
+  const kernels::Argument& constant() const { return constant_; }  // None for the other kinds.
+  const std::vector<Operand>& items() const { return items_; }     // Of any list.
+  bool is_list() const { return kind_ == Kind::kList || constant_.is_list(); }
 
   void list_values(std::vector<Slot>& out) const;
   void list_symbols(std::vector<Slot>& out) const;
 
  private:
-  enum class Kind : uint8_t { kConstant, kValue, kSize, kList, kMainDevice };
-
-  // `real` tells apart the types that `type` has as integers, such as dtypes.
-  Operand(const storage::Json& json, const c10::TypePtr& type, const c10::TypePtr& real,
-          const Scope& scope);
-  void read_list(const storage::Json& json, const c10::TypePtr& real, const Scope& scope);
-  void read_number(const storage::Json& json, const Scope& scope);
-  c10::IValue compute(const Frame& frame) const;
+  void read_list(const storage::Json& json, const Scope& scope);
+  void read_tagged(const storage::Json& json, const Scope& scope);
+  void keep_text(const std::string& text);
+  kernels::Argument compute(const Frame& frame, kernels::Argument*& spare) const;
 
   Kind kind_ = Kind::kConstant;
   Slot value_ = 0;
-  c10::IValue constant_;
-  c10::TypePtr type_;  // Of a size, or of a list's items.
+  kernels::Argument constant_;
+  std::shared_ptr<const void> kept_;  // What the constant refers to.
   Expression size_;
   std::vector<Operand> items_;
 };

@@ -1,37 +1,67 @@
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
-
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "csrc/program/operand.h"
+#include "csrc/program/provider.h"
+
 namespace fatwood::program {
 
-// An op that a program may hold, with what its schema and the op table say about it.
-class Operator {
- public:
-  // Takes a name such as "aten::add.Tensor". An unknown or a refused op is a FormatError.
-  explicit Operator(const std::string& name);
+// An op, as a program's file describes it. docs/formats.md has the JSON.
+struct Operator {
+  struct Parameter {
+    std::string name;
+    std::optional<Operand> fallback;  // Its default.
+  };
 
-  // Throws, naming the op, if it has no kernel for that kind of device.
-  void check_runs_on(c10::DeviceType device) const;
+  // Anything wrong is a FormatError.
+  Operator(std::string name, storage::Json description);
 
-  const std::string name;
-  const c10::OperatorHandle handle;
-  const c10::FunctionSchema schema;
+  // Takes on what another description of the same op says that it does.
+  void add_effects_of(const Operator& other);
 
-  std::string_view kernel;      // Its direct kernel, if it has one.
+  std::optional<size_t> index_of(std::string_view parameter) const;
+
+  // The name without its overload, such as "aten::add".
+  std::string_view base_name() const { return std::string_view(name).substr(0, name.find('.')); }
+
+  std::string name;  // Such as "aten::add.Tensor".
+  storage::Json description;
+  std::vector<Parameter> parameters;
+  size_t results;
+  std::shared_ptr<const ProvidedOp> provided;  // If there is a provider.
+
   std::vector<size_t> written;  // The arguments that it changes.
   std::vector<size_t> viewed;   // The arguments whose memory its results may share.
-  bool is_random = false;
-  bool squeezes = false;            // The rank of its result depends on which sizes are 1.
-  std::optional<size_t> generator;  // The argument for one, if it has such.
+  bool is_random;
+  bool hides_effects;  // It may do more than the above.
+  bool squeezes;       // The rank of its result depends on which sizes are 1.
+  bool uses_host;      // On a GPU, it still does work on the CPU.
+};
+
+// The ops that some graphs use, by name.
+class Operators {
+ public:
+  Operators() = default;
+
+  // An object with a description for each name.
+  explicit Operators(const storage::Json& descriptions);
+
+  // An op that has no description here gets the provider's. So do all in files before version 3.
+  std::shared_ptr<const Operator> find(const std::string& name);
+
+  // Those that have been found.
+  const std::map<std::string, std::shared_ptr<const Operator>>& used() const { return used_; }
+
+  // The same descriptions, for another graph.
+  Operators unused() const;
 
  private:
-  // Keeps `handle` valid if the library that defined the op goes away.
-  c10::RegistrationHandleRAII registration_;
-  bool cuda_only_ = false;
+  std::map<std::string, std::shared_ptr<const Operator>> described_, used_;
 };
 
 }  // namespace fatwood::program

@@ -1,5 +1,4 @@
 // Reads a Graph from its JSON.
-#include <ATen/core/jit_type.h>
 
 #include <algorithm>
 #include <set>
@@ -39,27 +38,20 @@ void check_names_differ(const Items& items, const std::string& what) {
   }
 }
 
-// The module wrapper defines those ops, in Python.
-void check_python_node(const std::string& op, const Json::Array& arguments) {
-  if (!arguments.empty() && !c10::Dispatcher::singleton().findSchema({op, ""})) {
-    throw FormatError("It has the Python node " + shown(arguments[0].text()) +
-                      ", which runs only in the Python process that captured it. Write that "
-                      "autograd.Function with torch's ops, or as a custom op in C++.");
-  }
-}
-
 std::string label(const Json& node, std::string_view key) {
   return node.find(key) ? files::printable(node[key].text()) : "";
 }
 
 class Parser {
  public:
+  explicit Parser(Operators& operators) : operators_(operators) {}
+
   Scope scope;
 
   Weight weight(const Json& json) {
     json.allow_keys({"name", "value", "role", "type", "shape", "host"});
     Weight weight{json["name"].text(),
-                  scope.define_value(json["value"]),
+                  define_value(json),
                   named<Role>(kRoles, json["role"], "a weight's role"),
                   storage::type_named(json["type"].text()),
                   {},
@@ -89,6 +81,14 @@ class Parser {
   }
 
  private:
+  Slot define_value(const Json& json) {
+    if (json["shape"].array().size() > Tensor::kMaxRank) {
+      json["shape"].refuse(str("at most ", Tensor::kMaxRank, " dimensions"));
+    }
+    return scope.define_value(json["value"], {storage::type_named(json["type"].text()),
+                                              std::ssize(json["shape"].array())});
+  }
+
   // Defines the value, and each symbol that stands alone in the shape for the first time.
   void define(Binding& binding, const Json& json) {
     if (json.find("symbol")) {
@@ -97,7 +97,7 @@ class Parser {
       return;
     }
     binding.form = Form::kTensor;
-    binding.slot = scope.define_value(json["value"]);
+    binding.slot = define_value(json);
     binding.type = storage::type_named(json["type"].text());
     for (const Json& size : json["shape"].array()) {
       const bool binds = size.is<std::string>() && !scope.symbols.find(size.text());
@@ -140,93 +140,95 @@ class Parser {
 
   Node call(const Json& json) {
     json.allow_keys({"op", "args", "kwargs", "results", "source", "module"});
-    if (const std::string& name = json["op"].text(); name.starts_with("fatwood_python::")) {
-      check_python_node(name, json["args"].array());
-    }
-    auto& op = operators_[json["op"].text()];
-    if (!op) {
-      op = std::make_shared<const Operator>(json["op"].text());
-    }
     Node node;
-    node.op = op;
+    node.op = operator_of(json);
     try {
-      node.arguments = arguments(json, op->schema.arguments());
-      const Json::Array& results = json["results"].array();
-      if (results.size() != op->schema.returns().size()) {
-        json["results"].refuse(c10::str(op->schema.returns().size(), " results"));
+      read_arguments(node, json);
+      if (json["results"].array().size() != node.op->results) {
+        json["results"].refuse(str(node.op->results, " results"));
       }
-      for (size_t i = 0; i < results.size(); ++i) {
-        node.results.push_back(result(results[i], *op->schema.returns()[i].type()));
+      for (const Json& described : json["results"].array()) {
+        node.results.push_back(result(described));
       }
-      if (op->name == "fatwood::fused" || op->name == "fatwood::fused_") {
+      if (node.op->name == "fatwood::fused" || node.op->name == "fatwood::fused_") {
         read_code(node);
       }
+      node.provided = node.op->provided ? node.op->provided->check(node) : nullptr;
     } catch (const FormatError& error) {
-      throw FormatError("A call of " + shown(op->name) + " is wrong. " + error.what());
+      throw FormatError("A call of " + shown(node.op->name) + " is wrong. " + error.what());
     }
     return node;
   }
 
+  std::shared_ptr<const Operator> operator_of(const Json& node) {
+    try {
+      return operators_.find(node["op"].text());
+    } catch (const FormatError&) {
+      // The module wrapper defines those ops, in Python.
+      if (node["op"].text().starts_with("fatwood_python::") && !node["args"].array().empty()) {
+        throw FormatError("It has the Python node " + shown(node["args"].array()[0].text()) +
+                          ", which runs only in the Python process that captured it. Write that "
+                          "autograd.Function with torch's ops, or as a custom op in C++.");
+      }
+      throw;
+    }
+  }
+
   static void read_code(Node& node) {
-    node.code = fusion::code_for(node.arguments.back().evaluate({c10::kCPU, {}, {}}).toStringRef());
-    if (node.values_read().size() != node.code->inputs ||
-        (!node.results.empty() && (node.results[0].items.size() != node.code->stores.size() ||
-                                   node.values_defined().size() != node.code->stores.size()))) {
+    if (node.arguments.empty() ||
+        node.arguments.back().constant().kind() != kernels::Argument::Kind::kText) {
+      throw FormatError("Its last argument is no code.");
+    }
+    node.code = fusion::code_for(node.arguments.back().constant().text());
+    const size_t stores = node.code->stores.size();
+    const bool has_results = node.op->name == "fatwood::fused";
+    if (node.values_read().size() != node.code->inputs || node.results.size() != has_results ||
+        (has_results &&
+         (node.results[0].items.size() != stores || node.values_defined().size() != stores))) {
       throw FormatError("Its code does not fit its inputs and results.");
     }
   }
 
-  std::vector<Operand> arguments(const Json& json, const std::vector<c10::Argument>& schema) const {
+  void read_arguments(Node& node, const Json& json) const {
     const Json::Array& positional = json["args"].array();
     const Json* keywords = json.find("kwargs");
-    size_t unused = positional.size() + (keywords ? keywords->object().size() : 0);
-    std::vector<Operand> operands;
-    operands.reserve(schema.size());
-    for (const c10::Argument& argument : schema) {
-      const Json* given = operands.size() < positional.size() ? &positional[operands.size()]
-                          : keywords                          ? keywords->find(argument.name())
-                                                              : nullptr;
-      if (given) {
-        operands.emplace_back(*given, argument, scope);
-        --unused;
-      } else if (argument.default_value()) {
-        operands.emplace_back(*argument.default_value());
+    node.positional = positional.size();
+    node.arguments.reserve(node.op->parameters.size());
+    for (const Operator::Parameter& parameter : node.op->parameters) {
+      if (node.arguments.size() < positional.size()) {
+        node.arguments.emplace_back(positional[node.arguments.size()], scope);
+      } else if (const Json* named = keywords ? keywords->find(parameter.name) : nullptr) {
+        node.named.push_back(node.arguments.size());
+        node.arguments.emplace_back(*named, scope);
+      } else if (parameter.fallback) {
+        node.arguments.push_back(*parameter.fallback);
       } else {
-        throw FormatError("It lacks the argument " + shown(argument.name()) + ".");
+        throw FormatError("It lacks the argument " + shown(parameter.name) + ".");
       }
     }
-    if (unused) {
+    if (positional.size() > node.arguments.size() ||
+        node.named.size() != (keywords ? keywords->object().size() : 0)) {
       throw FormatError("It has arguments that the op does not take in this version of torch.");
     }
-    return operands;
   }
 
-  Binding result(const Json& json, const c10::Type& type) {
+  Binding result(const Json& json) {
     Binding binding;
-    if (json.is_null()) {
-      return binding;
-    }
-    if (type.kind() == c10::TypeKind::OptionalType) {
-      return result(json, *type.containedType(0));
-    }
-    if (type.kind() == c10::TypeKind::ListType) {
+    if (json.is<Json::Array>()) {
       binding.form = Form::kList;
       for (const Json& item : json.array()) {
-        binding.items.push_back(result(item, *type.containedType(0)));
+        binding.items.push_back(result(item));
       }
-      return binding;
+    } else if (!json.is_null()) {
+      json.find("symbol") ? json.allow_keys({"symbol"})
+                          : json.allow_keys({"value", "type", "shape"});
+      define(binding, json);
+      read_shape(binding, json);
     }
-    if (type.kind() == c10::TypeKind::TensorType) {
-      json.allow_keys({"value", "type", "shape"});
-    } else {
-      json.allow_keys({"symbol"});
-    }
-    define(binding, json);
-    read_shape(binding, json);
     return binding;
   }
 
-  std::unordered_map<std::string, std::shared_ptr<const Operator>> operators_;
+  Operators& operators_;
 };
 
 void check_stages(const Graph& graph) {
@@ -246,15 +248,16 @@ void check_stages(const Graph& graph) {
 
 std::string_view name_of(Kind kind) { return kKinds[static_cast<size_t>(kind)]; }
 
-Graph::Graph(std::string json_text) : text(std::move(json_text)) {
+Graph::Graph(std::string json_text, Operators described)
+    : text(std::move(json_text)), operators(std::move(described)) {
   if (text.size() > kMaxText) {
-    throw FormatError(c10::str("Its graph is larger than the limit of ", kMaxText, " bytes."));
+    throw FormatError(str("Its graph is larger than the limit of ", kMaxText, " bytes."));
   }
   const Json json = Json::parse(text);
   json.allow_keys({"kind", "weights", "stages", "settings", "python"});
   kind = named<Kind>(kKinds, json["kind"], "a kind of program");
 
-  Parser parser;
+  Parser parser(operators);
   for (const Json& each : json["weights"].array()) {
     weights.push_back(parser.weight(each));
   }
@@ -266,6 +269,7 @@ Graph::Graph(std::string json_text) : text(std::move(json_text)) {
   check_names_differ(stages[0].outputs, "outputs");
   symbols = std::move(parser.scope.symbols);
   value_count = parser.scope.value_count();
+  forms = std::move(parser.scope.forms);
   std::vector<Slot> given;
   for (const Input& input : stages[0].inputs) {
     input.list_bound_symbols(given);
@@ -273,13 +277,14 @@ Graph::Graph(std::string json_text) : text(std::move(json_text)) {
   input_symbols = given.size();
 
   const Json& settings = json["settings"];
-  settings.allow_keys(
-      {"returned", "direct", "scales_loss", "learning_rate", "inputs_may_overlap", "rows"});
+  settings.allow_keys({"returned", "direct", "portable", "scales_loss", "learning_rate",
+                       "inputs_may_overlap", "rows"});
   returned = settings.find("returned") ? settings["returned"].count() : stages[0].outputs.size();
   if (returned > stages[0].outputs.size()) {
     settings["returned"].refuse("a number of outputs");
   }
   direct = settings.flag("direct");
+  portable = settings.flag("portable");
   scales_loss = settings.flag("scales_loss");
   learning_rate = kind == Kind::kOptimizer ? settings["learning_rate"].real() : 0;
   inputs_may_overlap = settings.flag("inputs_may_overlap");

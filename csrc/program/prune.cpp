@@ -238,7 +238,7 @@ Graph prune(const Graph& graph, bool drop_inputs) {
     weights.push_back(!graph.stores(weight) || needs.has_value(weight.value));
   }
   keep_only(json["weights"], weights);
-  return Graph(json.dump());
+  return graph.rewritten(json.dump());
 }
 
 }  // namespace fatwood::program

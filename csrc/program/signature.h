@@ -18,7 +18,7 @@ struct Port {
   };
 
   std::string name;
-  at::ScalarType type;
+  Type type;
   std::vector<Size> shape;
   std::string description;  // Such as "float32[batch, 32]".
 };

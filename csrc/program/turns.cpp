@@ -1,20 +1,15 @@
 #include "csrc/program/turns.h"
 
-#include <c10/core/Event.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
-
 namespace fatwood::program {
 
-std::unique_lock<std::mutex> Turns::take(c10::Device device) {
+std::unique_lock<std::mutex> Turns::take(Device device) {
   std::unique_lock lock(mutex_);
-  if (!device.is_cpu()) {
-    const c10::Stream stream = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
-    if (last_ && *last_ != stream) {
-      c10::Event done(device.type());
-      done.record(*last_);
-      done.block(stream);
+  if (!device.is_cpu() && !(last_ && last_->is_current())) {
+    if (last_) {
+      last_->mark();
+      last_->wait_for_mark();
     }
-    last_ = stream;
+    last_ = host().current_stream(device);
   }
   return lock;
 }

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <c10/core/Stream.h>
-
 #include <mutex>
-#include <optional>
+
+#include "csrc/base/host.h"
 
 namespace fatwood::program {
 
@@ -11,11 +10,11 @@ namespace fatwood::program {
 class Turns {
  public:
   // Waits until the turn before has ended, and has the current stream wait for that turn's work.
-  [[nodiscard]] std::unique_lock<std::mutex> take(c10::Device device);
+  [[nodiscard]] std::unique_lock<std::mutex> take(Device device);
 
  private:
   std::mutex mutex_;
-  std::optional<c10::Stream> last_;
+  std::unique_ptr<Stream> last_;
 };
 
 }  // namespace fatwood::program

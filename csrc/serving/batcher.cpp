@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <utility>
+
 #include "csrc/profiler/span.h"
 #include "csrc/serving/errors.h"
 
@@ -17,14 +19,14 @@ Clock::duration duration_of(double milliseconds) {
 }
 
 const Options& checked(const Options& options) {
-  TORCH_CHECK_VALUE(options.max_batch_size >= 1, "max_batch_size is ", options.max_batch_size,
-                    ", and must be at least 1.");
-  TORCH_CHECK_VALUE(options.max_delay_ms >= 0 && options.max_delay_ms <= kLongestMs,
-                    "max_delay_ms is ", options.max_delay_ms, ", and must be from 0 to a day.");
-  TORCH_CHECK_VALUE(options.max_queue_size >= 1, "max_queue_size is ", options.max_queue_size,
-                    ", and must be at least 1.");
-  TORCH_CHECK_VALUE(options.workers >= 1 && options.workers <= kMaxWorkers, "workers is ",
-                    options.workers, ", and must be from 1 to ", kMaxWorkers, ".");
+  FATWOOD_CHECK_VALUE(options.max_batch_size >= 1, "max_batch_size is ", options.max_batch_size,
+                      ", and must be at least 1.");
+  FATWOOD_CHECK_VALUE(options.max_delay_ms >= 0 && options.max_delay_ms <= kLongestMs,
+                      "max_delay_ms is ", options.max_delay_ms, ", and must be from 0 to a day.");
+  FATWOOD_CHECK_VALUE(options.max_queue_size >= 1, "max_queue_size is ", options.max_queue_size,
+                      ", and must be at least 1.");
+  FATWOOD_CHECK_VALUE(options.workers >= 1 && options.workers <= kMaxWorkers, "workers is ",
+                      options.workers, ", and must be from 1 to ", kMaxWorkers, ".");
   return options;
 }
 
@@ -55,7 +57,7 @@ Batcher::Batcher(const Served& served, const Options& options, Listener listener
   }
 }
 
-std::shared_ptr<Request> Batcher::submit(const Tensors& inputs, double timeout_ms) {
+std::shared_ptr<Request> Batcher::submit(const TensorList& inputs, double timeout_ms) {
   auto request = std::make_shared<Request>();
   request->arrived_ = Clock::now();
   Lock lock(mutex_);
@@ -63,7 +65,7 @@ std::shared_ptr<Request> Batcher::submit(const Tensors& inputs, double timeout_m
   lock.unlock();
   std::exception_ptr error;
   try {
-    TORCH_CHECK_VALUE(timeout_ms == timeout_ms, "The timeout is not a number.");
+    FATWOOD_CHECK_VALUE(timeout_ms == timeout_ms, "The timeout is not a number.");
     request->rows_ = model->admit(inputs);
     request->deadline_ = timeout_ms > kLongestMs
                              ? kNever
@@ -83,8 +85,8 @@ std::shared_ptr<Request> Batcher::submit(const Tensors& inputs, double timeout_m
   }
   if (std::ssize(queue_) >= options_.max_queue_size) {
     ++counts_.refused;
-    throw QueueFullError(c10::str("The batcher's queue is full, with ", queue_.size(),
-                                  " requests. Try again later, or raise max_queue_size."));
+    throw QueueFullError(str("The batcher's queue is full, with ", queue_.size(),
+                             " requests. Try again later, or raise max_queue_size."));
   }
   const bool is_most_urgent = request->deadline_ < queue_.next_deadline();
   const bool wakes = queue_.push(request);
@@ -205,7 +207,7 @@ void Batcher::run(const Model& model, const Requests& batch) {
   for (const auto& request : batch) {
     rows += inputs.emplace_back(&request->rows_)->count;
   }
-  std::vector<Tensors> outputs;
+  std::vector<TensorList> outputs;
   std::exception_ptr error;
   try {
     const profiler::Scope span("batch");

@@ -38,7 +38,7 @@ class Batcher {
 
   // Throws only if the queue is full or closed. Whatever else goes wrong is the request's answer.
   // `timeout_ms` is how long it may wait for its batch to start, and may be infinite.
-  std::shared_ptr<Request> submit(const Tensors& inputs, double timeout_ms);
+  std::shared_ptr<Request> submit(const TensorList& inputs, double timeout_ms);
 
   // Of this batcher's own requests. False if it has started or ended.
   bool cancel(const std::shared_ptr<Request>& request);

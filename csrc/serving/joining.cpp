@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "csrc/files/text.h"
-#include "csrc/storage/types.h"
 
 namespace fatwood::serving {
 namespace {
@@ -33,7 +32,7 @@ std::string batch_symbol(const program::Signature& signature, const Json& proof)
       }
     }
   }
-  C10_THROW_ERROR(ValueError, c10::str("The program has no symbolic batch size.", kHowToExport));
+  throw ValueError(str("The program has no symbolic batch size.", kHowToExport));
 }
 
 Axes axes_of(const std::vector<Port>& ports, const std::string& batch, const char* kind,
@@ -44,9 +43,9 @@ Axes axes_of(const std::vector<Port>& ports, const std::string& batch, const cha
       return std::ranges::count(size.symbols, batch);
     };
     const auto found = std::ranges::find(port.shape, batch, &Port::Size::text);
-    TORCH_CHECK_VALUE(found != port.shape.end() && std::ranges::count_if(port.shape, uses) == 1,
-                      "The ", kind, " ", shown(port.name), " is ", port.description,
-                      ", and must have the batch size ", shown(batch), " exactly once.", fix);
+    FATWOOD_CHECK_VALUE(found != port.shape.end() && std::ranges::count_if(port.shape, uses) == 1,
+                        "The ", kind, " ", shown(port.name), " is ", port.description,
+                        ", and must have the batch size ", shown(batch), " exactly once.", fix);
     axes.push_back(found - port.shape.begin());
   }
   return axes;
@@ -55,14 +54,15 @@ Axes axes_of(const std::vector<Port>& ports, const std::string& batch, const cha
 // Empty if the proof allows it.
 std::string why_apart(const Json& proof, const program::Stored& program) {
   if (proof.is_null()) {
-    TORCH_CHECK_VALUE(program.changing.empty(), "The program changes ",
-                      shown(*program.changing.begin()), ", and has no proof that this keeps ",
-                      "nothing of one request for the next. ", kHowToProve);
-    return c10::str("The program has no proof that its rows are independent. ", kHowToProve);
+    FATWOOD_CHECK_VALUE(program.changing.empty(), "The program changes ",
+                        shown(*program.changing.begin()), ", and has no proof that this keeps ",
+                        "nothing of one request for the next. ", kHowToProve);
+    return str("The program has no proof that its rows are independent. ", kHowToProve);
   }
   proof.allow_keys({"axis", "least_rows", "apart", "refused"});
-  TORCH_CHECK_VALUE(!proof.find("refused"), "One client's answer could depend on another's data: ",
-                    files::printable(proof["refused"].text(), kColumns));
+  FATWOOD_CHECK_VALUE(!proof.find("refused"),
+                      "One client's answer could depend on another's data: ",
+                      files::printable(proof["refused"].text(), kColumns));
   if (proof.find("axis")) {
     return "";
   }
@@ -88,7 +88,7 @@ Joining::Joining(const program::Stored& program, std::span<const Json> proofs) {
       own.output_axes = axes_of(own.signature.outputs, batch, "output",
                                 " Have the model return one row for each that it takes.");
       own.input_axes = std::move(axes);
-    } catch (const c10::ValueError&) {
+    } catch (const ValueError&) {
       first_error = first_error ? first_error : std::current_exception();
     }
     if (!own.input_axes.empty() || !proof.is_null()) {
@@ -121,7 +121,7 @@ bool Joining::joins(size_t graph) const {
 void Joining::check_replaceable_by(const Joining& other) const {
   const program::Signature &own = graphs_[usual_].signature,
                            &next = other.graphs_[other.usual_].signature;
-  TORCH_CHECK_VALUE(
+  FATWOOD_CHECK_VALUE(
       std::ranges::equal(own.inputs, next.inputs, is_same_form) &&
           std::ranges::equal(own.outputs, next.outputs, is_same_form) &&
           input_axes() == other.input_axes() && output_axes() == other.output_axes(),
@@ -129,41 +129,41 @@ void Joining::check_replaceable_by(const Joining& other) const {
       "or the place of the batch. Give it a batcher of its own.");
 }
 
-int64_t Joining::Alternative::check(const Tensors& inputs) const {
-  TORCH_CHECK_TYPE(inputs.size() == signature.inputs.size(), "The program takes ",
-                   signature.inputs.size(), " inputs, and was given ", inputs.size(), ".");
+int64_t Joining::Alternative::check(const TensorList& inputs) const {
+  FATWOOD_CHECK_TYPE(inputs.size() == signature.inputs.size(), "The program takes ",
+                     signature.inputs.size(), " inputs, and was given ", inputs.size(), ".");
   int64_t count = 1;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const at::Tensor& input = inputs[i];
+    const Tensor& input = inputs[i];
     const Port& port = signature.inputs[i];
     const auto mismatch = [&] {
       return "The input " + shown(port.name) + " must be " + port.description + ", and is " +
-             storage::describe(input) + ".";
+             describe(input) + ".";
     };
-    TORCH_CHECK_TYPE(input.layout() == at::kStrided && !input.is_nested(), "The input ",
-                     shown(port.name), " must be a dense tensor.");
-    TORCH_CHECK_TYPE(input.scalar_type() == port.type, mismatch());
+    FATWOOD_CHECK_TYPE(input.defined() && input.form() != Tensor::Form::kOther, "The input ",
+                       shown(port.name), " must be a dense tensor.");
+    FATWOOD_CHECK_TYPE(input.type() == port.type, mismatch());
     const auto fits = [](int64_t size, const Port::Size& own) {
       return own.fixed < 0 || own.fixed == size;
     };
-    TORCH_CHECK_VALUE(std::ranges::equal(input.sizes(), port.shape, fits), mismatch());
+    FATWOOD_CHECK_VALUE(std::ranges::equal(input.sizes(), port.shape, fits), mismatch());
     if (!input_axes.empty()) {
       count = i ? count : input.size(input_axes[i]);
-      TORCH_CHECK_VALUE(input.size(input_axes[i]) == count, mismatch(), " The first input has ",
-                        count, " rows.");
+      FATWOOD_CHECK_VALUE(input.size(input_axes[i]) == count, mismatch(), " The first input has ",
+                          count, " rows.");
     }
   }
   return count;
 }
 
-std::optional<int64_t> Joining::check(const Tensors& inputs) const {
+std::optional<int64_t> Joining::check(const TensorList& inputs) const {
   try {
     return graphs_[usual_].check(inputs);
-  } catch (const c10::ValueError&) {
+  } catch (const ValueError&) {
     const auto fits = [&](const Alternative& other) {
       try {
         return other.check(inputs), true;
-      } catch (const c10::ValueError&) {
+      } catch (const ValueError&) {
         return false;
       }
     };
@@ -180,8 +180,8 @@ std::optional<int64_t> Joining::check(const Tensors& inputs) const {
   return inputs[0].size(input_axes()[0]);
 }
 
-bool Joining::Alternative::takes(const Tensors& inputs, const Axes& axes, int64_t count) const {
-  std::vector<c10::Scalar> symbols(graph->symbols.size());
+bool Joining::Alternative::takes(const TensorList& inputs, const Axes& axes, int64_t count) const {
+  std::vector<Scalar> symbols(graph->symbols.size());
   const std::vector<program::Input>& wanted = graph->stages[0].inputs;
   for (const bool binds : {true, false}) {
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -193,17 +193,17 @@ bool Joining::Alternative::takes(const Tensors& inputs, const Axes& axes, int64_
         const int64_t size = axis == axes[i] ? count : inputs[i].size(axis);
         if (binds && dimension.binds) {
           symbols[*dimension.size.symbol()] = size;
-        } else if (!binds && dimension.size.evaluate(symbols).toLong() != size) {
+        } else if (!binds && dimension.size.evaluate(symbols).integer() != size) {
           return false;
         }
       }
     }
   }
   return std::ranges::all_of(guards,
-                             [&](auto* guard) { return guard->evaluate(symbols).toBool(); });
+                             [&](auto* guard) { return guard->evaluate(symbols).boolean(); });
 }
 
-std::optional<size_t> Joining::graph_for(const Tensors& inputs,
+std::optional<size_t> Joining::graph_for(const TensorList& inputs,
                                          std::span<const int64_t> counts) const {
   for (size_t i = 0; i < graphs_.size(); ++i) {
     const auto takes = [&](int64_t count) { return graphs_[i].takes(inputs, input_axes(), count); };

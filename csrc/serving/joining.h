@@ -8,7 +8,6 @@
 
 namespace fatwood::serving {
 
-using Tensors = std::vector<at::Tensor>;
 using Axes = std::vector<int64_t>;
 
 class Joining {
@@ -30,11 +29,11 @@ class Joining {
 
   // Throws unless a graph has inputs of those types and fixed sizes. It returns how many rows
   // they have, unless they lack the batch's dimension or differ in it.
-  std::optional<int64_t> check(const Tensors& inputs) const;
+  std::optional<int64_t> check(const TensorList& inputs) const;
 
   // The graph that may run those requests as one, since each alone would try it first. They differ
   // only in their numbers of rows from `inputs`.
-  std::optional<size_t> graph_for(const Tensors& inputs, std::span<const int64_t> counts) const;
+  std::optional<size_t> graph_for(const TensorList& inputs, std::span<const int64_t> counts) const;
 
  private:
   struct Alternative {
@@ -45,8 +44,8 @@ class Joining {
     int64_t least_rows = 1;                               // A request with fewer runs alone.
     std::vector<const program::Expression*> guards = {};  // Those on the inputs' sizes.
 
-    int64_t check(const Tensors& inputs) const;
-    bool takes(const Tensors& inputs, const Axes& axes, int64_t count) const;
+    int64_t check(const TensorList& inputs) const;
+    bool takes(const TensorList& inputs, const Axes& axes, int64_t count) const;
   };
 
   std::vector<Alternative> graphs_;

@@ -1,129 +1,115 @@
 #include "csrc/serving/model.h"
 
-#include <ATen/ops/cat.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
-
-#include <cstring>
-
-#include "csrc/executor/workspace.h"
+#include "csrc/base/copy.h"
 #include "csrc/program/alternatives.h"
 
 namespace fatwood::serving {
 namespace {
 
-bool is_block(const at::Tensor& tensor) {
-  return kernels::is_plain(tensor) && tensor.is_cpu() && tensor.is_contiguous();
+// The tensor itself, if its memory says what its values are.
+Tensor viewable(const Tensor& tensor) {
+  return tensor.form() == Tensor::Form::kPlain ? tensor : clone(tensor);
 }
 
-// Without the dispatcher where it can: for a small model, these copies are most of the work.
-at::Tensor copy_rows(const at::Tensor& from, int64_t axis, int64_t first, int64_t count,
-                     c10::Device device) {
-  if (axis != 0 || !is_block(from) || !device.is_cpu() || from.numel() == 0) {
-    return from.narrow(axis, first, count).to(device, from.scalar_type(), false, true);
+Tensor joined(std::span<const Rows* const> requests, size_t input, int64_t axis) {
+  const Tensor& first = requests[0]->tensors[input];
+  Sizes sizes(first.sizes());
+  sizes[axis] = 0;
+  for (const Rows* rows : requests) {
+    sizes[axis] += rows->count;
   }
-  at::DimVector sizes(from.sizes());
-  const size_t row = from.nbytes() / std::exchange(sizes[0], count);
-  at::Tensor copy = executor::allocate(sizes, {}, from.scalar_type());
-  if (count) {
-    std::memcpy(copy.mutable_data_ptr(),
-                static_cast<const char*>(from.const_data_ptr()) + first * row, count * row);
+  Tensor whole = empty(sizes, first.type(), first.device());
+  int64_t row = 0;
+  for (const Rows* rows : requests) {
+    copy(whole.narrow(axis, row, rows->count), rows->tensors[input]);
+    row += rows->count;
   }
-  return copy;
-}
-
-c10::Stream current_stream(c10::Device device) {
-  return c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+  return whole;
 }
 
 }  // namespace
 
-Model::Runner::Runner(std::shared_ptr<const executor::Program> program, bool checks_indices)
-    : program_(std::move(program)) {
-  if (checks_indices || !program_->device().is_cpu()) {
-    checked_.emplace(*program_);
+Model::Runner::Runner(std::shared_ptr<executor::Session> session, bool checks_indices)
+    : session_(std::move(session)) {
+  if (checks_indices || !session_->device().is_cpu()) {
+    checked_ = std::make_unique<executor::CheckedIndices>(*session_);
   }
 }
 
-Tensors Model::Runner::operator()(Tensors inputs) const {
-  const std::vector<c10::IValue> placed = program_->placed(std::move(inputs));
-  return checked_ && checked_->is_needed() ? checked_->run(placed) : program_->run(placed);
+TensorList Model::Runner::operator()(TensorList inputs) const {
+  const TensorList placed = session_->placed(std::move(inputs));
+  return checked_ && checked_->is_needed() ? checked_->call(placed) : session_->call(placed);
 }
 
 Model::Model(const Served& served)
-    : joining_(served.program->stored(), served.proofs),
-      device_(served.program->device()),
-      whole_(served.program, served.checks_indices) {
-  if (served.program->stored().graphs.size() == 1) {
+    : joining_(served.session->stored(), served.proofs),
+      device_(served.session->device()),
+      whole_(served.session, served.checks_indices) {
+  if (served.session->stored().graphs.size() == 1) {
     return;
   }
-  const std::vector<program::Stored> parts = program::split(served.program->stored());
+  const std::vector<program::Stored> parts = program::split(served.session->stored());
   for (size_t i = 0; i < parts.size(); ++i) {
     if (joining_.joins(i)) {
-      const bool replays = served.program->uses_cuda_graph();
-      graphs_.try_emplace(i, std::make_shared<executor::Program>(parts[i], device_, replays),
+      const bool replays = served.session->uses_cuda_graph();
+      graphs_.try_emplace(i, std::make_shared<executor::Session>(parts[i], device_, replays),
                           served.checks_indices);
     }
   }
 }
 
-Rows Model::admit(const Tensors& inputs) const {
-  const executor::PlainDispatch plain;
+Rows Model::admit(const TensorList& inputs) const {
   Rows rows;
   const std::optional<int64_t> count = joining_.check(inputs);
   rows.count = count.value_or(1);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const at::Tensor& input = inputs[i];
+    const Tensor& input = inputs[i];
     if (count && joining_.why_not().empty()) {
       const int64_t axis = joining_.input_axes()[i];
       rows.shapes.push_back(input.dim());
       for (int64_t dim = 0; dim < input.dim(); ++dim) {
-        rows.shapes.push_back(dim == axis ? input.get_device() : input.size(dim));
+        rows.shapes.push_back(dim == axis ? input.device().index : input.size(dim));
       }
-      rows.tensors.push_back(copy_rows(input, axis, 0, rows.count, input.device()));
+      rows.tensors.push_back(clone(input));
     } else {
-      rows.tensors.push_back(input.clone());
+      rows.tensors.push_back(clone_as_laid_out(input));
     }
-    if (input.is_cuda()) {
-      auto& [stream, event] = rows.copies.emplace_back(current_stream(input.device()), c10::kCUDA);
-      event.record(stream);
+    if (input.device().is_cuda()) {
+      rows.copies.emplace_back(host().current_stream(input.device()))->mark();
     }
   }
   return rows;
 }
 
-std::vector<Tensors> Model::answer(const Runner& runner,
-                                   std::span<const Rows* const> requests) const {
-  const c10::Device device = requests[0]->tensors[0].device();
-  std::vector<Tensors> results(requests.size());
+std::vector<TensorList> Model::answer(const Runner& runner,
+                                      std::span<const Rows* const> requests) const {
+  const Device device = requests[0]->tensors[0].device();
+  std::vector<TensorList> results(requests.size());
   if (requests.size() == 1) {  // Its inputs are its own copies, and are not used again.
-    for (const at::Tensor& output : runner(requests[0]->tensors)) {
-      results[0].push_back(output.device() == device ? output : output.to(device));
+    for (const Tensor& output : runner(requests[0]->tensors)) {
+      results[0].push_back(moved_to(output, device));
     }
     return results;
   }
-  Tensors joined, parts;
-  for (size_t i = 0; i < joining_.input_axes().size(); ++i) {
-    parts.clear();
-    for (const Rows* rows : requests) {
-      parts.push_back(rows->tensors[i]);
-    }
-    joined.push_back(at::cat(parts, joining_.input_axes()[i]));
+  TensorList inputs;
+  for (const int64_t axis : joining_.input_axes()) {
+    inputs.push_back(joined(requests, inputs.size(), axis));
   }
-  const Tensors outputs = runner(std::move(joined));
+  const TensorList outputs = runner(std::move(inputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const at::Tensor output = outputs[i].to(device).contiguous();
+    const Tensor output = viewable(moved_to(outputs[i], device));
     const int64_t axis = joining_.output_axes()[i];
     int64_t first = 0;
     for (size_t request = 0; request < requests.size(); ++request) {
       const int64_t count = requests[request]->count;
-      results[request].push_back(copy_rows(output, axis, first, count, device));
+      results[request].push_back(clone(output.narrow(axis, first, count)));
       first += count;
     }
   }
   return results;
 }
 
-std::vector<Tensors> Model::run(std::span<const Rows* const> requests) const {
+std::vector<TensorList> Model::run(std::span<const Rows* const> requests) const {
   const Runner* runner = &whole_;
   if (requests.size() > 1) {
     std::vector<int64_t> counts;
@@ -137,21 +123,22 @@ std::vector<Tensors> Model::run(std::span<const Rows* const> requests) const {
     runner = graphs_.empty() ? runner : &graphs_.at(*graph);
   }
   for (const Rows* rows : requests) {
-    for (const auto& [stream, event] : rows->copies) {
-      event.block(current_stream(stream.device()));
+    for (const auto& stream : rows->copies) {
+      stream->wait_for_mark();
     }
   }
   // Whatever the outcome, the inputs and the weights may be freed next, for other streams to use.
   const auto finish = [&] {
     if (!device_.is_cpu()) {
-      current_stream(device_).synchronize();
+      host().current_stream(device_)->synchronize();
     }
-    for (const auto& [stream, event] : requests[0]->copies) {
-      current_stream(stream.device()).synchronize();
+    for (const Tensor& input : requests[0]->tensors) {
+      if (input.device().is_cuda() && input.device() != device_) {
+        host().current_stream(input.device())->synchronize();
+      }
     }
   };
-  const executor::PlainDispatch plain;
-  std::vector<Tensors> results;
+  std::vector<TensorList> results;
   try {
     results = answer(*runner, requests);
   } catch (...) {
@@ -161,9 +148,9 @@ std::vector<Tensors> Model::run(std::span<const Rows* const> requests) const {
   finish();
   // Once an answer is freed, its memory must wait for what the caller's stream does with it.
   for (size_t i = 0; i < requests.size(); ++i) {
-    for (const at::Tensor& result : results[i]) {
-      if (result.is_cuda()) {
-        result.record_stream(requests[i]->copies[0].first);
+    for (const Tensor& result : results[i]) {
+      if (result.device().is_cuda()) {
+        requests[i]->copies[0]->will_use(result);
       }
     }
   }

@@ -1,12 +1,11 @@
 // A program as the batcher runs it: with requests joined along its batch size, and split again.
 #pragma once
 
-#include <c10/core/Event.h>
-
 #include <map>
 #include <memory>
 #include <span>
 
+#include "csrc/base/host.h"
 #include "csrc/executor/checked_indices.h"
 #include "csrc/serving/joining.h"
 
@@ -14,20 +13,20 @@ namespace fatwood::serving {
 
 // A request's inputs.
 struct Rows {
-  Tensors tensors;
+  TensorList tensors;
   int64_t count = 0;
 
   // All their other sizes, and their devices. Requests with the same can be joined, unless it is
   // empty.
   std::vector<int64_t> shapes;
 
-  // For inputs on a GPU: the caller's stream, and the point in it at which they have been copied.
-  std::vector<std::pair<c10::Stream, c10::Event>> copies;
+  // For inputs on a GPU: the caller's streams, marked where the inputs have been copied.
+  std::vector<std::unique_ptr<Stream>> copies;
 };
 
-// A program, and how to serve it.
+// A session, and how to serve it.
 struct Served {
-  std::shared_ptr<const executor::Program> program;
+  std::shared_ptr<executor::Session> session;
   std::vector<storage::Json> proofs = {};  // As for Joining.
   bool checks_indices = false;             // Even on the CPU, whose kernels check them too.
 };
@@ -39,27 +38,27 @@ class Model {
   const Joining& joining() const { return joining_; }
 
   // Copies the inputs. It throws for what would keep them from being joined with others.
-  Rows admit(const Tensors& inputs) const;
+  Rows admit(const TensorList& inputs) const;
 
   // One list of outputs for each request, with memory of its own, on the device of its first input.
   // Any stream may read them at once. It is empty if those requests may not be joined.
-  std::vector<Tensors> run(std::span<const Rows* const> requests) const;
+  std::vector<TensorList> run(std::span<const Rows* const> requests) const;
 
  private:
   class Runner {
    public:
-    Runner(std::shared_ptr<const executor::Program> program, bool checks_indices);
-    Tensors operator()(Tensors inputs) const;
+    Runner(std::shared_ptr<executor::Session> session, bool checks_indices);
+    TensorList operator()(TensorList inputs) const;
 
    private:
-    std::shared_ptr<const executor::Program> program_;
-    std::optional<executor::CheckedIndices> checked_;
+    std::shared_ptr<executor::Session> session_;
+    std::unique_ptr<executor::CheckedIndices> checked_;
   };
 
-  std::vector<Tensors> answer(const Runner& runner, std::span<const Rows* const> requests) const;
+  std::vector<TensorList> answer(const Runner& runner, std::span<const Rows* const> requests) const;
 
   Joining joining_;
-  c10::Device device_;
+  Device device_;
   Runner whole_;
 
   // Of several graphs, each that may join requests. A batch that fails a guard on its values must

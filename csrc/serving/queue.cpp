@@ -2,7 +2,7 @@
 
 namespace fatwood::serving {
 
-const Tensors& Request::wait() const {
+const TensorList& Request::wait() const {
   std::unique_lock lock(mutex_);
   answered_.wait(lock, [this] { return is_done_; });
   if (error_) {
@@ -16,7 +16,7 @@ bool Request::is_done() const {
   return is_done_;
 }
 
-void Request::answer(Tensors outputs, std::exception_ptr error) {
+void Request::answer(TensorList outputs, std::exception_ptr error) {
   rows_.tensors.clear();
   {
     const std::lock_guard lock(mutex_);

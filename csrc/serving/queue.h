@@ -21,11 +21,11 @@ using Requests = std::vector<std::shared_ptr<Request>>;
 class Request {
  public:
   // Waits for the answer, which is the outputs or an exception.
-  const Tensors& wait() const;
+  const TensorList& wait() const;
   bool is_done() const;
 
   // The same for its only reader, which then owns the outputs alone.
-  Tensors take() { return wait(), std::move(outputs_); }
+  TensorList take() { return wait(), std::move(outputs_); }
 
   uint64_t number() const { return number_; }
 
@@ -33,7 +33,7 @@ class Request {
   friend class Batcher;
   friend class Queue;
 
-  void answer(Tensors outputs, std::exception_ptr error);
+  void answer(TensorList outputs, std::exception_ptr error);
 
   uint64_t number_ = 0;  // In the order of arrival.
   Rows rows_;
@@ -43,7 +43,7 @@ class Request {
   mutable std::mutex mutex_;
   mutable std::condition_variable answered_;
   bool is_done_ = false;
-  Tensors outputs_;
+  TensorList outputs_;
   std::exception_ptr error_;
 };
 

@@ -1,15 +1,17 @@
 #include "csrc/storage/tensor_file.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
 #include <bit>
 #include <charconv>
 #include <tuple>
+#include <utility>
 #include <vector>
 
+#include "csrc/base/copy.h"
+#include "csrc/base/host.h"
 #include "csrc/files/atomic_file.h"
 #include "csrc/storage/checksum.h"
+#include "csrc/storage/mapped_file.h"
 #include "csrc/storage/types.h"
 
 namespace fatwood::storage {
@@ -20,18 +22,22 @@ using files::FormatError;
 static_assert(std::endian::native == std::endian::little);
 
 constexpr uint64_t kMaxHeader = 100'000'000;  // The safetensors library's own limit.
-constexpr size_t kMaxRank = 64;
 constexpr std::string_view kMetadata = "__metadata__";
+
+// Smaller files and tensors are read. That costs little, and spares each call a look at the file.
+constexpr uint64_t kLeastMappedFile = 4 << 20;
+constexpr size_t kLeastAlignedTensor = 4096;
+
+// safetensors allows no gaps, so tensors with such names fill them.
+constexpr std::string_view kPadding = "fatwood/padding/";
 
 // Every header begins so. The checksum's digits follow, and cover all that follows them.
 constexpr std::string_view kPrefix = R"({"__metadata__":{"checksum":")";
 constexpr size_t kSummedFrom = kPrefix.size() + Checksum::kDigits;
 
-std::string_view bytes_of(const at::Tensor& tensor) {
-  return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
-}
+std::string_view contents(const Tensor& tensor) { return {tensor.data<char>(), tensor.nbytes()}; }
 
-using Named = std::pair<std::string, at::Tensor>;
+using Named = std::pair<std::string, Tensor>;
 
 std::string header_for(Format format, const std::string& description,
                        const std::vector<Named>& tensors) {
@@ -43,9 +49,7 @@ std::string header_for(Format format, const std::string& description,
                                               {"description", description}});
   int64_t end = 0;
   for (const auto& [name, tensor] : tensors) {
-    const std::string code(type_code(tensor.scalar_type()));
-    TORCH_CHECK_TYPE(!code.empty(), shown(name), " is ", describe(tensor),
-                     ", which safetensors cannot hold. Convert it to another type.");
+    const std::string code(facts_of(tensor.type()).code);
     const int64_t begin = std::exchange(end, end + tensor.nbytes());
     header.emplace_back(
         name, Json::Object{{"dtype", code},
@@ -53,9 +57,9 @@ std::string header_for(Format format, const std::string& description,
                            {"data_offsets", Json::Array{begin, end}}});
   }
   std::string text = Json(std::move(header)).dump();
-  text.append(-text.size() % 8, ' ');
-  TORCH_CHECK_VALUE(text.size() <= kMaxHeader, "The names and properties take ", text.size(),
-                    " bytes, and the limit is ", kMaxHeader, ". Store less.");
+  text.append(-(sizeof(uint64_t) + text.size()) % Host::kAlignment, ' ');
+  FATWOOD_CHECK_VALUE(text.size() <= kMaxHeader, "The names and properties take ", text.size(),
+                      " bytes, and the limit is ", kMaxHeader, ". Store less.");
   return text;
 }
 
@@ -78,7 +82,7 @@ std::string read_header(files::InputFile& input, const std::string& kind) {
 }
 
 // Before the checksum, which a later version may compute otherwise.
-void check_format(const Json& header, Format format) {
+int check_format(const Json& header, Format format) {
   const std::string kind(format.kind);
   const Json* metadata = header.find(kMetadata);
   if (!metadata || !metadata->find("fatwood")) {
@@ -94,14 +98,15 @@ void check_format(const Json& header, Format format) {
     (*metadata)["version"].refuse("a format version");
   }
   if (version > format.version) {
-    throw FormatError(c10::str("It has format version ", version, ", and this Fatwood reads up to ",
-                               format.version, ". Upgrade Fatwood."));
+    throw FormatError(str("It has format version ", version, ", and this Fatwood reads up to ",
+                          format.version, ". Upgrade Fatwood."));
   }
+  return version;
 }
 
 struct Entry {
   const std::string* name;
-  at::ScalarType type;
+  Type type;
   std::vector<int64_t> shape;
   int64_t begin;
   int64_t end;
@@ -109,13 +114,13 @@ struct Entry {
 
 Entry entry_of(const std::string& name, const Json& json) {
   const Json::Array& offsets = json["data_offsets"].array();
-  if (offsets.size() != 2 || json["shape"].array().size() > kMaxRank) {
+  if (offsets.size() != 2 || json["shape"].array().size() > Tensor::kMaxRank) {
     json.refuse("a tensor's place and shape");
   }
   Entry entry{
       &name, type_with_code(json["dtype"].text()), {}, offsets[0].count(), offsets[1].count()};
   // The strides of an empty tensor must not overflow either.
-  int64_t bytes = c10::elementSize(entry.type);
+  int64_t bytes = bytes_of(entry.type);
   bool is_empty = false, overflows = false;
   for (const Json& size : json["shape"].array()) {
     is_empty |= entry.shape.emplace_back(size.count()) == 0;
@@ -145,36 +150,83 @@ std::vector<Entry> entries_of(const Json& header, uint64_t data_size) {
     }
   }
   if (static_cast<uint64_t>(end) != data_size) {
-    throw FormatError(c10::str("It has ", data_size, " bytes of tensors, and should have ", end,
-                               ". Copy or save it again."));
+    throw FormatError(str("It has ", data_size, " bytes of tensors, and should have ", end,
+                          ". Copy or save it again."));
   }
   return entries;
+}
+
+void add_checked(Tensors& tensors, const std::string& name, const Tensor& tensor) {
+  const std::string_view bytes = contents(tensor);
+  if (!tensors.emplace(name, tensor).second ||
+      (tensor.type() == Type::kBool && bytes.find_first_not_of({"\0\1", 2}) != bytes.npos)) {
+    throw FormatError("The tensor " + shown(name) + " is damaged.");
+  }
 }
 
 Tensors read_tensors(files::InputFile& input, const Json& header, Checksum& checksum) {
   Tensors tensors;
   for (const Entry& entry : entries_of(header, input.remaining())) {
     // Each has its own aligned memory, since kernels' rounding can depend on the alignment.
-    const at::Tensor tensor = at::empty(entry.shape, entry.type);
-    input.read(tensor.data_ptr(), tensor.nbytes());
-    const std::string_view bytes = bytes_of(tensor);
-    checksum.add(bytes);
-    if (!tensors.emplace(*entry.name, tensor).second ||
-        (entry.type == at::kBool && bytes.find_first_not_of({"\0\1", 2}) != bytes.npos)) {
-      throw FormatError("The tensor " + shown(*entry.name) + " is damaged.");
-    }
+    const Tensor tensor = empty(entry.shape, entry.type);
+    input.read(tensor.mutable_data(), tensor.nbytes());
+    checksum.add(contents(tensor));
+    add_checked(tensors, *entry.name, tensor);
   }
   return tensors;
 }
 
-}  // namespace
-
-void TensorFile::add(const std::string& name, at::Tensor tensor) {
-  TORCH_CHECK_VALUE(name != kMetadata && tensors.emplace(name, std::move(tensor)).second,
-                    "The file has its own use for the name ", shown(name), ". Rename the weight.");
+Tensors map_tensors(const std::shared_ptr<MappedFile>& file, const Json& header, size_t start) {
+  Tensors tensors;
+  for (const Entry& entry : entries_of(header, file->bytes().size() - start)) {
+    char* const first = file->bytes().data() + start + entry.begin;
+    const size_t bytes = entry.end - entry.begin;
+    std::shared_ptr<Memory> memory;
+    if (bytes && (start + entry.begin) % Host::kAlignment == 0) {
+      memory = host().wrap(first, bytes, kCpu, file);
+      memory->source = file;
+    } else {
+      memory = host().allocate(bytes);
+      std::copy_n(first, bytes, static_cast<char*>(memory->mutable_data()));
+    }
+    add_checked(tensors, *entry.name, {std::move(memory), entry.type, entry.shape});
+  }
+  return tensors;
 }
 
-at::Tensor TensorFile::take(const std::string& name) {
+// The large ones come first, each at a multiple of the alignment. Of the others the widest do,
+// which aligns their elements.
+std::vector<Named> laid_out(const Tensors& tensors, bool aligns) {
+  std::vector<Named> large, small;
+  for (const auto& [name, tensor] : tensors) {
+    FATWOOD_CHECK_TYPE(!facts_of(tensor.type()).code.empty(), shown(name), " is ", describe(tensor),
+                       ", which safetensors cannot hold. Convert it to another type.");
+    FATWOOD_CHECK_VALUE(!aligns || !name.starts_with(kPadding),
+                        "The file has its own use for the name ", shown(name),
+                        ". Rename the weight.");
+    const bool is_large = aligns && tensor.nbytes() >= kLeastAlignedTensor;
+    (is_large ? large : small).emplace_back(name, contiguous(tensor));
+    if (const int64_t gap = -tensor.nbytes() % Host::kAlignment; is_large && gap) {
+      large.emplace_back(str(kPadding, large.size()), full({gap}, 0, Type::kUInt8));
+    }
+  }
+  for (const size_t width : {8, 4, 2, 1}) {
+    std::ranges::copy_if(small, std::back_inserter(large), [&](const Named& named) {
+      return bytes_of(named.second.type()) == width;
+    });
+  }
+  return large;
+}
+
+}  // namespace
+
+void TensorFile::add(const std::string& name, Tensor tensor) {
+  FATWOOD_CHECK_VALUE(name != kMetadata && tensors.emplace(name, std::move(tensor)).second,
+                      "The file has its own use for the name ", shown(name),
+                      ". Rename the weight.");
+}
+
+Tensor TensorFile::take(const std::string& name) {
   const auto found = tensors.extract(name);
   if (!found) {
     throw FormatError("It lacks the tensor " + shown(name) + ".");
@@ -183,20 +235,12 @@ at::Tensor TensorFile::take(const std::string& name) {
 }
 
 void write_tensor_file(const std::string& path, Format format, const TensorFile& file) {
-  std::vector<Named> tensors;
-  for (const auto& [name, tensor] : file.tensors) {
-    tensors.emplace_back(name, tensor.cpu().resolve_conj().resolve_neg().contiguous());
-  }
-  // The widest first, which aligns each for a reader that maps the file.
-  std::stable_sort(tensors.begin(), tensors.end(), [](const Named& a, const Named& b) {
-    return a.second.element_size() > b.second.element_size();
-  });
-
+  const std::vector<Named> tensors = laid_out(file.tensors, format.version >= format.mapped_since);
   std::string header = header_for(format, file.description, tensors);
   Checksum checksum;
   checksum.add(std::string_view(header).substr(kSummedFrom));
   for (const Named& each : tensors) {
-    checksum.add(bytes_of(each.second));
+    checksum.add(contents(each.second));
   }
   header.replace(kPrefix.size(), Checksum::kDigits, checksum.digits());
 
@@ -205,7 +249,7 @@ void write_tensor_file(const std::string& path, Format format, const TensorFile&
   output.write({reinterpret_cast<const char*>(&size), sizeof size});
   output.write(header);
   for (const Named& each : tensors) {
-    output.write(bytes_of(each.second));
+    output.write(contents(each.second));
   }
   output.sync();
   output.commit();
@@ -214,7 +258,7 @@ void write_tensor_file(const std::string& path, Format format, const TensorFile&
 TensorFile read_tensor_file(files::InputFile& input, Format format) {
   const std::string text = read_header(input, "Fatwood " + std::string(format.kind));
   const Json header = Json::parse(text);
-  check_format(header, format);
+  const bool is_aligned = check_format(header, format) >= format.mapped_since;
   const FormatError damaged(
       "Its checksum is wrong: it is damaged, or another program has changed it. Copy or save it "
       "again.");
@@ -223,12 +267,26 @@ TensorFile read_tensor_file(files::InputFile& input, Format format) {
   }
 
   TensorFile file{{}, header[kMetadata]["description"].text()};
-  Checksum checksum;
-  checksum.add(std::string_view(text).substr(kSummedFrom));
-  file.tensors = read_tensors(input, header, checksum);
-  if (text.compare(kPrefix.size(), Checksum::kDigits, checksum.digits()) != 0) {
-    throw damaged;
+  const std::string digits = text.substr(kPrefix.size(), Checksum::kDigits);
+  if (is_aligned && input.descriptor() >= 0 && input.remaining() >= kLeastMappedFile) {
+    const size_t start = sizeof(uint64_t) + text.size();
+    entries_of(header, input.remaining());  // It says more of a file that is cut short.
+    const auto mapped = std::make_shared<MappedFile>(input.descriptor(), input.path(),
+                                                     sizeof(uint64_t) + kSummedFrom, digits);
+    if (mapped->bytes().size() != start + input.remaining() || !mapped->is_whole()) {
+      throw damaged;
+    }
+    file.tensors = map_tensors(mapped, header, start);
+  } else {
+    Checksum checksum;
+    checksum.add(std::string_view(text).substr(kSummedFrom));
+    file.tensors = read_tensors(input, header, checksum);
+    if (checksum.digits() != digits) {
+      throw damaged;
+    }
   }
+  std::erase_if(file.tensors,
+                [&](const auto& named) { return is_aligned && named.first.starts_with(kPadding); });
   return file;
 }
 

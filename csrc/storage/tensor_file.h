@@ -2,23 +2,25 @@
 // its metadata. docs/formats.md describes it.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <map>
 #include <string>
 #include <string_view>
 
+#include "csrc/base/tensor.h"
 #include "csrc/files/errors.h"
 #include "csrc/files/input_file.h"
 #include "csrc/storage/json.h"
 
 namespace fatwood::storage {
 
-using Tensors = std::map<std::string, at::Tensor>;
+using Tensors = std::map<std::string, Tensor>;
 
 struct Format {
   std::string_view kind;
   int version;  // The one that is written, and the newest that is read.
+
+  // From this version on, tensors are aligned, and those of a large file are mapped and not read.
+  int mapped_since = INT32_MAX;
 };
 
 struct TensorFile {
@@ -26,10 +28,10 @@ struct TensorFile {
   std::string description;
 
   // Throws if the name is taken.
-  void add(const std::string& name, at::Tensor tensor);
+  void add(const std::string& name, Tensor tensor);
 
   // Removes a tensor that must be there.
-  at::Tensor take(const std::string& name);
+  Tensor take(const std::string& name);
 };
 
 // A failure or a kill leaves whatever was at `path`.

@@ -1,13 +1,15 @@
 // The arithmetic of AdamW, which the CPU and the GPU share.
 #pragma once
 
-#include <c10/macros/Macros.h>
-#include <c10/util/BFloat16.h>
-#include <c10/util/Half.h>
-
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
+
+#ifdef __CUDACC__
+#define FATWOOD_ON_BOTH __host__ __device__ __forceinline__
+#else
+#define FATWOOD_ON_BOTH [[gnu::always_inline]] inline
+#endif
 
 namespace fatwood::training {
 
@@ -35,7 +37,7 @@ struct AdamWArrays {
 };
 
 template <typename Real>
-C10_HOST_DEVICE C10_ALWAYS_INLINE Real square_root(Real value) {
+FATWOOD_ON_BOTH Real square_root(Real value) {
 #if defined(__clang__) && !defined(__CUDACC__)
   return __builtin_elementwise_sqrt(value);  // It sets no errno, so the loop can be vectorised.
 #else
@@ -44,9 +46,8 @@ C10_HOST_DEVICE C10_ALWAYS_INLINE Real square_root(Real value) {
 }
 
 template <typename Stored, bool kAmsgrad>
-C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_loop(const AdamWArrays& arrays,
-                                                  const AdamWRates& rates, int64_t begin,
-                                                  int64_t end, int64_t stride) {
+FATWOOD_ON_BOTH void adamw_loop(const AdamWArrays& arrays, const AdamWRates& rates, int64_t begin,
+                                int64_t end, int64_t stride) {
   using Real = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
   auto* const param = static_cast<Stored*>(arrays.param);
   const auto* const grad = static_cast<const Stored*>(arrays.grad);
@@ -81,9 +82,8 @@ C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_loop(const AdamWArrays& arrays,
 }
 
 template <typename Stored>
-C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_typed(const AdamWArrays& arrays,
-                                                   const AdamWRates& rates, int64_t begin,
-                                                   int64_t end, int64_t stride) {
+FATWOOD_ON_BOTH void adamw_typed(const AdamWArrays& arrays, const AdamWRates& rates, int64_t begin,
+                                 int64_t end, int64_t stride) {
   if (arrays.max_exp_avg_sq) {
     adamw_loop<Stored, true>(arrays, rates, begin, end, stride);
   } else {
@@ -91,19 +91,20 @@ C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_typed(const AdamWArrays& arrays,
   }
 }
 
-// Updates the elements begin, begin + stride and so on, up to end.
-C10_HOST_DEVICE C10_ALWAYS_INLINE void adamw_update(const AdamWArrays& arrays,
-                                                    const AdamWRates& rates, int64_t begin,
-                                                    int64_t end, int64_t stride) {
+// Updates the elements begin, begin + stride and so on, up to end. Each device has its own
+// classes for the 16-bit floats.
+template <typename Half, typename BrainHalf>
+FATWOOD_ON_BOTH void adamw_update(const AdamWArrays& arrays, const AdamWRates& rates, int64_t begin,
+                                  int64_t end, int64_t stride) {
   switch (arrays.precision) {
     case Precision::kFloat64:
       return adamw_typed<double>(arrays, rates, begin, end, stride);
     case Precision::kFloat32:
       return adamw_typed<float>(arrays, rates, begin, end, stride);
     case Precision::kFloat16:
-      return adamw_typed<c10::Half>(arrays, rates, begin, end, stride);
+      return adamw_typed<Half>(arrays, rates, begin, end, stride);
     case Precision::kBFloat16:
-      return adamw_typed<c10::BFloat16>(arrays, rates, begin, end, stride);
+      return adamw_typed<BrainHalf>(arrays, rates, begin, end, stride);
   }
 }
 

@@ -24,16 +24,17 @@ program::Graph inference_graph(const program::Graph& eval, const std::vector<std
   }
   for (const std::string& name : names) {
     const auto found = std::ranges::find(all, name, &program::Output::name);
-    TORCH_CHECK_VALUE(found != all.end(), "The model has no output named ", shown(name),
-                      ". It has ", known, ".");
-    TORCH_CHECK_VALUE(std::ranges::count(names, name) == 1, shown(name), " is named twice.");
+    FATWOOD_CHECK_VALUE(found != all.end(), "The model has no output named ", shown(name),
+                        ". It has ", known, ".");
+    FATWOOD_CHECK_VALUE(std::ranges::count(names, name) == 1, shown(name), " is named twice.");
     chosen.push_back(outputs.array()[found - all.begin()]);
   }
   outputs = std::move(chosen);
   json["kind"] = "inference";
-  json["settings"] =
-      Json::Object{{"direct", eval.direct}, {"inputs_may_overlap", eval.inputs_may_overlap}};
-  return program::prune(program::Graph(json.dump()), /*drop_inputs=*/true);
+  json["settings"] = Json::Object{{"direct", eval.direct},
+                                  {"portable", eval.portable},
+                                  {"inputs_may_overlap", eval.inputs_may_overlap}};
+  return program::prune(eval.rewritten(json.dump()), /*drop_inputs=*/true);
 }
 
 }  // namespace fatwood::training

@@ -1,13 +1,12 @@
 #include "csrc/training/optimizer.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <cmath>
 #include <set>
 
+#include "csrc/base/copy.h"
 #include "csrc/profiler/span.h"
-#include "csrc/training/adamw.h"
+#include "csrc/training/adamw_cpu.h"
 
 namespace fatwood::training {
 namespace {
@@ -16,14 +15,13 @@ using program::Role;
 using storage::shown;
 
 constexpr size_t kNorm = 0;
-constexpr size_t kUpdate = 1;
 
 // More than any optimizer keeps. It bounds what a small file can have us allocate.
 constexpr size_t kMaxMomentsPerParameter = 8;
 
 void check_rate(double rate) {
-  TORCH_CHECK_VALUE(std::isfinite(rate) && rate >= 0, "The learning rate is ", rate,
-                    ", and must be finite and at least 0.");
+  FATWOOD_CHECK_VALUE(std::isfinite(rate) && rate >= 0, "The learning rate is ", rate,
+                      ", and must be finite and at least 0.");
 }
 
 void check_same_training(const std::string& path, const program::Graph& optimizer,
@@ -51,19 +49,19 @@ void check_same_training(const std::string& path, const program::Graph& optimize
 Optimizer::Optimizer(const std::string& path, const Module& module)
     : checkpoint_(module.checkpoint()) {
   const auto state = checkpoint_->lock();
-  program_.emplace(path, program::Kind::kOptimizer, *state, module.device());
-  check_same_training(path, program_->graph(), module.training_graph());
-  for (const program::Input& input : program_->graph().stages[kNorm].inputs) {
+  session_ = open_artifact(path, program::Kind::kOptimizer, *state, module.device());
+  check_same_training(path, session_->graph(), module.training_graph());
+  for (const program::Input& input : session_->graph().stages[kNorm].inputs) {
     trained_.push_back(&state->at(input.name));
   }
   adopt_state(path, *state);
-  program_->bind(*state);
+  bind_state(*session_, *state);
 }
 
 // A moment is named KIND/PARAMETER, and is shaped like that parameter.
 void Optimizer::adopt_state(const std::string& path, State& state) {
   std::map<std::string, const Weight*> owners;
-  for (const program::Weight& moment : program_->graph().weights) {
+  for (const program::Weight& moment : session_->graph().weights) {
     if (moment.role == Role::kMoment) {
       const Weight* owner = state.find(moment.name.substr(moment.name.find('/') + 1));
       if (!owner || owners.size() >= kMaxMomentsPerParameter * trained_.size()) {
@@ -75,17 +73,17 @@ void Optimizer::adopt_state(const std::string& path, State& state) {
   }
 
   if (!state.optimizer) {
-    const double rate = program_->graph().learning_rate;
+    const double rate = session_->graph().learning_rate;
     check_rate(rate);
     storage::Tensors moments;
     for (const auto& [name, owner] : owners) {
-      moments[name] = at::zeros(owner->data.sizes(), owner->data.options());
+      moments[name] = full(owner->data.sizes(), 0, owner->data.type(), owner->data.device());
     }
     state.optimizer = {0, rate, std::move(moments)};
   }
   const auto fits = [](const auto& held, const auto& owner) {
     return held.first == owner.first && held.second.sizes() == owner.second->data.sizes() &&
-           held.second.dtype() == owner.second->data.dtype();
+           held.second.type() == owner.second->data.type();
   };
   if (!std::ranges::equal(state.optimizer->moments, owners, fits)) {
     throw files::FormatError("Cannot load " + shown(path) +
@@ -96,28 +94,30 @@ void Optimizer::adopt_state(const std::string& path, State& state) {
 
 void Optimizer::step() {
   const auto state = checkpoint_->lock();
-  refuse_capture(program_->executable.device());
+  refuse_capture(session_->device());
   const profiler::Scope span("optimizer");
-  std::vector<c10::IValue> gradients;
+  TensorList gradients;
   gradients.reserve(trained_.size());
   for (const Weight* weight : trained_) {
-    TORCH_CHECK_VALUE(weight->gradient.defined(), shown(weight->name), " has no gradient yet. Run ",
-                      "a training step, with its backward pass, before the optimizer's.");
+    FATWOOD_CHECK_VALUE(weight->gradient.defined(), shown(weight->name),
+                        " has no gradient yet. Run ",
+                        "a training step, with its backward pass, before the optimizer's.");
     gradients.emplace_back(weight->gradient);
   }
 
-  const auto run = program_->executable.start(program_->weights);
-  const TensorList norm = program_->executable.run(kNorm, *run, gradients);
+  executor::Session::Run run = session_->start();
+  const TensorList norm = run.next(gradients);
   state->gradients_consumed = true;
-  if (program_->graph().scales_loss) {
-    const bool is_finite = std::isfinite(norm[0].item<double>());
+  if (session_->graph().scales_loss) {
+    const bool is_finite = std::isfinite(item(norm[0]).real());
     state->loss_scale.update(is_finite);
     if (!is_finite) {
       return;
     }
   }
   OptimizerState& own = *state->optimizer;
-  program_->executable.run(kUpdate, *run, {own.learning_rate, own.step + 1});
+  const Scalar numbers[] = {own.learning_rate, own.step + 1};
+  run.next({{}, numbers});
   ++own.step;
   ++state->revision;
 }
@@ -137,9 +137,9 @@ LinearScheduler::LinearScheduler(std::shared_ptr<Optimizer> optimizer, int64_t w
       warmup_steps_(warmup_steps),
       total_steps_(total_steps),
       initial_(initial) {
-  TORCH_CHECK_VALUE(0 <= warmup_steps && warmup_steps <= total_steps, "The warm-up has ",
-                    warmup_steps, " steps, and must have from 0 to the total of ", total_steps,
-                    ".");
+  FATWOOD_CHECK_VALUE(0 <= warmup_steps && warmup_steps <= total_steps, "The warm-up has ",
+                      warmup_steps, " steps, and must have from 0 to the total of ", total_steps,
+                      ".");
   check_rate(initial);
   if (optimizer_->steps_taken() == 0) {
     optimizer_->set_learning_rate(initial);

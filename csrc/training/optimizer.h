@@ -20,7 +20,7 @@ class Optimizer {
   void adopt_state(const std::string& path, State& state);
 
   std::shared_ptr<Checkpoint> checkpoint_;
-  std::optional<BoundProgram> program_;
+  std::unique_ptr<executor::Session> session_;
   std::vector<const Weight*> trained_;  // Those whose gradients are the program's inputs.
 };
 

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "csrc/executor/executable.h"
-#include "csrc/storage/types.h"
+#include "csrc/base/copy.h"
 
 namespace fatwood::training {
 namespace {
@@ -53,23 +52,21 @@ Weight* State::find(const std::string& name) {
 
 Weight& State::at(const std::string& name) {
   Weight* weight = find(name);
-  TORCH_CHECK_VALUE(weight, "The checkpoint has no weight named ", shown(name),
-                    ". Use a name from the model's state_dict.");
+  FATWOOD_CHECK_VALUE(weight, "The checkpoint has no weight named ", shown(name),
+                      ". Use a name from the model's state_dict.");
   return *weight;
 }
 
-void State::check_assignable(const std::string& name, const at::Tensor& data) {
-  const at::Tensor& target = at(name).data;
-  TORCH_CHECK_VALUE(
-      data.sizes() == target.sizes() && c10::canCast(data.scalar_type(), target.scalar_type()),
-      shown(name), " is ", storage::describe(target), ", and cannot be set from ",
-      storage::describe(data), ".");
+void State::check_assignable(const std::string& name, const Tensor& data) {
+  const Tensor& target = at(name).data;
+  FATWOOD_CHECK_VALUE(data.sizes() == target.sizes() && can_cast(data.type(), target.type()),
+                      shown(name), " is ", describe(target), ", and cannot be set from ",
+                      describe(data), ".");
 }
 
-void State::assign(const std::string& name, const at::Tensor& data) {
+void State::assign(const std::string& name, const Tensor& data) {
   check_assignable(name, data);
-  const executor::PlainDispatch plain;
-  at(name).data.copy_(data);
+  copy(at(name).data, data);
   ++revision;
 }
 
@@ -80,12 +77,10 @@ void State::drop_gradients() {
   resets_gradients = false;
 }
 
-void State::place_on(c10::Device device) {
-  TORCH_CHECK_VALUE(device_.value_or(device) == device, "The checkpoint is in use on ", *device_,
-                    ". Load it again for a Module on ", device, ".");
-  const auto move = [&](at::Tensor& tensor) {
-    tensor = tensor.defined() ? tensor.to(device) : tensor;
-  };
+void State::place_on(Device device) {
+  FATWOOD_CHECK_VALUE(device_.value_or(device) == device, "The checkpoint is in use on ", *device_,
+                      ". Load it again for a Module on ", device, ".");
+  const auto move = [&](Tensor& tensor) { tensor = moved_to(tensor, device); };
   for (Weight& weight : weights_) {
     move(weight.data);
     move(weight.gradient);

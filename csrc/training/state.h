@@ -1,8 +1,6 @@
 // All that changes as a model trains.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <map>
 #include <mutex>
 #include <optional>
@@ -24,8 +22,8 @@ struct Weight {
   std::string name;
   std::vector<std::string> aliases;  // Its other names, if it is tied.
   Use use;
-  at::Tensor data;  // Modules hold it, so it is changed only in place.
-  at::Tensor gradient;
+  Tensor data;  // Modules hold it, so it is changed only in place.
+  Tensor gradient;
 
   bool is_parameter() const { return use == Use::kParameter || use == Use::kFrozen; }
 };
@@ -60,13 +58,13 @@ class State {
   const std::vector<Weight>& weights() const { return weights_; }
 
   // Copies into a weight, converting the type and the device.
-  void check_assignable(const std::string& name, const at::Tensor& data);
-  void assign(const std::string& name, const at::Tensor& data);
+  void check_assignable(const std::string& name, const Tensor& data);
+  void assign(const std::string& name, const Tensor& data);
 
   void drop_gradients();
 
   // The first Module decides where the tensors live.
-  void place_on(c10::Device device);
+  void place_on(Device device);
 
   std::map<std::string, Property> properties;
   std::optional<OptimizerState> optimizer;
@@ -83,7 +81,7 @@ class State {
  private:
   std::vector<Weight> weights_;
   std::map<std::string, size_t> places_;
-  std::optional<c10::Device> device_;
+  std::optional<Device> device_;
 };
 
 // A State that modules, optimizers and threads share.

@@ -44,7 +44,7 @@ Weight read_weight(const Json& json, storage::TensorFile& file) {
   if (file.tensors.contains(kGradient + weight.name)) {
     weight.gradient = file.take(kGradient + weight.name);
     if (weight.gradient.sizes() != weight.data.sizes() ||
-        weight.gradient.dtype() != weight.data.dtype()) {
+        weight.gradient.type() != weight.data.type()) {
       throw FormatError("The gradient of " + shown(weight.name) + " does not fit it.");
     }
   }

@@ -1,5 +1,4 @@
 // fatwood::fused and fatwood::fused_ on CUDA.
-#include <ATen/cuda/EmptyTensor.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda.h>
@@ -85,16 +84,10 @@ c10::Device device_of(at::TensorList tensors) {
 
 std::vector<at::Tensor> fused(at::TensorList inputs, c10::ArrayRef<double> scalars,
                               std::string_view text) {
-  const c10::Device device = device_of(inputs);
-  const c10::cuda::CUDAGuard on_device(device);
-  const auto code = code_for(text);
-  const Layout layout(*code, inputs, scalars.size(), 0);
-  std::vector<at::Tensor> outputs;
-  for (const Code::Store& store : code->stores) {
-    outputs.emplace_back(
-        at::detail::empty_strided_cuda(layout.sizes, layout.strides, store.type, device));
-  }
-  launch(*code, layout, scalars, outputs);
+  const c10::cuda::CUDAGuard on_device(device_of(inputs));
+  const libtorch::FusedCall call({}, inputs, scalars.size(), text);
+  std::vector<at::Tensor> outputs = call.new_outputs();
+  launch(call.code(), call.layout(), scalars, outputs);
   return outputs;
 }
 
@@ -104,8 +97,8 @@ void fused_in_place(at::TensorList targets, at::TensorList others, c10::ArrayRef
   Tensors inputs(targets.begin(), targets.end());
   inputs.append(others.begin(), others.end());
   const c10::cuda::CUDAGuard on_device(device_of(inputs));
-  const auto code = code_for(text);
-  launch(*code, Layout(*code, inputs, scalars.size(), targets.size()), scalars, targets);
+  const libtorch::FusedCall call(targets, others, scalars.size(), text);
+  launch(call.code(), call.layout(), scalars, targets);
 }
 
 }  // namespace

@@ -7,27 +7,25 @@
 namespace fatwood::fusion {
 namespace {
 
-using c10::str;
-
 struct Storage {
   const char* type;
   const char* load;
   const char* store;
 };
 
-Storage storage_of(at::ScalarType type) {
+Storage storage_of(Type type) {
   switch (type) {
-    case at::kFloat:
+    case Type::kFloat32:
       return {"float", "", ""};
-    case at::kDouble:
+    case Type::kFloat64:
       return {"double", "", ""};
-    case at::kHalf:
+    case Type::kFloat16:
       return {"unsigned short", "from_float16", "to_float16"};
-    case at::kBFloat16:
+    case Type::kBFloat16:
       return {"unsigned short", "from_bfloat16", "to_bfloat16"};
-    case at::kLong:
+    case Type::kInt64:
       return {"long long", "", ""};
-    case at::kInt:
+    case Type::kInt32:
       return {"int", "", ""};
     default:
       return {"unsigned char", "", "0 != "};
@@ -36,8 +34,7 @@ Storage storage_of(at::ScalarType type) {
 
 // Dividing 32-bit integers is several times quicker.
 bool is_small(const Layout& layout) {
-  return layout.count <= INT32_MAX &&
-         std::ranges::all_of(layout.walks, [](const kernels::Walk& walk) {
+  return layout.count <= INT32_MAX && std::ranges::all_of(layout.walks, [](const Walk& walk) {
            int64_t reach = 0;
            for (const auto [size, stride] : walk.axes()) {
              reach += (size - 1) * stride;
@@ -46,7 +43,7 @@ bool is_small(const Layout& layout) {
          });
 }
 
-size_t axes_of(const kernels::Walk& walk) { return walk.is_dense() ? 0 : walk.axes().size(); }
+size_t axes_of(const Walk& walk) { return walk.is_dense() ? 0 : walk.axes().size(); }
 
 std::string offset_in(size_t input, size_t axes) {
   std::string offset = axes ? "0" : "i", rest = "i";
@@ -63,7 +60,7 @@ std::string offset_in(size_t input, size_t axes) {
 std::string variant_of(const Layout& layout) {
   std::string variant(1, is_small(layout));
   for (size_t i = 0; i < layout.inputs.size(); ++i) {
-    variant += static_cast<char>(layout.inputs[i].scalar_type());
+    variant += static_cast<char>(layout.inputs[i]->type());
     variant += static_cast<char>(axes_of(layout.walks[i]));
   }
   return variant;
@@ -73,9 +70,9 @@ Parameters parameters_for(const Layout& layout, c10::ArrayRef<double> scalars,
                           at::TensorList outputs) {
   Parameters words{layout.count};
   for (size_t i = 0; i < layout.inputs.size(); ++i) {
-    words.push_back(std::bit_cast<int64_t>(layout.inputs[i].const_data_ptr()));
-    for (const auto [size, stride] : layout.walks[i].axes().slice(layout.walks[i].is_dense())) {
-      words.append({size, stride});
+    words.push_back(std::bit_cast<int64_t>(layout.inputs[i]->data()));
+    for (const auto [size, stride] : layout.walks[i].axes().subspan(layout.walks[i].is_dense())) {
+      words.append(Ints{size, stride});
     }
   }
   for (const double scalar : scalars) {
@@ -90,7 +87,7 @@ Parameters parameters_for(const Layout& layout, c10::ArrayRef<double> scalars,
 std::string source_for(const Code& code, const Layout& layout) {
   std::string parameters = "long long count", loads, steps, stores;
   for (size_t i = 0; i < code.inputs; ++i) {
-    const Storage storage = storage_of(layout.inputs[i].scalar_type());
+    const Storage storage = storage_of(layout.inputs[i]->type());
     parameters += str(", const ", storage.type, "* x", i);
     for (size_t d = 0; d < axes_of(layout.walks[i]); ++d) {
       parameters += str(", long long size", i, "_", d, ", long long stride", i, "_", d);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/fusion/layout.h"
+#include "csrc/libtorch/fused.h"
 
 namespace fatwood::fusion {
 
@@ -15,7 +15,7 @@ std::string source_for(const Code& code, const Layout& layout);
 
 // Each has 8 bytes: the count; for each input its address, and unless it is dense each axis's size
 // and stride; the scalars; and the outputs' addresses.
-using Parameters = c10::SmallVector<int64_t, 32>;
+using Parameters = SmallVector<int64_t, 32>;
 Parameters parameters_for(const Layout& layout, c10::ArrayRef<double> scalars,
                           at::TensorList outputs);
 

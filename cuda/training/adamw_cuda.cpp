@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "csrc/training/adamw.h"
+#include "csrc/libtorch/adamw.h"
 #include "cuda/training/adamw_kernel.h"
 
 namespace fatwood::training {

@@ -1,6 +1,8 @@
 // The body of the AdamW kernel. It compiles for the host too, where tests run it.
 #pragma once
 
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
 #include <cuda_runtime_api.h>
 
 #include "csrc/training/adamw_math.h"
@@ -30,8 +32,9 @@ C10_HOST_DEVICE inline void adamw_thread(const AdamWLaunch& launch, uint32_t blo
   const uint32_t first_block = tensor == 0 ? 0 : launch.end_block[tensor - 1];
   const int64_t begin = (block - first_block) * AdamWLaunch::kBlockElements;
   const int64_t end = begin + AdamWLaunch::kBlockElements;
-  adamw_update(arrays, launch.rates, begin + thread, end < arrays.size ? end : arrays.size,
-               AdamWLaunch::kThreads);
+  adamw_update<c10::Half, c10::BFloat16>(arrays, launch.rates, begin + thread,
+                                         end < arrays.size ? end : arrays.size,
+                                         AdamWLaunch::kThreads);
 }
 
 cudaError_t launch_adamw(const AdamWLaunch& launch, cudaStream_t stream);

@@ -41,6 +41,13 @@ fatwood_status fatwood_program_load_buffer(const void* data, size_t size, const 
                                            fatwood_program** program);
 void fatwood_program_free(fatwood_program* program);
 
+// A program may change its buffers as it runs. `session` is the same program with buffers of its
+// own, as they were at the load. It shares all other weights, and is freed as any program is.
+fatwood_status fatwood_program_session(const fatwood_program* program, fatwood_program** session);
+
+// Gives its buffers the values that they had at the load.
+fatwood_status fatwood_program_reset(const fatwood_program* program);
+
 // The ports are valid until the program is freed.
 fatwood_status fatwood_program_inputs(const fatwood_program* program, const fatwood_port** ports,
                                       size_t* count);

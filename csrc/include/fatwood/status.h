@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 // Later versions only add functions, and fields at the end of structs that begin with their size.
-#define FATWOOD_API_VERSION 3
+#define FATWOOD_API_VERSION 4
 
 // The version of the library that is loaded.
 uint32_t fatwood_api_version(void);
@@ -28,6 +28,10 @@ typedef enum fatwood_status {
   FATWOOD_DEADLINE_PASSED = 9,
   FATWOOD_CANCELLED = 10,
 } fatwood_status;
+
+// How many threads share a kernel's work. At first it is OMP_NUM_THREADS, or the number of cores.
+// In libfatwood.so it is torch's setting.
+fatwood_status fatwood_set_threads(int32_t count);
 
 // Why the calling thread's last failed call failed. It is valid until the next one does.
 const char* fatwood_last_error(void);

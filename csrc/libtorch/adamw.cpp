@@ -1,43 +1,15 @@
-#include "csrc/training/adamw.h"
+#include "csrc/libtorch/adamw.h"
 
 #include <ATen/MemoryOverlap.h>
 #include <c10/core/GradMode.h>
+#include <torch/library.h>
 
-#include <cmath>
 #include <utility>
 
-#include "csrc/device/backend.h"
+#include "csrc/libtorch/tensors.h"
 
 namespace fatwood::training {
 namespace {
-
-Precision precision_of(const at::Tensor& param) {
-  switch (c10::toRealValueType(param.scalar_type())) {
-    case at::kDouble:
-      return Precision::kFloat64;
-    case at::kFloat:
-      return Precision::kFloat32;
-    case at::kHalf:
-      return Precision::kFloat16;
-    case at::kBFloat16:
-      return Precision::kBFloat16;
-    default:
-      TORCH_CHECK_TYPE(false, "adamw_step_: a parameter has type ", param.scalar_type(),
-                       ". Use float64, float32, float16, bfloat16 or a complex type.");
-  }
-}
-
-void check_options(const AdamWOptions& options) {
-  for (const auto& [name, value] : {std::pair{"lr", options.lr}, std::pair{"eps", options.eps},
-                                    std::pair{"weight_decay", options.weight_decay}}) {
-    TORCH_CHECK_VALUE(value >= 0, "adamw_step_: ", name, " is ", value,
-                      ", and must be at least 0.");
-  }
-  for (const double beta : {options.beta1, options.beta2}) {
-    TORCH_CHECK_VALUE(beta >= 0 && beta < 1, "adamw_step_: a beta is ", beta,
-                      ", and must be at least 0 and below 1.");
-  }
-}
 
 void check_list(const char* name, at::TensorList list, at::TensorList params, bool written) {
   TORCH_CHECK_VALUE(list.size() == params.size(), "adamw_step_: ", name, " has ", list.size(),
@@ -108,46 +80,50 @@ class Staging {
   std::vector<std::pair<at::Tensor, at::Tensor>> results_;
 };
 
-}  // namespace
-
-void refuse_capture(c10::Device device) {
-  TORCH_CHECK(!device.is_cuda() || !device::backend().is_capturing(device.index()),
-              "The optimizer's step cannot be part of a CUDA graph, whose replays would all have "
-              "this step's number and learning rate. Step after each replay, or use "
-              "torch.optim.AdamW(capturable=True).");
+void adamw_cpu(c10::Device, const std::vector<AdamWArrays>& arrays, const AdamWRates& rates) {
+  adamw_on_cpu(arrays, rates);
 }
 
+}  // namespace
+
 void adamw_step(AdamWKernel& kernel, const AdamWTensors& tensors, const AdamWOptions& options) {
-  check_options(options);
+  libtorch::with_torch_errors([&] { options.check(); });
   check_tensors(tensors);
   if (!tensors.params.empty()) {
-    refuse_capture(tensors.params[0].device());
+    refuse_capture(libtorch::from_torch(tensors.params[0].device()));
   }
 
   Staging staging;
   std::vector<AdamWArrays> arrays;
   for (size_t i = 0; i < tensors.params.size(); ++i) {
     const at::Tensor& param = tensors.params[i];
-    const Precision precision = precision_of(param);
+    const Precision precision = libtorch::with_torch_errors(
+        [&] { return precision_of(libtorch::from_torch(param.scalar_type())); });
     if (param.numel() == 0 || param.is_meta()) {
       continue;
     }
-    const auto step = static_cast<double>(tensors.steps[i]);
     const bool amsgrad = !tensors.max_exp_avg_sqs.empty();
     arrays.push_back({staging.write(param, param), staging.read(tensors.grads[i], param),
                       staging.write(tensors.exp_avgs[i], param),
                       staging.write(tensors.exp_avg_sqs[i], param),
                       amsgrad ? staging.write(tensors.max_exp_avg_sqs[i], param) : nullptr,
-                      param.numel() * (param.is_complex() ? 2 : 1),
-                      options.lr / (1 - std::pow(options.beta1, step)),
-                      std::sqrt(1 - std::pow(options.beta2, step)), precision});
+                      param.numel() * (param.is_complex() ? 2 : 1), 0, 0, precision});
+    options.correct(arrays.back(), tensors.steps[i]);
   }
   if (!arrays.empty()) {
-    kernel(tensors.params[0].device(), arrays,
-           {1 - options.lr * options.weight_decay, options.beta1, options.beta2, options.eps,
-            options.maximize});
+    kernel(tensors.params[0].device(), arrays, options.rates());
     staging.copy_back();
   }
+}
+
+TORCH_LIBRARY_FRAGMENT(fatwood, m) {
+  m.def(
+      "adamw_step_(Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[] exp_avgs, "
+      "Tensor(c!)[] exp_avg_sqs, Tensor(d!)[] max_exp_avg_sqs, int[] steps, *, float lr, "
+      "float beta1, float beta2, float eps, float weight_decay, bool maximize=False) -> ()");
+  m.impl("adamw_step_", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+  m.impl("adamw_step_", c10::DispatchKey::CPU, &adamw_operator<adamw_cpu>);
+  m.impl("adamw_step_", c10::DispatchKey::Meta, &adamw_operator<adamw_cpu>);
 }
 
 }  // namespace fatwood::training

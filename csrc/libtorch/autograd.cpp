@@ -1,8 +1,8 @@
-#include "csrc/executor/autograd.h"
+#include "csrc/libtorch/autograd.h"
 
 #include <torch/csrc/autograd/autograd.h>
 
-namespace fatwood::executor {
+namespace fatwood::libtorch {
 
 WithAutograd::WithAutograd()
     : keys_(c10::default_included_set, c10::default_excluded_set),
@@ -39,4 +39,4 @@ std::vector<at::Tensor> gradients_of(at::TensorList outputs, at::TensorList seed
   return found;
 }
 
-}  // namespace fatwood::executor
+}  // namespace fatwood::libtorch

@@ -1,4 +1,4 @@
-#include "csrc/executor/replays.h"
+#include "csrc/libtorch/replays.h"
 
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/DeviceGuard.h>
@@ -6,11 +6,14 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <list>
 
-#include "csrc/executor/executable.h"
+#include "csrc/device/backend.h"
+#include "csrc/libtorch/generators.h"
+#include "csrc/libtorch/tensors.h"
 #include "csrc/profiler/span.h"
 
-namespace fatwood::executor {
+namespace fatwood::libtorch {
 namespace {
 
 // So that it can be written to.
@@ -23,10 +26,42 @@ at::Tensor without_repeats(at::Tensor tensor) {
   return tensor;
 }
 
-}  // namespace
+class Replays final : public program::Replays {
+ public:
+  static constexpr size_t kKeptGraphs = 8;
 
-bool Replays::Form::fits(const c10::IValue& input) const {
-  const at::Tensor& tensor = input.toTensor();
+  explicit Replays(c10::Device device) : device_(device) {}
+  ~Replays() override;
+
+  TensorList run(std::span<const Tensor> inputs, Random* random, const Function& function) override;
+
+ private:
+  struct Form {
+    bool fits(const at::Tensor& tensor) const;
+
+    at::DimVector sizes, strides;
+    at::TensorOptions options;
+  };
+
+  struct Entry {
+    void capture(const Function& function);
+
+    std::vector<Form> forms;
+    bool is_tried = false;
+    std::vector<at::Tensor> inputs;
+    std::unique_ptr<device::Graph> graph;
+    TensorList outputs;
+  };
+
+  void move_to(c10::Stream stream);
+  void remember(at::TensorList inputs);
+
+  c10::Device device_;
+  std::list<Entry> kept_;              // The last used comes first.
+  std::optional<c10::Stream> stream_;  // That of the last call.
+};
+
+bool Replays::Form::fits(const at::Tensor& tensor) const {
   return tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
          tensor.sizes() == at::IntArrayRef(sizes) && tensor.strides() == at::IntArrayRef(strides) &&
          tensor.dtype() == options.dtype() && tensor.device() == options.device();
@@ -37,7 +72,7 @@ void Replays::Entry::capture(const Function& function) {
     for (const Form& form : forms) {
       inputs.emplace_back(at::empty_strided(form.sizes, form.strides, form.options));
     }
-    graph = device::backend().capture([&] { outputs = function(inputs); });
+    graph = device::backend().capture([&] { outputs = function(from_torch(inputs)); });
   } catch (const std::exception& error) {
     const auto* torchs = dynamic_cast<const c10::Error*>(&error);
     inputs.clear();
@@ -65,10 +100,9 @@ void Replays::move_to(c10::Stream stream) {
   stream_ = stream;
 }
 
-void Replays::remember(c10::ArrayRef<c10::IValue> inputs) {
+void Replays::remember(at::TensorList inputs) {
   Entry& entry = kept_.emplace_front();
-  for (const c10::IValue& input : inputs) {
-    const at::Tensor& tensor = input.toTensor();
+  for (const at::Tensor& tensor : inputs) {
     entry.forms.push_back(
         {at::DimVector(tensor.sizes()), at::DimVector(tensor.strides()), tensor.options()});
   }
@@ -80,21 +114,26 @@ void Replays::remember(c10::ArrayRef<c10::IValue> inputs) {
   }
 }
 
-std::vector<at::Tensor> Replays::run(c10::ArrayRef<c10::IValue> inputs, c10::Device device,
-                                     const Function& function) {
+TensorList Replays::run(std::span<const Tensor> given, Random* random, const Function& function) {
+  // A graph draws from the default generator, whose seed and offset each replay reads anew.
+  std::optional<GeneratorLoan> loan;
+  if (random) {
+    loan.emplace(generator_of(*random, device_));
+  }
+  const std::vector<at::Tensor> inputs = to_torch(given);
   const c10::InferenceMode ordinary(false);  // What is kept here outlives the caller's mode.
   const PlainDispatch plain;
-  const c10::DeviceGuard on_device(device);
-  if (device::backend().is_capturing(device.index())) {
-    return function(inputs);  // It becomes part of the caller's own graph.
+  const c10::DeviceGuard on_device(device_);
+  if (device::backend().is_capturing(device_.index())) {
+    return function(given);  // It becomes part of the caller's own graph.
   }
-  move_to(c10::impl::getDeviceGuardImpl(device.type())->getStream(device));
+  move_to(c10::impl::getDeviceGuardImpl(device_.type())->getStream(device_));
 
   const auto found = std::ranges::find_if(kept_, [&](const Entry& entry) {
     return std::ranges::equal(entry.forms, inputs, &Form::fits);
   });
   if (found == kept_.end()) {
-    std::vector<at::Tensor> outputs = function(inputs);
+    TensorList outputs = function(given);
     remember(inputs);
     return outputs;
   }
@@ -102,18 +141,24 @@ std::vector<at::Tensor> Replays::run(c10::ArrayRef<c10::IValue> inputs, c10::Dev
   kept_.splice(kept_.begin(), kept_, found);
   Entry& entry = kept_.front();
   if (!entry.graph) {
-    std::vector<at::Tensor> outputs = function(inputs);
+    TensorList outputs = function(given);
     if (!std::exchange(entry.is_tried, true)) {
       entry.capture(function);
     }
     return outputs;
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    without_repeats(entry.inputs[i].toTensor()).copy_(without_repeats(inputs[i].toTensor()));
+    without_repeats(entry.inputs[i]).copy_(without_repeats(inputs[i]));
   }
   const profiler::Scope span("replay");
   entry.graph->replay();
   return entry.outputs;
 }
 
-}  // namespace fatwood::executor
+}  // namespace
+
+std::unique_ptr<program::Replays> make_replays(Device gpu) {
+  return std::make_unique<Replays>(to_torch(gpu));
+}
+
+}  // namespace fatwood::libtorch

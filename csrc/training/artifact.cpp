@@ -1,4 +1,4 @@
-#include "csrc/training/bound_program.h"
+#include "csrc/training/artifact.h"
 
 namespace fatwood::training {
 
@@ -10,10 +10,10 @@ void refuse_mismatch(const std::string& path, const std::string& reason) {
                            " Use files that were made together.");
 }
 
-BoundProgram::BoundProgram(const std::string& path, program::Kind kind, State& state,
-                           c10::Device device)
-    : stored(program::load(path, kind)), executable(stored.graph, device) {
-  for (const program::Weight& weight : graph().weights) {
+std::unique_ptr<executor::Session> open_artifact(const std::string& path, program::Kind kind,
+                                                 State& state, Device device, bool cuda_graph) {
+  const program::Stored stored = program::load(path, kind);
+  for (const program::Weight& weight : stored.graph->weights) {
     if (weight.role == Role::kConstant ||
         (weight.role == Role::kMoment && kind == program::Kind::kOptimizer)) {
       continue;
@@ -24,19 +24,15 @@ BoundProgram::BoundProgram(const std::string& path, program::Kind kind, State& s
     }
     storage::reading(path, [&] { program::check_fits(weight, held->data, "the checkpoint"); });
   }
+  return storage::reading(
+      path, [&] { return std::make_unique<executor::Session>(stored, device, cuda_graph); });
 }
 
-void BoundProgram::bind(State& state) {
-  for (const program::Weight& weight : graph().weights) {
-    if (weight.role == Role::kConstant) {
-      at::Tensor& constant = stored.tensors.at(weight.name);
-      weights.push_back(constant = constant.to(executable.device_of(weight)));
-    } else if (weight.role == Role::kMoment) {
-      weights.push_back(state.optimizer->moments.at(weight.name));
-    } else {
-      weights.push_back(state.at(weight.name).data);
-    }
-  }
+void bind_state(executor::Session& session, State& state) {
+  session.bind([&](const program::Weight& weight) {
+    return weight.role == Role::kMoment ? state.optimizer->moments.at(weight.name)
+                                        : state.at(weight.name).data;
+  });
 }
 
 }  // namespace fatwood::training

@@ -5,18 +5,9 @@
 
 #include <vector>
 
-#include "csrc/training/adamw_math.h"
+#include "csrc/training/adamw_cpu.h"
 
 namespace fatwood::training {
-
-struct AdamWOptions {
-  double lr;
-  double beta1;
-  double beta2;
-  double eps;
-  double weight_decay;
-  bool maximize;
-};
 
 struct AdamWTensors {
   at::TensorList params;
@@ -30,10 +21,6 @@ struct AdamWTensors {
 // A device's part of the work. No array is empty.
 using AdamWKernel = void(c10::Device device, const std::vector<AdamWArrays>& arrays,
                          const AdamWRates& rates);
-
-// Throws if the device's stream is being captured as a CUDA graph. An optimizer's step number and
-// rate are on the host, so every replay would repeat this step's.
-void refuse_capture(c10::Device device);
 
 // Checks every argument, and only then has `kernel` change anything.
 void adamw_step(AdamWKernel& kernel, const AdamWTensors& tensors, const AdamWOptions& options);

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "csrc/program/operator.h"
+#include "csrc/libtorch/schema.h"
 
-namespace fatwood::executor {
+namespace fatwood::libtorch {
 
 // Takes an op's arguments from the stack, and leaves its results there.
 using Adapter = void (*)(const c10::OperatorHandle& op, torch::jit::Stack& stack);
 
 // Null for most ops. Tracing on the CPU yields a few kernels that exist only there, or that need
 // more than their arguments, or care where those lie. An adapter runs such an op on any device.
-Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool has_backward);
+Adapter adapter_for(const Schema& op, c10::DeviceType device, bool has_backward);
 
-}  // namespace fatwood::executor
+}  // namespace fatwood::libtorch

@@ -7,7 +7,7 @@
 
 #include <vector>
 
-namespace fatwood::executor {
+namespace fatwood::libtorch {
 
 // Has autograd record on this thread, which the executor has switched off. The caller's autocast
 // and hooks on saved tensors are for the caller's own ops, and do not apply.
@@ -30,4 +30,4 @@ at::Tensor leaf_of(const at::Tensor& tensor, bool requires_grad);
 std::vector<at::Tensor> gradients_of(at::TensorList outputs, at::TensorList seeds,
                                      const std::vector<at::Tensor>& leaves);
 
-}  // namespace fatwood::executor
+}  // namespace fatwood::libtorch

@@ -1,10 +1,10 @@
-#include "csrc/executor/random.h"
+#include "csrc/libtorch/generators.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 
-namespace fatwood::executor {
+namespace fatwood::libtorch {
 namespace {
 
 std::mutex loans;
@@ -18,12 +18,16 @@ void swap_states(at::Generator& ours, at::Generator& shared) {
 
 }  // namespace
 
-at::Generator make_generator(c10::Device device, uint64_t seed) {
-  if (device.is_cpu()) {
-    return at::detail::createCPUGenerator(seed);
+at::Generator generator_of(Random& random, c10::Device device) {
+  if (!random.provided) {
+    random.provided = std::make_shared<at::Generator>(
+        device.is_cpu() ? at::detail::createCPUGenerator()
+                        : at::detail::getCUDAHooks().getNewGenerator(device.index()));
   }
-  at::Generator generator = at::detail::getCUDAHooks().getNewGenerator(device.index());
-  generator.set_current_seed(seed);
+  auto& generator = *static_cast<at::Generator*>(random.provided.get());
+  if (std::exchange(random.is_new, false)) {
+    generator.set_current_seed(random.seed());
+  }
   return generator;
 }
 
@@ -36,4 +40,4 @@ GeneratorLoan::GeneratorLoan(at::Generator generator)
 
 GeneratorLoan::~GeneratorLoan() { swap_states(lent_, default_); }
 
-}  // namespace fatwood::executor
+}  // namespace fatwood::libtorch

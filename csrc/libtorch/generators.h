@@ -4,9 +4,12 @@
 
 #include <mutex>
 
-namespace fatwood::executor {
+#include "csrc/base/random.h"
 
-at::Generator make_generator(c10::Device device, uint64_t seed);
+namespace fatwood::libtorch {
+
+// Torch's generator for a run, which goes on from the run's last draw.
+at::Generator generator_of(Random& random, c10::Device device);
 
 // For an op that takes no generator. While this lives, the device's default generator continues
 // the sequence of `generator`. Afterwards it has its own state back.
@@ -21,4 +24,4 @@ class GeneratorLoan {
   at::Generator default_;
 };
 
-}  // namespace fatwood::executor
+}  // namespace fatwood::libtorch

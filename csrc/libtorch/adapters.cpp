@@ -1,11 +1,11 @@
-#include "csrc/executor/adapters.h"
+#include "csrc/libtorch/adapters.h"
 
 #include <ATen/ops/lstm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
-#include "csrc/executor/autograd.h"
+#include "csrc/libtorch/autograd.h"
 
-namespace fatwood::executor {
+namespace fatwood::libtorch {
 namespace {
 
 using at::Tensor;
@@ -149,7 +149,7 @@ void with_own_memory(const c10::OperatorHandle& op, Stack& stack) {
 
 }  // namespace
 
-Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool has_backward) {
+Adapter adapter_for(const Schema& op, c10::DeviceType device, bool has_backward) {
   const bool on_cpu = device == c10::kCPU;
   if (op.name == "aten::mkldnn_rnn_layer") {
     return !on_cpu ? lstm : has_backward ? in_grad_mode : nullptr;
@@ -191,4 +191,4 @@ Adapter adapter_for(const program::Operator& op, c10::DeviceType device, bool ha
   return nullptr;
 }
 
-}  // namespace fatwood::executor
+}  // namespace fatwood::libtorch

@@ -1,10 +1,10 @@
-#include "csrc/profiler/ops.h"
-
+// Makes spans of torch's ops, backward functions and `record_function` blocks.
 #include <ATen/core/Tensor.h>
 #include <ATen/record_function.h>
 
 #include <algorithm>
 
+#include "csrc/profiler/ops.h"
 #include "csrc/profiler/span.h"
 
 namespace fatwood::profiler {
@@ -98,18 +98,27 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
   context ? end_quietly(static_cast<Context*>(context)->token) : end_kept(&function);
 }
 
-}  // namespace
-
 // torch's header allows global callbacks to change only at start-up. In every supported version
 // the list has a lock and each thread a versioned copy, and torch's own profiler changes it at any
 // time. A callback that stayed, even disabled, would be copied for each backward function.
-OpObserver::OpObserver(bool shapes)
-    : handle_(at::addGlobalCallback(
-          at::RecordFunctionCallback(shapes ? &on_start_with_shapes : &on_start, &on_end)
-              .needsInputs(shapes)
-              .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
-                       at::RecordScope::USER_SCOPE}))) {}
+class Observer final : public OpObserver {
+ public:
+  explicit Observer(bool shapes)
+      : handle_(at::addGlobalCallback(
+            at::RecordFunctionCallback(shapes ? &on_start_with_shapes : &on_start, &on_end)
+                .needsInputs(shapes)
+                .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
+                         at::RecordScope::USER_SCOPE}))) {}
 
-OpObserver::~OpObserver() { at::removeCallback(handle_); }
+  ~Observer() override { at::removeCallback(handle_); }
+
+ private:
+  at::CallbackHandle handle_;
+};
+
+[[maybe_unused]] const auto installed = observe_ops =
+    [](bool shapes) -> std::unique_ptr<OpObserver> { return std::make_unique<Observer>(shapes); };
+
+}  // namespace
 
 }  // namespace fatwood::profiler

@@ -1,0 +1,55 @@
+#include "csrc/executor/portable.h"
+
+namespace fatwood::executor {
+namespace {
+
+// What is missing, as the end of "no kernel for OP ...". None if nothing is.
+std::optional<std::string> lack_of(const program::Graph& graph, const program::Node& node) {
+  const auto found = kernels::core_kernels().find(node.op->name);
+  if (found == kernels::core_kernels().end()) {
+    return "";
+  }
+  const kernels::Row& row = found->second;
+  if (row.arguments != node.arguments.size()) {
+    return str(" with ", node.arguments.size(), " arguments");
+  }
+  for (const program::Slot value : node.values_read()) {
+    if (graph.forms[value].rank > row.most_dimensions) {
+      return str(" with ", graph.forms[value].rank, " dimensions");
+    }
+  }
+  for (const auto& values : {node.values_read(), node.values_defined()}) {
+    for (const program::Slot value : values) {
+      if (!row.types.has(graph.forms[value].type)) {
+        return str(" on ", graph.forms[value].type);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+const kernels::Row* core_kernel_for(const program::Graph& graph, const program::Node& node) {
+  return lack_of(graph, node) ? nullptr : &kernels::core_kernels().at(node.op->name);
+}
+
+std::string why_not_portable(const program::Graph& graph, const program::Node& node) {
+  const std::optional<std::string> lack = node.op ? lack_of(graph, node) : std::nullopt;
+  return lack ? str("The core has no kernel for ", storage::shown(node.op->name), *lack,
+                    place_of(node), ".")
+              : "";
+}
+
+std::string why_not_portable(const program::Graph& graph) {
+  for (const program::Stage& stage : graph.stages) {
+    for (const program::Node& node : stage.nodes) {
+      if (std::string reason = why_not_portable(graph, node); !reason.empty()) {
+        return reason;
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace fatwood::executor

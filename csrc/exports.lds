@@ -1,0 +1,4 @@
+{
+  global: fatwood_*;
+  local: *;
+};
