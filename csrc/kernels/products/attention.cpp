@@ -1,175 +1,285 @@
-// Attention over short sequences, whose scores for one head fit in the cache.
-#include <ATen/ExpandUtils.h>
-
+// Attention, a block of queries at a time. A block has its scores for all the keys that it sees, so
+// memory grows with the length and not with its square.
 #include <cmath>
+#include <utility>
 
-#include "csrc/kernels/products/gemm.h"
+#include "csrc/kernels/products/blocks.h"
+#include "csrc/kernels/products/float_result.h"
+#include "csrc/kernels/products/panels.h"
+#include "csrc/kernels/products/scores.h"
+#include "csrc/kernels/registry.h"
 #include "csrc/kernels/rows.h"
 
 namespace fatwood::kernels {
 namespace {
 
-constexpr int64_t kMostScores = 128 * 128;
+constexpr int64_t kForwardRows = 48, kBackwardRows = 72;
 
 // The matrix of one head, from a tensor of [batch, heads, rows, columns].
-Matrix head_of(const at::Tensor& tensor, int64_t head, bool transposed = false) {
-  const at::IntArrayRef strides = tensor.strides();
+Matrix head_of(const Tensor& tensor, int64_t head) {
+  const Ints strides = tensor.strides();
   const int64_t heads = tensor.sizes()[1];
-  return {floats_of(tensor) + head / heads * strides[0] + head % heads * strides[1],
-          strides[2 + transposed], strides[3 - transposed]};
+  return {tensor.data<float>() + head / heads * strides[0] + head % heads * strides[1], strides[2],
+          strides[3]};
 }
 
-void multiply_into(const at::Tensor& out, int64_t head, Matrix a, Matrix b, int64_t depth) {
-  const Matrix place = head_of(out, head);
-  multiply({a, b, nullptr, const_cast<float*>(place.data), place.row_stride, out.size(2),
-            out.size(3), depth});
-}
-
-// With dense rows, and its other dimensions in the order of `like`'s.
-const at::Tensor& make_like(Results& results, size_t index, const at::Tensor& like) {
-  int64_t order[] = {2, 1, 0}, strides[] = {0, 0, 0, 1}, stride = like.size(3);
-  std::ranges::sort(order, {}, [&](int64_t dim) { return std::pair(like.stride(dim), -dim); });
+// A result of that shape, whose dimensions lie in `order`, from the innermost out.
+FloatResult make(Call& call, size_t index, Ints sizes, Type type, Ints order) {
+  bytes_for(sizes, type);
+  Sizes strides(sizes.size());
+  int64_t stride = 1;
   for (const int64_t dim : order) {
-    strides[dim] = std::exchange(stride, stride * like.size(dim));
+    strides[dim] = std::exchange(stride, stride * std::max<int64_t>(sizes[dim], 1));
   }
-  return results.make(index, like.sizes(), at::kFloat, strides);
+  return {call.make(index, sizes, type, strides), sizes.size() < 4 || strides[3] == 1};
 }
+
+// The right side of several products, packed once unless they have too few rows to repay that.
+class Factor {
+ public:
+  Factor(int64_t depth, int64_t columns, bool packs = true)
+      : depth_(depth), packs_(packs), panels_(packs ? depth * packed_width(columns) : 0) {}
+
+  void set(Matrix b, int64_t depth, int64_t columns) {
+    b_ = b, depth_ = depth;
+    if (packs_) {
+      pack_panels(b, depth, columns, panels_.data());
+    }
+  }
+
+  // With its first `k` rows and `n` columns. Only a packed one can add to `out`.
+  void multiply(Matrix a, Matrix out, int64_t m, int64_t n, int64_t k, bool adds = false) const {
+    float* const to = const_cast<float*>(out.data);
+    if (!packs_) {
+      return kernels::multiply({a, b_, nullptr, to, out.row_stride, m, n, k});
+    }
+    const int64_t depth = even_step(k, kBlockDepth), columns = 2 * kBlockColumns;
+    for (int64_t j = 0; j < n; j += columns) {
+      for (int64_t first = 0; first < k; first += depth) {
+        multiply_block({a.from(0, first), panels_.data() + j * depth_ + first * panel_width(),
+                        depth_, adds || first > 0 ? out.from(0, j) : Matrix{}, to + j,
+                        out.row_stride, m, std::min(columns, n - j), std::min(depth, k - first)});
+      }
+    }
+  }
+
+ private:
+  Matrix b_{};
+  int64_t depth_;
+  bool packs_;
+  Scratch panels_;
+};
 
 struct Attention {
-  // `settings` are dropout_p, is_causal, attn_mask and scale.
-  Attention(Arguments qkv, Arguments settings)
-      : q(tensor_of(qkv[0])),
-        k(tensor_of(qkv[1])),
-        v(tensor_of(qkv[2])),
-        mask(tensor_of(settings[2])),
-        is_causal(settings[1].toBool()) {
-    for (const at::Tensor* each : {q, k, v}) {
-      if (!each || each->dim() != 4 || each->stride(3) != 1 || each->size(0) != q->size(0) ||
-          each->size(1) != q->size(1) || each->size(3) != q->size(3)) {
-        return;
-      }
+  // The arguments from `first` on are q, k and v. Those from `settings` on are dropout_p,
+  // is_causal, attn_mask and scale.
+  bool read(const Call& call, size_t first, size_t settings) {
+    q = call[first].tensor(), k = call[first + 1].tensor(), v = call[first + 2].tensor();
+    type = q.type();
+    if (q.dim() != 4 || k.dim() != 4 || k.sizes() != v.sizes() || k.size(0) != q.size(0) ||
+        k.size(3) != q.size(3) || k.type() != type || v.type() != type ||
+        (k.size(1) ? q.size(1) % k.size(1) : q.size(1))) {
+      return call.refuse("Queries of ", describe(q), " cannot attend to keys of ", describe(k),
+                         " and values of ", describe(v), ".");
     }
-    heads = q->size(0) * q->size(1), rows = q->size(2), columns = k->size(2), width = q->size(3);
-    scale = settings[3].isNone() ? 1 / std::sqrt(width) : settings[3].toDouble();
-    const int64_t scores[] = {q->size(0), q->size(1), rows, columns};
-    const bool mask_fits = mask && at::is_expandable_to(mask->sizes(), scores) && mask->dim() > 0 &&
-                           mask->size(-1) == columns && mask->stride(-1) == 1;
-    is_handled = v->size(2) == columns && rows * columns <= kMostScores &&
-                 settings[0].toDouble() == 0 && (settings[2].isNone() || mask_fits);
-    for (int64_t back = 2; is_handled && mask && back <= mask->dim(); ++back) {
-      mask_strides[4 - back] = mask->size(-back) == 1 ? 0 : mask->stride(-back);
+    if (call[settings].real() != 0) {
+      return call.refuse("This attention has no dropout.");
     }
-  }
-
-  int64_t cost() const { return rows * columns * (width / 2 + 8); }
-
-  // Each thread has room for two matrices of scores.
-  static float* scratch() {
-    thread_local std::vector<float> memory(2 * kMostScores);
-    return memory.data();
-  }
-
-  void score(int64_t head, float* scores) const {
-    multiply({head_of(*q, head), head_of(*k, head, true), nullptr, scores, columns, rows, columns,
-              width});
-    const float* const masks = !mask ? nullptr
-                                     : floats_of(*mask) + head / q->size(1) * mask_strides[0] +
-                                           head % q->size(1) * mask_strides[1];
-    for_rows(rows, 0, [*this, scores, masks](int64_t row) FATWOOD_LAMBDA {
-      float* const line = scores + row * columns;
-      const int64_t seen = is_causal ? std::min(row + 1, columns) : columns;
-      FATWOOD_VECTORISE
-      for (int64_t j = 0; j < seen; ++j) {
-        line[j] = line[j] * scale + (masks ? masks[row * mask_strides[2] + j] : 0);
+    heads = q.size(0) * q.size(1), rows = q.size(2), columns = k.size(2), width = q.size(3);
+    group = k.size(1) ? q.size(1) / k.size(1) : 1;
+    is_causal = call[settings + 1].boolean();
+    scale = call[settings + 3].is_none() ? 1 / std::sqrt(width) : call[settings + 3].real();
+    const Tensor* const given = call[settings + 2].optional_tensor();
+    const int64_t scores[] = {q.size(0), q.size(1), rows, columns};
+    if (given && !expands_to(given->sizes(), scores)) {
+      return call.refuse("A mask of ", describe(*given), " does not fit scores of shape ",
+                         Ints(scores), ".");
+    }
+    if (call.may_decline() && (type != Type::kFloat32 || is_empty() || !beats_torch())) {
+      return false;
+    }
+    q = as_floats(q), k = as_floats(k), v = as_floats(v);
+    if (given) {
+      mask = as_floats(*given);
+      Sizes strides(4);
+      for (int64_t back = 1; back <= mask.dim(); ++back) {
+        strides[4 - back] = mask.size(-back) == 1 ? 0 : mask.stride(-back);
       }
-      std::fill(line + seen, line + columns, -INFINITY);
-    });
+      mask = mask.view(scores, strides, mask.offset());
+    }
+    return true;
   }
 
-  const at::Tensor *q, *k, *v, *mask;
+  bool is_empty() const { return q.numel() == 0 || columns == 0; }
+
+  bool beats_torch() const {
+    return (rows <= 128 * 128 / columns) || !prefers_blas(rows, columns, width);
+  }
+
+  int64_t cost(int64_t queries) const { return queries * columns * (width / 2 + 8); }
+
+  // An odd number of cache lines, so that a column of scores spreads over the cache's sets.
+  int64_t pitch() const { return round_up(columns, 16) | 16; }
+
+  Scores scores(float* data, int64_t head, int64_t row, int64_t count) const {
+    count = std::min(count, rows - row);
+    return {data,
+            pitch(),
+            count,
+            is_causal ? std::min(row + count, columns) : columns,
+            is_causal ? row + 1 : columns,
+            mask.defined() ? head_of(mask, head).from(row, 0) : Matrix{},
+            scale};
+  }
+
+  Tensor q, k, v, mask;
+  Type type;
   bool is_causal;
-  bool is_handled = false;
-  int64_t heads = 0, rows = 0, columns = 0, width = 0;
-  int64_t mask_strides[3] = {};
-  float scale = 0;
+  int64_t heads, group, rows, columns, width;
+  float scale;
+};
+
+// From a tensor of [batch, heads, rows].
+Matrix totals_of(const Tensor& tensor, int64_t head) {
+  const int64_t heads = tensor.size(1);
+  return {tensor.data<float>() + head / heads * tensor.stride(0) + head % heads * tensor.stride(1),
+          tensor.stride(2), 0};
+}
+
+bool attention(Call& call) {
+  Attention p;
+  if (!p.read(call, 0, 3)) {
+    return false;
+  }
+  const Tensor& like = call[0].tensor();
+  int64_t order[] = {3, 2, 1, 0};
+  std::ranges::sort(order, {}, [&](int64_t dim) {
+    return std::pair(like.stride(dim) ? like.stride(dim) : INT64_MAX, -dim);
+  });
+  const FloatResult out = make(call, 0, like.sizes(), p.type, order);
+  const FloatResult totals = make(call, 1, like.sizes().first(3), Type::kFloat32, {1, 2, 0});
+  if (p.is_empty()) {
+    fill(out.floats(), 0), fill(totals.floats(), 0);
+    return out.finish(), true;
+  }
+  const int64_t step = even_step(p.rows, kForwardRows, kStripRows);
+  const int64_t blocks = pieces_of(p.rows, step);
+  parallel_for(0, p.heads * blocks, grain(p.cost(step)), [&](int64_t begin, int64_t end) {
+    Factor keys(p.width, p.columns, p.rows > 2), values(p.columns, p.width, p.rows > 2);
+    const Scratch memory(step * p.pitch());
+    for (int64_t task = begin; task < end; ++task) {
+      // Early and late blocks take turns, since a causal one's work grows with its place.
+      const int64_t head = task / blocks, turn = task % blocks;
+      const int64_t row = (turn % 2 ? blocks - 1 - turn / 2 : turn / 2) * step;
+      if (task == begin || task % (blocks * p.group) == 0) {
+        keys.set(head_of(p.k, head / p.group).transposed(), p.width, p.columns);
+        values.set(head_of(p.v, head / p.group), p.columns, p.width);
+      }
+      const Scores scores = p.scores(memory.data(), head, row, step);
+      keys.multiply(head_of(p.q, head).from(row, 0), scores.matrix(), scores.rows,
+                    p.rows > 2 ? scores.even_columns() : scores.columns, p.width);
+      const Matrix logs = totals_of(totals.floats(), head).from(row, 0);
+      weigh(scores, const_cast<float*>(logs.data), logs.row_stride);
+      values.multiply(scores.matrix(), head_of(out.floats(), head).from(row, 0), scores.rows,
+                      p.width, scores.columns);
+    }
+  });
+  return out.finish(), true;
+}
+
+// Adds up the heads that share their keys, in order.
+void sum_groups(const Tensor& shares, const Tensor& out, int64_t group) {
+  const int64_t rows = out.size(2), width = out.size(3);
+  parallel_for(0, out.numel() / width, grain(group * width), [&](int64_t begin, int64_t end) {
+    for (int64_t line = begin; line < end; ++line) {
+      float* const to = const_cast<float*>(head_of(out, line / rows).from(line % rows, 0).data);
+      const float* from = head_of(shares, line / rows * group).from(line % rows, 0).data;
+      std::copy_n(from, width, to);
+      for (int64_t member = 1; member < group; ++member) {
+        from += rows * width;
+        std::transform(to, to + width, from, to, std::plus());
+      }
+    }
+  });
+}
+
+bool attention_backward(Call& call) {
+  Attention p;
+  if (!p.read(call, 1, 6)) {
+    return false;
+  }
+  if (call[0].tensor().sizes() != p.q.sizes() || call[0].tensor().type() != p.type ||
+      call[5].tensor().sizes() != Ints(p.q.sizes().first(3))) {
+    return call.refuse("A gradient of ", describe(call[0].tensor()), " and totals of ",
+                       describe(call[5].tensor()), " do not fit queries of ",
+                       describe(call[1].tensor()), ".");
+  }
+  const Tensor gradient = as_floats(call[0].tensor()), totals = as_floats(call[5].tensor());
+  const FloatResult results[] = {make(call, 0, p.q.sizes(), p.type, {3, 1, 2, 0}),
+                                 make(call, 1, p.k.sizes(), p.type, {3, 1, 2, 0}),
+                                 make(call, 2, p.v.sizes(), p.type, {3, 1, 2, 0})};
+  if (p.is_empty()) {
+    for (const FloatResult& result : results) {
+      fill(result.floats(), 0), result.finish();
+    }
+    return true;
+  }
+  const int64_t by_head[] = {p.q.size(0), p.q.size(1), p.columns, p.width};
+  const Tensor of_k = p.group > 1 ? empty(by_head) : results[1].floats();
+  const Tensor of_v = p.group > 1 ? empty(by_head) : results[2].floats();
+  const int64_t step = even_step(p.rows, kBackwardRows, kStripRows);
+  parallel_for(0, p.heads, grain(2 * p.cost(p.rows)), [&](int64_t begin, int64_t end) {
+    Factor key_columns(p.width, p.columns), value_columns(p.width, p.columns);
+    Factor keys(p.columns, p.width), block(step, p.width);
+    const Scratch memory(2 * step * p.pitch());
+    for (int64_t head = begin; head < end; ++head) {
+      if (head == begin || head % p.group == 0) {
+        key_columns.set(head_of(p.k, head / p.group).transposed(), p.width, p.columns);
+        value_columns.set(head_of(p.v, head / p.group).transposed(), p.width, p.columns);
+        keys.set(head_of(p.k, head / p.group), p.columns, p.width);
+      }
+      const Matrix key_sums = head_of(of_k, head), value_sums = head_of(of_v, head);
+      // The last block sees the most keys. It goes first and sets the sums, and the rest add.
+      const int64_t last = (p.rows - 1) / step * step;
+      for (int64_t row = last; row >= 0; row -= step) {
+        const Scores scores = p.scores(memory.data(), head, row, step);
+        const int64_t count = scores.rows, seen = scores.columns;
+        float* const second = memory.data() + step * p.pitch();
+        const Matrix slopes{second, p.pitch(), 1}, queries = head_of(p.q, head).from(row, 0);
+        const Matrix given = head_of(gradient, head).from(row, 0);
+        key_columns.multiply(queries, scores.matrix(), count, scores.even_columns(), p.width);
+        value_columns.multiply(given, slopes, count, scores.even_columns(), p.width);
+        weigh_backward(scores, totals_of(totals, head).from(row, 0), second);
+        block.set(given, count, p.width);
+        block.multiply(scores.matrix().transposed(), value_sums, seen, p.width, count, row < last);
+        block.set(queries, count, p.width);
+        block.multiply(slopes.transposed(), key_sums, seen, p.width, count, row < last);
+        keys.multiply(slopes, head_of(results[0].floats(), head).from(row, 0), count, p.width,
+                      seen);
+        for (int64_t unseen = seen; row == last && unseen < p.columns; ++unseen) {
+          for (const Matrix& sums : {key_sums, value_sums}) {
+            std::fill_n(const_cast<float*>(sums.from(unseen, 0).data), p.width, 0.0f);
+          }
+        }
+      }
+    }
+  });
+  if (p.group > 1) {
+    sum_groups(of_k, results[1].floats(), p.group);
+    sum_groups(of_v, results[2].floats(), p.group);
+  }
+  for (const FloatResult& result : results) {
+    result.finish();
+  }
+  return true;
+}
+
+const Registration rows{
+    {"aten::_scaled_dot_product_flash_attention_for_cpu", 7, kNarrowFloats, attention,
+     Rank::kFirst},
+    {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", 10, kNarrowFloats,
+     attention_backward, Rank::kFirst},
 };
 
 }  // namespace
-
-bool attention(Arguments arguments, Results& results) {
-  const Attention call(arguments, arguments.slice(3));
-  if (!call.is_handled) {
-    return false;
-  }
-  const at::Tensor out = make_like(results, 0, *call.q);
-  float* const log_totals = results.floats(1, call.q->sizes().slice(0, 3));
-  const int64_t rows = call.rows, columns = call.columns;
-  parallel_for(0, call.heads, grain(call.cost()), [&](int64_t begin, int64_t end) {
-    float* const scores = Attention::scratch();
-    for (int64_t head = begin; head < end; ++head) {
-      call.score(head, scores);
-      for_rows(rows, 0, [=](int64_t row) FATWOOD_LAMBDA {
-        float* const line = scores + row * columns;
-        const float found = largest(line, columns), top = found == -INFINITY ? 0 : found;
-        const auto sum = static_cast<float>(sum_of(columns, [=](int64_t j) FATWOOD_LAMBDA {
-          return line[j] = ops::exponential(line[j] - top);
-        }));
-        const float total =
-            sum == 0 ? 1 : sum;  // As in torch, a row that sees nothing gives zeros.
-        log_totals[head * rows + row] = top + std::log(total);
-        FATWOOD_VECTORISE
-        for (int64_t j = 0; j < columns; ++j) {
-          line[j] *= 1 / total;
-        }
-      });
-      multiply_into(out, head, {scores, columns, 1}, head_of(*call.v, head), columns);
-    }
-  });
-  return true;
-}
-
-bool attention_backward(Arguments arguments, Results& results) {
-  const Attention call(arguments.slice(1), arguments.slice(6));
-  const at::Tensor *gradient = tensor_of(arguments[0]), *log_totals = tensor_of(arguments[5]);
-  if (!call.is_handled || !gradient || gradient->sizes() != call.q->sizes() || !log_totals ||
-      log_totals->sizes() != call.q->sizes().slice(0, 3)) {
-    return false;
-  }
-  const at::Tensor of_q = make_like(results, 0, *call.q), of_k = make_like(results, 1, *call.k);
-  const at::Tensor of_v = make_like(results, 2, *call.v);
-  const int64_t rows = call.rows, columns = call.columns, stride = log_totals->stride(2);
-  const float scale = call.scale;
-  parallel_for(0, call.heads, grain(2 * call.cost()), [&](int64_t begin, int64_t end) {
-    float *const weights = Attention::scratch(), *const slopes = weights + kMostScores;
-    for (int64_t head = begin; head < end; ++head) {
-      const float* const shifts = floats_of(*log_totals) +
-                                  head / call.q->size(1) * log_totals->stride(0) +
-                                  head % call.q->size(1) * log_totals->stride(1);
-      call.score(head, weights);
-      multiply({head_of(*gradient, head), head_of(*call.v, head, true), nullptr, slopes, columns,
-                rows, columns, call.width});
-      for_rows(rows, 0, [=](int64_t row) FATWOOD_LAMBDA {
-        float *const p = weights + row * columns, *const g = slopes + row * columns;
-        const float shift = shifts[row * stride];
-        // The shift is the sum of the largest score and the total's logarithm, whose digits it has
-        // lost if that score is large, as under a mask of -1e9. So the weights need a total anew.
-        const double sum = sum_of(columns, [=](int64_t j) FATWOOD_LAMBDA {
-          return p[j] = ops::exponential(p[j] - shift);
-        });
-        const auto total = static_cast<float>(sum == 0 ? 1 : sum);
-        const auto mean = static_cast<float>(
-            sum_of(columns, [=](int64_t j) FATWOOD_LAMBDA { return g[j] * (p[j] /= total); }));
-        FATWOOD_VECTORISE
-        for (int64_t j = 0; j < columns; ++j) {
-          g[j] = (g[j] - mean) * p[j] * scale;
-        }
-      });
-      multiply_into(of_v, head, {weights, 1, columns}, head_of(*gradient, head), rows);
-      multiply_into(of_k, head, {slopes, 1, columns}, head_of(*call.q, head), rows);
-      multiply_into(of_q, head, {slopes, columns, 1}, head_of(*call.k, head), columns);
-    }
-  });
-  return true;
-}
-
 }  // namespace fatwood::kernels

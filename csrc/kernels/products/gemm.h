@@ -14,6 +14,8 @@ struct Matrix {
   Matrix from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
+
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
 // out = a b + bias, where `a` is m by k and `b` is k by n.
@@ -35,7 +37,11 @@ inline int64_t packed_width(int64_t n) { return (n + 31) / 32 * 32; }
 // Copies `b` in the order in which a product reads it, into k times packed_width(n) floats.
 void pack(const Product& product, float* to);
 
-// Neither the threads nor the alignment change the result.
+// Neither the threads, the alignment, the layouts nor packing change the result. Any size may be 0.
 void multiply(const Product& product);
+
+// Whether torch's BLAS is quicker. It goes by the sizes and the processor alone: a choice by timing
+// would make runs differ in their rounding.
+bool prefers_blas(int64_t m, int64_t n, int64_t k);
 
 }  // namespace fatwood::kernels

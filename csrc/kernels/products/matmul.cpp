@@ -1,77 +1,165 @@
-// mm, addmm and bmm.
-#include <ATen/ops/addmm_cpu_dispatch.h>
-#include <ATen/ops/bmm_cpu_dispatch.h>
-#include <ATen/ops/mm_cpu_dispatch.h>
-
-#include "csrc/base/threads.h"
-#include "csrc/kernels/kernel.h"
+// The products of matrices and vectors.
+#include "csrc/kernels/products/float_result.h"
 #include "csrc/kernels/products/packed.h"
-#include "ops/isa.h"
+#include "csrc/kernels/registry.h"
+#include "csrc/kernels/rows.h"
 
 namespace fatwood::kernels {
 namespace {
 
-// By the sizes and the processor alone: a choice by timing would make runs differ in their
-// rounding.
-bool prefers_blas(int64_t m, int64_t n, int64_t k) {
-  static const bool blas_is_tuned = __builtin_cpu_is("intel") || ops::isa() == ops::Isa::kPortable;
-  const bool is_small = m * n * k <= 1 << 20;
-  const bool is_vector = (m < 3 || n < 3) && m * n * k > 1 << 12;
-  return is_vector || (blas_is_tuned && !is_small);
-}
-
-bool is_one(const c10::IValue& scalar) { return scalar.toScalar().equal(1); }
-
-}  // namespace
-
-bool matmul(Arguments arguments, Results& results) {
-  const bool has_bias = arguments.size() == 5;
-  const at::Tensor *a = tensor_of(arguments[has_bias]), *b = tensor_of(arguments[has_bias + 1]);
-  const at::Tensor* bias = has_bias ? dense_of(arguments[0]) : nullptr;
-  if (!a || !b || a->dim() != b->dim() || a->dim() < 2 || a->dim() > 3 - has_bias) {
-    return false;
-  }
-  const bool is_batched = a->dim() == 3;
-  const int64_t count = is_batched ? a->size(0) : 1;
-  const int64_t m = a->size(-2), k = a->size(-1), n = b->size(-1);
-  if (b->size(-2) != k || (is_batched && b->size(0) != count) ||
-      (has_bias && !(bias && bias->sizes() == at::IntArrayRef(n) && is_one(arguments[3]) &&
-                     is_one(arguments[4])))) {
-    return false;
-  }
-
-  const int64_t sizes[] = {count, m, n};
-  at::Tensor out = results.make(0, at::IntArrayRef(sizes).slice(!is_batched));
-  if (prefers_blas(m, n, k)) {
-    is_batched ? at::cpu::bmm_out(out, *a, *b)
-    : bias     ? at::cpu::addmm_out(out, *bias, *a, *b)
-               : at::cpu::mm_out(out, *a, *b);
-    return true;
-  }
-  Product first{{floats_of(*a), a->stride(-2), a->stride(-1)},
-                {floats_of(*b), b->stride(-2), b->stride(-1)},
-                bias ? floats_of(*bias) : nullptr,
-                static_cast<float*>(out.mutable_data_ptr()),
+// Each factor is [batch, rows, columns], and `out` is row-major.
+void multiply_floats(const Tensor& a, const Tensor& b, const float* bias, float* out) {
+  const int64_t count = a.size(0), m = a.size(1), k = a.size(2), n = b.size(2);
+  Product first{{a.data<float>(), a.stride(1), a.stride(2)},
+                {b.data<float>(), b.stride(1), b.stride(2)},
+                bias,
+                out,
                 n,
                 m,
                 n,
                 k};
   if (count == 1) {
-    first.packed = packed_copy(*b, first);
+    first.packed = n > 1 ? packed_copy(b, first) : nullptr;
     first.packed_width = packed_width(n);
-    multiply(first);
-    return true;
+    return multiply(first);
   }
-  parallel_for(0, count, grain(m * n * k / 4), [&](int64_t begin, int64_t end) {
+  const int64_t cost = std::min<int64_t>(m * n, 1 << 20) * std::min<int64_t>(k, 1 << 20) / 4;
+  parallel_for(0, count, grain(cost), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      Product each = first;
-      each.a.data += i * a->stride(0);
-      each.b.data += i * b->stride(0);
-      each.out += i * m * n;
-      multiply(each);
+      Product product = first;
+      product.a.data += i * a.stride(0);
+      product.b.data += i * b.stride(0);
+      product.out += i * m * n;
+      multiply(product);
     }
   });
+}
+
+// The same for the other types. Integers are unsigned here, so that they wrap.
+template <typename T>
+void multiply_plainly(const Tensor& left, const Tensor& right, T* out) {
+  const Tensor a = contiguous(left), b = contiguous(right);
+  const int64_t m = a.size(1), k = a.size(2), n = b.size(2);
+  parallel_for(0, a.size(0) * m, grain(n * k), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      T* const sums = out + row * n;
+      std::fill_n(sums, n, 0);
+      for (int64_t step = 0; step < k; ++step) {
+        const T factor = a.data<T>()[row * k + step];
+        const T* const line = b.data<T>() + (row / m * k + step) * n;
+        for (int64_t j = 0; j < n; ++j) {
+          sums[j] += factor * line[j];
+        }
+      }
+    }
+  });
+}
+
+float dot(const Tensor& a, const Tensor& b) {
+  const float *const x = a.data<float>(), *const y = b.data<float>();
+  return sum_of(a.numel(), [=](int64_t i) FATWOOD_LAMBDA { return x[i] * y[i]; });
+}
+
+// out = alpha out + beta term. As in torch, a term whose beta is 0 is not read.
+template <typename T>
+void scale_and_add(const Tensor& out, T alpha, const Tensor& term, T beta) {
+  const Tensor terms = beta == 0 ? out : empty(out.sizes(), out.type());
+  if (beta != 0) {
+    copy(terms, term);
+  }
+  T* const sums = out.mutable_data<T>();
+  const T* const added = terms.data<T>();
+  for (int64_t i = 0, count = out.numel(); i < count; ++i) {
+    sums[i] = beta == 0 ? alpha * sums[i] : alpha * sums[i] + beta * added[i];
+  }
+}
+
+// As [batch, rows, columns]. A vector on the left is a row, and one on the right is a column.
+Tensor as_batch(const Tensor& factor, bool is_left) {
+  Sizes sizes(factor.sizes()), strides(factor.strides());
+  while (sizes.size() < 3) {
+    const size_t place = sizes.size() == 1 && !is_left;
+    sizes.insert(place, 1);
+    strides.insert(place, 1);
+  }
+  return factor.view(sizes, strides, factor.offset());
+}
+
+// With five arguments, they are a term, the factors, beta and alpha.
+bool product(Call& call, int64_t left_rank, int64_t right_rank) {
+  const Tensor* const term = call.size() == 5 ? &call[0].tensor() : nullptr;
+  const Tensor &left = call[term ? 1 : 0].tensor(), &right = call[term ? 2 : 1].tensor();
+  const Type type = left.type();
+  if (left.dim() != left_rank || right.dim() != right_rank) {
+    return call.refuse("The factors must have ", left_rank, " and ", right_rank,
+                       " dimensions, but are ", describe(left), " and ", describe(right), ".");
+  }
+  const Tensor a = as_batch(left, true), b = as_batch(right, false);
+  const int64_t m = a.size(1), k = a.size(2), n = b.size(2);
+  if (b.size(0) != a.size(0) || b.size(1) != k || right.type() != type) {
+    return call.refuse(describe(left), " and ", describe(right), " cannot be multiplied.");
+  }
+  Sizes sizes(left.sizes().first(left_rank - 1));
+  if (right_rank > 1) {
+    sizes.push_back(n);
+  }
+  if (term && (term->type() != type || !expands_to(term->sizes(), sizes))) {
+    return call.refuse(describe(*term), " cannot be added to a product of ", describe(type, sizes),
+                       ".");
+  }
+  const Scalar beta = term ? call[3].number() : 0, alpha = term ? call[4].number() : 1;
+  const bool has_bias = term && term->sizes() == Ints{n} && right_rank > 1 &&
+                        term->is_contiguous() && beta.real() == 1 && alpha.real() == 1;
+  if (call.may_decline() && (type != Type::kFloat32 || !a.numel() || !b.numel() ||
+                             (term && !has_bias) || prefers_blas(m, n, k))) {
+    return false;
+  }
+
+  const Tensor& out = call.make(0, sizes, type);
+  const bool is_narrow = kNarrowFloats.has(type);
+  const Tensor sums = is_narrow && type != Type::kFloat32 ? empty(sizes) : out;
+  Tensor bias;
+  if (out.numel() == 0 || k == 0 || alpha.real() == 0) {
+    fill(sums, 0);
+  } else if (type == Type::kFloat64) {
+    multiply_plainly(a, b, sums.mutable_data<double>());
+  } else if (type == Type::kInt64) {
+    multiply_plainly(a, b, sums.mutable_data<uint64_t>());
+  } else if (left_rank == 1) {
+    *sums.mutable_data<float>() = dot(contiguous(a, Type::kFloat32), contiguous(b, Type::kFloat32));
+  } else {
+    bias = has_bias ? as_floats(*term) : bias;
+    multiply_floats(as_floats(a), as_floats(b), has_bias ? bias.data<float>() : nullptr,
+                    sums.mutable_data<float>());
+  }
+  if (term && !bias.defined()) {
+    is_narrow ? scale_and_add<float>(sums, alpha.real(), *term, beta.real())
+    : type == Type::kFloat64
+        ? scale_and_add(sums, alpha.real(), *term, beta.real())
+        : scale_and_add<uint64_t>(sums, alpha.integer(), *term, beta.integer());
+  }
+  if (sums.type() != type) {
+    copy(out, sums);
+  }
   return true;
 }
 
+bool batches(Call& call) { return product(call, 3, 3); }
+bool matrices(Call& call) { return product(call, 2, 2); }
+bool matrix_and_vector(Call& call) { return product(call, 2, 1); }
+bool vectors(Call& call) { return product(call, 1, 1); }
+
+constexpr Types kFactors = kFloats | Types{Type::kInt64};
+
+const Registration rows{
+    {"aten::mm", 2, kFactors, matrices, Rank::kFirst},
+    {"aten::addmm", 5, kFactors, matrices, Rank::kFirst},
+    {"aten::bmm", 2, kFactors, batches, Rank::kFirst},
+    {"aten::baddbmm", 5, kFactors, batches},
+    {"aten::mv", 2, kFactors, matrix_and_vector},
+    {"aten::addmv", 5, kFactors, matrix_and_vector},
+    {"aten::dot", 2, kFactors, vectors},
+};
+
+}  // namespace
 }  // namespace fatwood::kernels

@@ -1,0 +1,51 @@
+#include "csrc/kernels/products/blocks.h"
+
+#include <new>
+
+#include "csrc/base/host.h"
+
+namespace fatwood::kernels {
+namespace {
+
+constexpr int64_t kKept = 1 << 20;  // Pages that are never used cost nothing.
+constexpr std::align_val_t kAligned{Host::kAlignment};
+
+float* allocate(int64_t count) {
+  return static_cast<float*>(::operator new(bytes_for({count}, Type::kFloat32), kAligned));
+}
+
+struct Stack {
+  ~Stack() { ::operator delete(data, kAligned); }
+
+  float* data = allocate(kKept);
+  int64_t used = 0;
+};
+
+Stack& stack() {
+  thread_local Stack own;
+  return own;
+}
+
+}  // namespace
+
+Scratch::Scratch(int64_t count) : count_(round_up(count, Host::kAlignment / sizeof(float))) {
+  Stack& kept = stack();
+  is_kept_ = count_ <= kKept - kept.used;
+  if (is_kept_) {
+    data_ = kept.data + kept.used;
+    kept.used += count_;
+  } else {
+    data_ = allocate(count_);
+    ask_for_huge_pages(data_, count_ * sizeof(float));
+  }
+}
+
+Scratch::~Scratch() {
+  if (is_kept_) {
+    stack().used -= count_;
+  } else {
+    ::operator delete(data_, kAligned);
+  }
+}
+
+}  // namespace fatwood::kernels

@@ -1,0 +1,166 @@
+#include "csrc/kernels/products/tiles.h"
+
+#include <cstring>
+
+// clang-format off
+#include "csrc/kernels/vectors.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "csrc/kernels/products/tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace fatwood::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+constexpr hn::ScalableTag<float> d;
+using Vector = hn::Vec<decltype(d)>;
+constexpr int64_t kWidth = hn::MaxLanes(d), kPanel = 2 * kWidth;
+
+// out = a panel + start, for `kHeight` rows of `kVectors` registers.
+template <int kHeight, int kVectors, bool kFetches>
+HWY_INLINE void tile(Matrix a, const float* panel, int64_t depth, Matrix start, float* out,
+                     int64_t out_stride, Ahead& ahead) {
+  Vector sums[kHeight][kVectors];
+  for (int i = 0; i < kHeight; ++i) {
+    __builtin_prefetch(out + i * out_stride + kPanel - 1, 1);
+    for (Vector& sum : sums[i]) {
+      sum = hn::Zero(d);
+    }
+  }
+#pragma GCC unroll 1  // More copies run out of registers for the addresses.
+  for (int64_t k = 0; k < depth; ++k, panel += kPanel, a.data += a.column_stride) {
+    if constexpr (kFetches) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.step), 0, 2);
+    }
+#pragma GCC unroll 6
+    for (int i = 0; i < kHeight; ++i) {
+      const Vector factor = hn::Set(d, a.data[i * a.row_stride]);
+      for (int v = 0; v < kVectors; ++v) {
+        sums[i][v] = hn::MulAdd(factor, hn::LoadU(d, panel + v * kWidth), sums[i][v]);
+      }
+    }
+  }
+  if (start.data && start.column_stride) {
+    for (int i = 0; i < kHeight; ++i, start.data += start.row_stride) {
+      for (int v = 0; v < kVectors; ++v) {
+        sums[i][v] = hn::Add(sums[i][v], hn::LoadU(d, start.data + v * kWidth));
+      }
+    }
+  } else if (start.data) {
+    for (int i = 0; i < kHeight; ++i, start.data += start.row_stride) {
+      for (Vector& sum : sums[i]) {
+        sum = hn::Add(sum, hn::Set(d, *start.data));
+      }
+    }
+  }
+  for (int i = 0; i < kHeight; ++i, out += out_stride) {
+    for (int v = 0; v < kVectors; ++v) {
+      hn::StoreU(sums[i][v], d, out + v * kWidth);
+    }
+  }
+}
+
+Matrix start_from(Matrix start, int64_t row, int64_t column) {
+  return start.data ? start.from(row, column) : start;
+}
+
+// For the columns from `first` on, which fill no whole panel.
+HWY_NOINLINE void store_edge(const float* edge, const Block& block, int64_t row, int64_t rows,
+                             int64_t first) {
+  for (int64_t i = row; i < row + rows; ++i, edge += kPanel) {
+#pragma clang loop vectorize(disable) unroll(disable)
+    for (int64_t j = first; j < block.n; ++j) {
+      block.out[i * block.out_stride + j] =
+          edge[j - first] + (block.start.data ? *block.start.from(i, j).data : 0);
+    }
+  }
+}
+
+// `kHeight` rows of the result, from `row` on. `a` begins there.
+template <int kHeight, bool kFetches, bool kIsPacked = false>
+HWY_NOINLINE void cross(Matrix a, const Block& block, int64_t row, Ahead& shared) {
+  if constexpr (kIsPacked) {
+    a = {a.data, 1, kStripRows};
+  }
+  Ahead ahead = shared;
+  HWY_ALIGN float edge[kHeight * kPanel];
+  const int64_t n = block.n, depth = block.k, stride = block.out_stride;
+  const Matrix start = start_from(block.start, row, 0);
+  float* const out = block.out + row * stride;
+  const float* panel = block.panels;
+  for (int64_t j = 0; j < n; j += kPanel, panel += kPanel * block.panel_depth) {
+    const bool is_edge = n - j < kPanel && n - j != kWidth;
+    const Matrix first = is_edge ? Matrix{} : start_from(start, 0, j);
+    float* const to = is_edge ? edge : out + j;
+    if (n - j > kWidth) {
+      tile<kHeight, 2, kFetches>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
+    } else {
+      tile<kHeight, 1, false>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
+    }
+    if (is_edge) {
+      store_edge(edge, block, row, kHeight, j);
+    }
+  }
+  shared = ahead;
+}
+
+template <int kHeight>
+HWY_INLINE void strip(Matrix a, const Block& block, int64_t row, Ahead& ahead) {
+  if (block.room) {
+    for (int64_t k = 0; k < block.k; ++k) {
+      if (a.row_stride == 1) {
+        std::memcpy(block.room + k * 8, a.from(0, k).data, kHeight * sizeof(float));
+      } else {
+        for (int i = 0; i < kHeight; ++i) {
+          block.room[k * 8 + i] = *a.from(i, k).data;
+        }
+      }
+    }
+    a = {block.room, 1, 8};
+  }
+  block.m - row <= ahead.rows ? cross<kHeight, true>(a, block, row, ahead)
+                              : cross<kHeight, false>(a, block, row, ahead);
+}
+
+}  // namespace
+
+int64_t panel_width() { return kPanel; }
+
+void multiply_block(const Block& block) {
+  Ahead ahead = block.ahead;
+  for (int64_t row = 0, rows; row < block.m; row += rows) {
+    // Two strips of four are quicker than one of six and one of two.
+    const int64_t left = block.m - row, within = row % kStripRows;
+    rows = left >= kStripRows && (left != 8 || block.has_strips) ? kStripRows
+           : left >= 4                                           ? 4
+           : left >= 2                                           ? 2
+                                                                 : 1;
+    const Matrix a = block.has_strips
+                         ? Matrix{block.a.data + (row - within) * block.k + within, 1, kStripRows}
+                         : block.a.from(row, 0);
+    if (block.has_strips && rows == kStripRows) {
+      left <= ahead.rows ? cross<kStripRows, true, true>(a, block, row, ahead)
+                         : cross<kStripRows, false, true>(a, block, row, ahead);
+    } else {
+      rows == kStripRows ? strip<kStripRows>(a, block, row, ahead)
+      : rows == 4        ? strip<4>(a, block, row, ahead)
+      : rows == 2        ? strip<2>(a, block, row, ahead)
+                         : strip<1>(a, block, row, ahead);
+    }
+  }
+}
+
+}  // namespace fatwood::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fatwood::kernels {
+
+int64_t panel_width() { return FATWOOD_FOR_ISA(panel_width)(); }
+void multiply_block(const Block& block) { FATWOOD_FOR_ISA(multiply_block)(block); }
+
+}  // namespace fatwood::kernels
+#endif
