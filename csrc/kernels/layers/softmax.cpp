@@ -1,9 +1,8 @@
-// Softmax and cross-entropy, over the last dimension.
-#include <cmath>
-#include <cstring>
-
-#include "csrc/kernels/rows.h"
-#include "ops/math.h"
+#include "csrc/base/copy.h"
+#include "csrc/kernels/layers/formats.h"
+#include "csrc/kernels/layers/loops.h"
+#include "csrc/kernels/layers/staging.h"
+#include "csrc/kernels/registry.h"
 
 namespace fatwood::kernels {
 namespace {
@@ -11,141 +10,187 @@ namespace {
 using ops::exponential;
 
 constexpr int64_t kExponentialCost = 8;
-constexpr int64_t kMean = 1, kSum = 2;  // Torch's reductions.
 
-bool is_last(const at::Tensor& tensor, const c10::IValue& dim) {
-  return tensor.dim() > 0 && (dim.toInt() == -1 || dim.toInt() == tensor.dim() - 1);
-}
+// kSafe gives zeros, and not NaN, where every element is minus infinity.
+enum class Kind { kPlain, kSafe, kLog };
 
-template <bool kLog>
-bool forward(Arguments arguments, Results& results) {
-  const at::Tensor* input = dense_of(arguments[0]);
-  if (!input || !is_last(*input, arguments[1]) || arguments[2].toBool()) {
-    return false;
-  }
-  const int64_t width = input->size(-1);
-  const float* const inputs = floats_of(*input);
-  float* const outputs = results.floats(0, input->sizes());
-  for_rows(input->numel() / width, width * kExponentialCost, [=](int64_t row) FATWOOD_LAMBDA {
-    const float* const x = inputs + row * width;
-    float* const y = outputs + row * width;
-    const float top = largest(x, width);
-    const auto total = static_cast<float>(sum_of(width, [=](int64_t i) FATWOOD_LAMBDA {
-      const float power = exponential(x[i] - top);
+template <typename T, bool kLog>
+void forward_rows(int64_t rows, int64_t width, bool is_safe, const T* inputs, T* outputs) {
+  for_rows_in<T>(rows, width * kExponentialCost, [=](int64_t row) FATWOOD_LAMBDA {
+    const T* const x = inputs + row * width;
+    T* const y = outputs + row * width;
+    const T top = largest(x, width);
+    if (!kLog && is_safe && top == -INFINITY &&
+        std::all_of(x, x + width, [](T value) { return value == -INFINITY; })) {
+      std::fill_n(y, width, 0);
+      return;
+    }
+    const auto total = static_cast<T>(sum_in<T>(width, [=](int64_t i) FATWOOD_LAMBDA {
+      const T power = exponential(x[i] - top);
       return kLog ? power : y[i] = power;
     }));
-    const float adjustment = kLog ? std::log(total) : 1 / total;
+    const T adjustment = kLog ? std::log(total) : 1 / total;
     FATWOOD_VECTORISE
     for (int64_t i = 0; i < width; ++i) {
       y[i] = kLog ? x[i] - top - adjustment : y[i] * adjustment;
     }
   });
-  return true;
 }
 
-template <bool kLog>
-bool backward(Arguments arguments, Results& results) {
-  const at::Tensor *gradient = dense_of(arguments[0]), *output = dense_of(arguments[1]);
-  if (!gradient || !output || gradient->sizes() != output->sizes() ||
-      !is_last(*output, arguments[2]) || arguments[3].toScalarType() != at::kFloat) {
-    return false;
-  }
-  const int64_t width = output->size(-1);
-  const float *const gradients = floats_of(*gradient), *const outputs = floats_of(*output);
-  float* const all = results.floats(0, output->sizes());
-  for_rows(output->numel() / width, width * kExponentialCost, [=](int64_t row) FATWOOD_LAMBDA {
-    const float *const g = gradients + row * width, *const y = outputs + row * width;
-    const auto total = static_cast<float>(
-        sum_of(width, [=](int64_t i) FATWOOD_LAMBDA { return kLog ? g[i] : g[i] * y[i]; }));
+template <typename T, bool kLog>
+void backward_rows(int64_t rows, int64_t width, const T* gradients, const T* outputs, T* all) {
+  for_rows_in<T>(rows, width * kExponentialCost, [=](int64_t row) FATWOOD_LAMBDA {
+    const T *const g = gradients + row * width, *const y = outputs + row * width;
+    const auto total = static_cast<T>(
+        sum_in<T>(width, [=](int64_t i) FATWOOD_LAMBDA { return kLog ? g[i] : g[i] * y[i]; }));
     FATWOOD_VECTORISE
     for (int64_t i = 0; i < width; ++i) {
       all[row * width + i] = kLog ? g[i] - exponential(y[i]) * total : (g[i] - total) * y[i];
     }
   });
-  return true;
 }
 
-// The arguments that nll_loss and its backward pass share, from `self` on.
-struct Labels {
-  explicit Labels(Arguments arguments)
-      : input(dense_of(arguments[0])),
-        reduction(arguments[3].toInt()),
-        ignored(arguments[4].toInt()) {
-    const at::Tensor* target = tensor_of(arguments[1], at::kLong);
-    if (!input || !target || input->dim() != 2 || target->sizes() != input->sizes().slice(0, 1) ||
-        !arguments[2].isNone() || (reduction != kMean && reduction != kSum)) {
-      return;
-    }
-    data = static_cast<const int64_t*>(target->const_data_ptr());
-    stride = target->stride(0);
-    rows = input->size(0);
-    classes = input->size(1);
-    are_valid = true;
-    for (int64_t row = 0; row < rows; ++row) {
-      are_valid &= of(row) == ignored || (of(row) >= 0 && of(row) < classes);
+// Over a dimension that is not the last, neighbouring columns share a vector.
+constexpr int64_t kColumns = 128;
+
+// Calls `body(offset, count)` for each strip of at most kColumns columns.
+template <typename T, typename Body>
+void for_strips(Factors shape, const Body& body) {
+  const int64_t strips = (shape.inner + kColumns - 1) / kColumns;
+  const int64_t cost = shape.middle * std::min(shape.inner, kColumns) * kExponentialCost;
+  for_rows_in<T>(shape.outer * strips, cost, [=](int64_t strip) FATWOOD_LAMBDA {
+    const int64_t first = strip % strips * kColumns;
+    body(strip / strips * shape.middle * shape.inner + first,
+         std::min(kColumns, shape.inner - first));
+  });
+}
+
+// Calls `body(place, column)` for each element of a strip.
+template <typename Body>
+FATWOOD_INLINE void for_strip(Factors shape, int64_t offset, int64_t count, Body body) {
+  for (int64_t row = 0; row < shape.middle; ++row) {
+    FATWOOD_VECTORISE_SHORT
+    for (int64_t column = 0; column < count; ++column) {
+      body(offset + row * shape.inner + column, column);
     }
   }
+}
 
-  int64_t of(int64_t row) const { return data[row * stride]; }
+template <typename T>
+void forward(Factors shape, Kind kind, const T* x, T* y) {
+  if (shape.inner == 1) {
+    return (kind == Kind::kLog
+                ? forward_rows<T, true>
+                : forward_rows<T, false>)(shape.outer, shape.middle, kind == Kind::kSafe, x, y);
+  }
+  for_strips<T>(shape, [=](int64_t offset, int64_t count) FATWOOD_LAMBDA {
+    T tops[kColumns], adjustments[kColumns];
+    double totals[kColumns] = {};
+    std::copy_n(x + offset, count, tops);
+    for_strip(shape, offset, count, [&](int64_t i, int64_t column) FATWOOD_LAMBDA {
+      tops[column] = ops::maximum(tops[column], x[i]);
+    });
+    for_strip(shape, offset, count, [&](int64_t i, int64_t column) FATWOOD_LAMBDA {
+      totals[column] += y[i] = exponential(x[i] - tops[column]);
+    });
+    FATWOOD_VECTORISE_SHORT
+    for (int64_t column = 0; column < count; ++column) {
+      const auto total = static_cast<T>(totals[column]);
+      adjustments[column] = kind == Kind::kLog ? ops::logarithm(total) : 1 / total;
+    }
+    for_strip(shape, offset, count, [&](int64_t i, int64_t column) FATWOOD_LAMBDA {
+      const T top = tops[column], adjustment = adjustments[column];
+      const T logarithm = x[i] - top - adjustment, share = y[i] * adjustment;
+      y[i] = kind == Kind::kLog ? logarithm : kind == Kind::kSafe && top == -INFINITY ? 0 : share;
+    });
+  });
+}
 
-  const at::Tensor* input;
-  int64_t reduction, ignored;
-  const int64_t* data = nullptr;
-  int64_t stride = 0, rows = 0, classes = 0;
-  bool are_valid = false;
+template <typename T>
+void backward(Factors shape, bool is_log, const T* g, const T* y, T* out) {
+  if (shape.inner == 1) {
+    return (is_log ? backward_rows<T, true> : backward_rows<T, false>)(shape.outer, shape.middle, g,
+                                                                       y, out);
+  }
+  for_strips<T>(shape, [=](int64_t offset, int64_t count) FATWOOD_LAMBDA {
+    double totals[kColumns] = {};
+    for_strip(shape, offset, count, [&](int64_t i, int64_t column) FATWOOD_LAMBDA {
+      totals[column] += is_log ? g[i] : g[i] * y[i];
+    });
+    for_strip(shape, offset, count, [&](int64_t i, int64_t column) FATWOOD_LAMBDA {
+      const auto total = static_cast<T>(totals[column]);
+      out[i] = is_log ? g[i] - exponential(y[i]) * total : (g[i] - total) * y[i];
+    });
+  });
+}
+
+bool declines(const Call& call, const Tensor& tensor, int64_t dim) {
+  return call.may_decline() &&
+         (tensor.dim() == 0 || (dim != -1 && dim != tensor.dim() - 1) || is_better_declined(call));
+}
+
+Factors around(const Tensor& tensor, int64_t dim) {
+  const size_t index = dimension_of(dim, tensor.dim());
+  return {tensor.sizes(), index, index + 1};
+}
+
+bool run_forward(Call& call, const Tensor& input, Kind kind) {
+  if (declines(call, input, call[1].integer())) {
+    return false;
+  }
+  const Factors shape = around(input, call[1].integer());
+  Staging staging(call, input.type());
+  const auto x = staging.read(&input), y = staging.write(0, input.sizes(), input.type());
+  if (input.numel() > 0) {
+    staging.is_double() ? forward<double>(shape, kind, x, y) : forward<float>(shape, kind, x, y);
+  }
+  return staging.finish();
+}
+
+template <Kind kKind>
+bool softmax(Call& call) {
+  return call[2].boolean() ? call.refuse("On the CPU, softmax cannot have half_to_float.")
+                           : run_forward(call, call[0].tensor(), kKind);
+}
+
+bool safe_softmax(Call& call) {
+  const Tensor& input = call[0].tensor();
+  const Type type = call[2].is_none() ? input.type() : call[2].type();
+  return kFloats.has(type) ? run_forward(call, contiguous(input, type), Kind::kSafe)
+                           : call.refuse<TypeError>("Softmax cannot give ", type, ".");
+}
+
+bool run_backward(Call& call, bool is_log) {
+  const Tensor &gradient = call[0].tensor(), &output = call[1].tensor();
+  const Type type = output.type();
+  if (gradient.sizes() != output.sizes() || gradient.type() != type) {
+    return call.refuse("A softmax that gave ", describe(output), " cannot have the gradient ",
+                       describe(gradient), ".");
+  }
+  if (declines(call, output, call[2].integer()) || (call.may_decline() && call[3].type() != type)) {
+    return false;
+  }
+  const Factors shape = around(output, call[2].integer());
+  Staging staging(call, type);
+  const auto g = staging.read(&gradient), y = staging.read(&output);
+  const auto out = staging.write(0, output.sizes(), type);
+  if (output.numel() > 0) {
+    staging.is_double() ? backward<double>(shape, is_log, g, y, out)
+                        : backward<float>(shape, is_log, g, y, out);
+  }
+  return staging.finish();
+}
+
+bool softmax_backward(Call& call) { return run_backward(call, false); }
+bool log_softmax_backward(Call& call) { return run_backward(call, true); }
+
+const Registration rows{
+    {"aten::_softmax", 3, kFloats, softmax<Kind::kPlain>, Rank::kFirst},
+    {"aten::_log_softmax", 3, kFloats, softmax<Kind::kLog>, Rank::kFirst},
+    {"aten::_safe_softmax", 3, kComputed, safe_softmax},
+    {"aten::_softmax_backward_data", 4, kFloats, softmax_backward, Rank::kFirst},
+    {"aten::_log_softmax_backward_data", 4, kFloats, log_softmax_backward, Rank::kFirst},
 };
 
 }  // namespace
-
-bool softmax(Arguments arguments, Results& results) { return forward<false>(arguments, results); }
-bool log_softmax(Arguments arguments, Results& results) {
-  return forward<true>(arguments, results);
-}
-
-bool softmax_backward(Arguments arguments, Results& results) {
-  return backward<false>(arguments, results);
-}
-
-bool log_softmax_backward(Arguments arguments, Results& results) {
-  return backward<true>(arguments, results);
-}
-
-bool nll_loss(Arguments arguments, Results& results) {
-  const Labels labels(arguments);
-  if (!labels.are_valid) {
-    return false;
-  }
-  const float* const inputs = floats_of(*labels.input);
-  double total = 0, counted = 0;
-  for (int64_t row = 0; row < labels.rows; ++row) {
-    if (labels.of(row) != labels.ignored) {
-      total -= inputs[row * labels.classes + labels.of(row)];
-      ++counted;
-    }
-  }
-  *results.floats(0, {}) = static_cast<float>(labels.reduction == kMean ? total / counted : total);
-  if (results.wants(1)) {
-    *results.floats(1, {}) = static_cast<float>(counted);
-  }
-  return true;
-}
-
-bool nll_loss_backward(Arguments arguments, Results& results) {
-  const at::Tensor *gradient = dense_of(arguments[0]), *counted = dense_of(arguments[6]);
-  const Labels labels(arguments.slice(1));
-  if (!labels.are_valid || !gradient || !counted || gradient->numel() != 1) {
-    return false;
-  }
-  const float each =
-      -*floats_of(*gradient) / (labels.reduction == kMean ? *floats_of(*counted) : 1);
-  float* const out = results.floats(0, labels.input->sizes());
-  for_rows(labels.rows, labels.classes / 4, [=](int64_t row) FATWOOD_LAMBDA {
-    std::memset(out + row * labels.classes, 0, labels.classes * sizeof(float));
-    if (labels.of(row) != labels.ignored) {
-      out[row * labels.classes + labels.of(row)] = each;
-    }
-  });
-  return true;
-}
-
 }  // namespace fatwood::kernels

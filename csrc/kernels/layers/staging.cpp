@@ -1,0 +1,73 @@
+#include "csrc/kernels/layers/staging.h"
+
+#include "csrc/base/copy.h"
+#include "csrc/kernels/layers/formats.h"
+
+namespace fatwood::kernels {
+
+bool is_better_declined(const Call& call) {
+  return call.may_decline() && std::ranges::any_of(call.arguments(), [](const Argument& argument) {
+           return argument.is_tensor() && !dense_of(argument) && !dense_of(argument, Type::kInt64);
+         });
+}
+
+Staging::~Staging() = default;
+
+bool Staging::is_ready(const Tensor& tensor, Ints strides) const {
+  return tensor.type() == working_ && has_strides(tensor, strides);
+}
+
+const Tensor& Staging::add(Ints sizes, Ints strides, const Tensor& destination) {
+  copies_.push_back({empty(sizes, working_, strides), destination});
+  return copies_.back().working;
+}
+
+Staging::Elements Staging::read(const Tensor* tensor, Ints strides) {
+  if (tensor && !is_ready(*tensor, strides)) {
+    const Tensor& working = add(tensor->sizes(), strides);
+    copy(working, *tensor);
+    tensor = &working;
+  }
+  return {tensor ? const_cast<void*>(tensor->data()) : nullptr};
+}
+
+Staging::Elements Staging::read_or(const Tensor* tensor, int64_t count, double value) {
+  if (!tensor) {
+    tensor = &add({count}, {});
+    fill(*tensor, value);
+  }
+  return read(tensor);
+}
+
+Staging::Elements Staging::update(const Tensor* tensor) {
+  if (tensor && !is_ready(*tensor, {})) {
+    const Tensor& working = add(tensor->sizes(), {}, *tensor);
+    copy(working, *tensor);
+    tensor = &working;
+  }
+  return {tensor ? tensor->mutable_data() : nullptr};
+}
+
+Staging::Elements Staging::write(size_t index, Ints sizes, Type type, Ints strides,
+                                 Ints working_strides) {
+  const Tensor& result = call_.make(index, sizes, type, strides);
+  return {(is_ready(result, working_strides) ? result : add(sizes, working_strides, result))
+              .mutable_data()};
+}
+
+Staging::Elements Staging::write_if_wanted(size_t index, Ints sizes, Type type) {
+  return call_.wants(index) ? write(index, sizes, type) : Elements{};
+}
+
+Staging::Elements Staging::scratch(int64_t count) { return {add({count}, {}).mutable_data()}; }
+
+bool Staging::finish() {
+  for (const Copy& staged : copies_) {
+    if (staged.destination.defined()) {
+      copy(staged.destination, staged.working);
+    }
+  }
+  return true;
+}
+
+}  // namespace fatwood::kernels
