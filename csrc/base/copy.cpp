@@ -9,8 +9,9 @@
 namespace fatwood {
 namespace {
 
-// Moves `count` elements. Steps are in bytes.
-using Line = void(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count);
+struct SixteenBytes {
+  int64_t halves[2];
+};
 
 template <typename To, typename From>
 FATWOOD_INLINE To converted(From value) {
@@ -32,7 +33,10 @@ void line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_
   // Vectors for all hundred pairs of types would double the size of this file's code.
   constexpr bool kIsCommon =
       std::is_same_v<To, From> || std::is_same_v<To, float> || std::is_same_v<From, float>;
-  if (kIsCommon && to_step == sizeof(To) && from_step == sizeof(From)) {
+  if (std::is_same_v<To, From> && to_step == sizeof(To) && from_step == sizeof(To) &&
+      count * sizeof(To) >= 128) {
+    std::memmove(to, from, count * sizeof(To));  // The C library has the widest vectors.
+  } else if (kIsCommon && to_step == sizeof(To) && from_step == sizeof(From)) {
     FATWOOD_VECTORISE
     for (int64_t i = 0; i < count; ++i) {
       reinterpret_cast<To*>(to)[i] = converted<To>(reinterpret_cast<const From*>(from)[i]);
@@ -45,23 +49,6 @@ void line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_
       *reinterpret_cast<To*>(to) = converted<To>(*reinterpret_cast<const From*>(from));
     }
   }
-}
-
-// Null if the core does not know those types.
-Line* line_for(Type to, Type from) {
-  if (to == from && bytes_of(to) <= 8 && to != Type::kOther) {
-    const size_t bytes = bytes_of(to);
-    return bytes == 1   ? line<uint8_t, uint8_t>
-           : bytes == 2 ? line<int16_t, int16_t>
-           : bytes == 4 ? line<int32_t, int32_t>
-                        : line<int64_t, int64_t>;
-  }
-  if (!kComputed.has(to) || !kComputed.has(from)) {
-    return nullptr;
-  }
-  return with_type(to, [&]<typename To>(To) {
-    return with_type(from, []<typename From>(From) -> Line* { return line<To, From>; });
-  });
 }
 
 struct Axis {
@@ -128,6 +115,23 @@ void copy_tiles(Line* move, const Tensor& to, const Tensor& from) {
 }
 
 }  // namespace
+
+Line* line_for(Type to, Type from) {
+  if (to == from && to != Type::kOther) {
+    const size_t bytes = bytes_of(to);
+    return bytes == 1   ? line<uint8_t, uint8_t>
+           : bytes == 2 ? line<int16_t, int16_t>
+           : bytes == 4 ? line<int32_t, int32_t>
+           : bytes == 8 ? line<int64_t, int64_t>
+                        : line<SixteenBytes, SixteenBytes>;
+  }
+  if (!kComputed.has(to) || !kComputed.has(from)) {
+    return nullptr;
+  }
+  return with_type(to, [&]<typename To>(To) {
+    return with_type(from, []<typename From>(From) -> Line* { return line<To, From>; });
+  });
+}
 
 void copy(const Tensor& to, const Tensor& from) {
   const bool are_plain = to.is_plain() && from.is_plain();

@@ -6,6 +6,12 @@
 
 namespace fatwood {
 
+// Moves `count` elements on the CPU, and converts their type. Steps are in bytes.
+using Line = void(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count);
+
+// Null if the core does not know those types.
+Line* line_for(Type to, Type from);
+
 // It broadcasts `from`, and converts its type as torch does. The two must not overlap.
 void copy(const Tensor& to, const Tensor& from);
 
