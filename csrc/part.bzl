@@ -59,6 +59,6 @@ def folder_sources(name = "sources"):
     Args:
       name: Always "sources".
     """
-    visibility = ["//:__pkg__", "//packages:__pkg__", "//tests:__subpackages__"]
+    visibility = ["//:__pkg__", "//csrc:__pkg__", "//packages:__pkg__", "//tests:__subpackages__"]
     native.filegroup(name = name, srcs = native.glob(["**"], exclude = ["BUILD.bazel"]), visibility = visibility)
     native.filegroup(name = name + "_and_build", srcs = [name, "BUILD.bazel"], visibility = visibility)

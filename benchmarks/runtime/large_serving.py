@@ -3,6 +3,7 @@
 import argparse
 import copy
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 import fatwood
 from benchmarks.runtime import engines
+from benchmarks.runtime.core import Core
 from benchmarks.runtime.large_models import LARGE, parse_options, title_of
 from benchmarks.runtime.timing import (
     THREADS,
@@ -27,6 +29,7 @@ from benchmarks.runtime.timing import (
 
 SIDES = {
     "fatwood": "Fatwood",
+    "core": "The core",
     "eager": "Eager",
     "eager_channels_last": "Eager, channels-last",
     "onnxruntime": "onnxruntime",
@@ -60,6 +63,10 @@ def onnx_file(name: str, model: nn.Module, request: Tensor, cache: Path) -> str:
 def caller(side: str, name: str, model: nn.Module, request: Tensor, cache: Path) -> Any:
     if side == "fatwood":
         return partial(fatwood.export(model, request), request)
+    if side == "core":
+        with tempfile.TemporaryDirectory() as folder:
+            fatwood.export(model, request, portable=True).save(path := Path(folder, "model.fw"))
+            return Core().request(path, [request])
     if side == "eager":
         return partial(model, request)
     if side == "eager_channels_last":
@@ -98,9 +105,9 @@ def measure(name: str, options: argparse.Namespace) -> bool:
         medians = in_turns(list(calls.values()), rounds, PAUSE, TURN_SECONDS)
     times = dict(zip(calls, medians, strict=True))
     cells |= {side: as_time(median) for side, median in times.items()}
-    ours = times.pop("fatwood", None)
-    lead = f"**{min(times.values()) / ours:.2f}**" if ours else ""
-    print_row([title_of(work, request), *cells.values(), lead])
+    ours = [times.pop(side, None) for side in ("fatwood", "core")]
+    leads = [f"**{min(times.values()) / own:.2f}**" if own else "" for own in ours]
+    print_row([title_of(work, request), *cells.values(), *leads])
     return len(calls) == len(sides)
 
 
@@ -112,7 +119,8 @@ def main() -> int:
             print(onnx_file(name, *built(name), options.cache), flush=True)
         return 0
     print(machine("torch", "onnxruntime", "openvino"), end="\n\n")
-    print_table(["One request", *SIDES.values(), "Best peer over Fatwood"], [], end="")
+    leads = ["Best peer over Fatwood", "Best peer over the core"]
+    print_table(["One request", *SIDES.values(), *leads], [], end="")
     return sum(not measure(name, options) for name in options.only)
 
 

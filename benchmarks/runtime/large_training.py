@@ -11,7 +11,7 @@ from benchmarks.runtime.large_models import LARGE, parse_options, title_of
 from benchmarks.runtime.sides import Side
 from benchmarks.runtime.timing import THREADS, as_time, machine, print_row, print_table
 
-OURS = {"fatwood": "Fatwood", "wrapper": "TorchModule"}
+OURS = {"fatwood": "Fatwood", "core": "The core", "wrapper": "TorchModule"}
 PEERS = {
     "eager": "Eager",
     "eager_channels_last": "Eager, channels-last",
@@ -85,7 +85,7 @@ def measure(model: str, options: argparse.Namespace) -> bool:
             f"{len(side.times)} steps of {as_time(min(side.times))} to {as_time(max(side.times))}",
             file=sys.stderr,
         )
-    leads = [lead("fatwood", list(PEERS)), lead("wrapper", ["eager"])]
+    leads = [lead("fatwood", list(PEERS)), lead("core", list(PEERS)), lead("wrapper", ["eager"])]
     print_row([title_of(work, work.inputs()), *cells.values(), *leads])
     return not {"fails", "wrong"} & set(cells.values())
 
@@ -101,7 +101,7 @@ def main() -> int:
     options = parse_options(__doc__, list(SIDES), seconds=40)
     if not options.prepare:
         print(machine("torch"), end="\n\n")
-        leads = ["Best peer over Fatwood", "Eager over TorchModule"]
+        leads = ["Best peer over Fatwood", "Best peer over the core", "Eager over TorchModule"]
         print_table(["Step", *SIDES.values(), *leads], [], end="")
     task = fill_cache if options.prepare else measure
     return sum(not task(model, options) for model in options.only)

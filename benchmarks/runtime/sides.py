@@ -31,7 +31,7 @@ class Side:
             "text": True,
         }
         self.preparation = 0.0
-        if side in ("fatwood", "onnxruntime"):
+        if side in ("core", "fatwood", "onnxruntime"):
             with subprocess.Popen([*command, "prepare"], **options) as self._process:
                 self.preparation = self._answer()
         self._process = stack.enter_context(subprocess.Popen(command, **options))

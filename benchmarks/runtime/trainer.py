@@ -18,13 +18,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from benchmarks.runtime.core import Core
 from benchmarks.runtime.large_models import LARGE
 from benchmarks.runtime.timing import THREADS, memory_mb
 from benchmarks.runtime.workloads import WORKLOADS, Workload
 
 
 def _package(side: str, part: str) -> Any:
-    return importlib.import_module(f"{side}.training.{part}")
+    return importlib.import_module(f"{'fatwood' if side == 'core' else side}.training.{part}")
 
 
 def prepare(side: str, model: nn.Module, work: Workload, folder: Path) -> None:
@@ -35,7 +36,8 @@ def prepare(side: str, model: nn.Module, work: Workload, folder: Path) -> None:
         "artifact_directory": folder,
     }
     inputs = work.batch()[:1]
-    if side == "fatwood":
+    if side != "onnxruntime":
+        options |= {"portable": True} if side == "core" else {}
         artifacts.generate_artifacts(model, example_inputs=inputs, **options)
         return
     path = str(folder / "model.onnx")
@@ -56,7 +58,9 @@ def prepare(side: str, model: nn.Module, work: Workload, folder: Path) -> None:
 
 
 def from_artifacts(side: str, work: Workload, folder: Path) -> Callable[[], object]:
-    """The same lines serve both, apart from the files' suffix and the way to set threads."""
+    """The same lines serve Fatwood and onnxruntime, apart from the suffix and the threads."""
+    if side == "core":
+        return Core().step(folder, work.batch(), work.rate)
     api, suffix, options = _package(side, "api"), "fw", None
     if side == "onnxruntime":
         suffix, options = "onnx", importlib.import_module(side).SessionOptions()
@@ -108,7 +112,7 @@ def main(side: str, name: str, place: str, task: str = "") -> None:
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
     work, folder = (WORKLOADS | LARGE)[name], Path(place)
-    uses_artifacts = side in ("fatwood", "onnxruntime")
+    uses_artifacts = side in ("core", "fatwood", "onnxruntime")
     if uses_artifacts:
         _package(side, "api")
     model = work.model() if task or not uses_artifacts else None

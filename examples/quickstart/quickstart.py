@@ -67,6 +67,7 @@ def run(folder: Path) -> None:
         optimizer=artifacts.OptimType.AdamW,
         additional_output_names=["output"],
         artifact_directory=folder,
+        portable=True,  # So that train.c needs no torch.
     )
     np.savetxt(folder / "digits.csv", rows, "%d", ",")
 

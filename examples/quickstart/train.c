@@ -1,7 +1,7 @@
-// Trains the quickstart's classifier from C, with no Python in the process.
+// Trains the quickstart's classifier from C, with no Python or torch in the process.
 //
 //   tools/bazel run //:quickstart -- --keep FOLDER
-//   cc train.c $(pkg-config --cflags --libs fatwood) -o train
+//   cc train.c $(pkg-config --cflags --libs fatwood_core) -o train
 //   cd FOLDER && train 10 && train 20
 //
 // Each run goes on from the last one's checkpoint, up to the given epoch.

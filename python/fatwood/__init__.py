@@ -7,7 +7,7 @@ from fatwood import comm, distributed, nccl, optim, profiler, serving, training
 from fatwood._build import BuildInfo, FormatError, NotBuiltError, build_info
 from fatwood._capture.errors import CaptureError
 from fatwood._passes import Passes
-from fatwood._program import Program, export, load
+from fatwood._program import Program, Session, export, load
 
 __all__ = [
     "BuildInfo",
@@ -16,6 +16,7 @@ __all__ = [
     "NotBuiltError",
     "Passes",
     "Program",
+    "Session",
     "build_info",
     "comm",
     "distributed",

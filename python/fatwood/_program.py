@@ -1,5 +1,6 @@
 """Programs: exported models, and their files."""
 
+import copy
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ import torch
 from fatwood import _C, _rows, _trees
 from fatwood._passes import Passes
 
-__all__ = ["Program", "export", "load"]
+__all__ = ["Program", "Session", "export", "load"]
 
 
 class Program:
@@ -25,7 +26,7 @@ class Program:
         self._names = list(self._inputs)
         is_flat = all("tensor" in tree for tree in self._inputs.values())
         self._flat_inputs = len(self._names) if is_flat else None  # For a small model's sake.
-        self._native = _C.Program(stored, device, cuda_graph)
+        self._native = _C.Session(stored, device, cuda_graph)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return _trees.build(self._output, self._native.run(self._tensors(args, kwargs)))
@@ -46,6 +47,18 @@ class Program:
         except (TypeError, ValueError):
             return False
 
+    def session(self) -> "Session":
+        """A way to call it with buffers of one's own, which start as they were exported or loaded."""
+        return Session(self._sibling())
+
+    def _sibling(self) -> "Program":
+        sibling = copy.copy(self)
+        sibling._native = self._native.sibling()
+        return sibling
+
+    def _reset(self) -> None:
+        self._native.reset()
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph and the present weights. A failure leaves what was at `path`."""
         _rows.proven(self._native.stored()).save(os.fsencode(path))
@@ -55,6 +68,24 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<fatwood.Program({', '.join(self._names)})>"
+
+
+class Session:
+    """One user's state of a program: the buffers that its calls change. `program.session()` makes one.
+
+    Call it as the program is called. It shares all other weights with the program.
+    """
+
+    def __init__(self, program: Program) -> None:
+        """Private."""
+        self._program = program
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._program(*args, **kwargs)
+
+    def reset(self) -> None:
+        """Gives the buffers their first values again."""
+        self._program._reset()
 
 
 def _calling_convention(stored: _C.StoredProgram) -> tuple[dict[str, _trees.Tree], _trees.Tree]:

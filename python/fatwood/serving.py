@@ -106,7 +106,7 @@ def _checked(program: object) -> Program:
     return program
 
 
-def _served(native: _C.Program) -> _C.Served:
+def _served(native: _C.Session) -> _C.Served:
     return _C.Served(native, _rows.proofs_of(native.stored()), False)
 
 

@@ -46,6 +46,7 @@ def _archive_impl(ctx):
     gpu = not variant_of(ctx).startswith("cpu")
     name = artifact_name(ctx.attr.product, ctx.attr.version, gpu)
     own = {"gpu": gpu, "libraries": [file.path for file in ctx.files.libraries], "product": ctx.attr.product, "top": name, "version": ctx.attr.version}
+    own |= {"max_library_mb": ctx.attr.max_library_mb, "uses_torch": any([ClosureInfo in library for library in ctx.attr.libraries])}
     runfiles = depset(transitive = [each[DefaultInfo].default_runfiles.files for each in ctx.attr.libraries]).to_list()
     return make_package(ctx, "archive", [name + ".tar.gz", name + ".zip"], name + "-debug.tar.gz", files, own, runfiles, ctx.files.libraries)
 
@@ -55,8 +56,9 @@ _archive = rule(
         "files": attr.label_keyed_string_dict(allow_files = True),
         "has_hdrs": attr.bool(),
         "hdrs": attr.label_list(allow_files = True),
-        "libraries": attr.label_list(providers = [ClosureInfo]),
+        "libraries": attr.label_list(allow_files = True),
         "license_file": attr.label(allow_single_file = True),
+        "max_library_mb": attr.int(),
         "product": attr.string(),
         "strip_include_prefix": attr.string(),
         "version": attr.string(),
@@ -79,6 +81,7 @@ def torch_archive(
         variant = "",
         manylinux = True,
         max_size_mb = 500,
+        max_library_mb = 0,
         **kwargs):
     """A `.tar.gz` and a `.zip` of libraries and headers, with files for CMake and pkg-config.
 
@@ -88,7 +91,7 @@ def torch_archive(
       name: The target's name.
       product: The name for the files, for `find_package` and for pkg-config.
       version: Its version.
-      libraries: CPU libraries.
+      libraries: CPU libraries. If all are plain shared objects, its users need no torch.
       gpu_libraries: GPU back ends, which are added when CUDA is on.
       hdrs: Public headers, for `include/`.
       strip_include_prefix: The folder of this package that becomes `include/`.
@@ -97,6 +100,7 @@ def torch_archive(
       variant: As in `torch_wheel`.
       manylinux: Whether to check it against manylinux_2_28.
       max_size_mb: The size past which the build fails.
+      max_library_mb: The same for each of `libraries`, stripped and not compressed. 0 is no limit.
       **kwargs: Attributes that all rules have.
     """
     _archive(
@@ -112,5 +116,6 @@ def torch_archive(
         variant = checked_variant(name, variant),
         manylinux = manylinux,
         max_size_mb = max_size_mb,
+        max_library_mb = max_library_mb,
         **kwargs
     )

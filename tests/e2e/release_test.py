@@ -74,7 +74,7 @@ def run(*command, **options):
 
 def test_every_file_has_its_checksum_and_every_package_its_size():
     checked = run("sha256sum", "--check", "SHA256SUMS", cwd=RELEASE)
-    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 14
+    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 17
     size = WHEELS["gpu"].stat().st_size / 2**20
     assert (
         f"| {WHEELS['gpu'].name} | nccl+training | {size:.2f} | 100 |"

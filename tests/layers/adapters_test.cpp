@@ -1,19 +1,19 @@
 // Runs the adapters for CUDA on the CPU, with kernels that refuse mixed types as CUDA's do.
-#include "csrc/executor/adapters.h"
+#include "csrc/libtorch/adapters.h"
 
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
-#include "csrc/executor/executable.h"
+#include "csrc/libtorch/tensors.h"
 #include "tests/expect.h"
 
 namespace {
 
 using at::Tensor;
-using fatwood::program::Operator;
+using fatwood::libtorch::Schema;
 using torch::jit::Stack;
 
-const Operator* real = nullptr;
+const Schema* real = nullptr;
 
 void strictly(const c10::OperatorHandle&, Stack* stack) {
   for (const c10::IValue& value : *stack) {
@@ -30,13 +30,13 @@ TORCH_LIBRARY(sample, m) {
 // Returns the results of the CPU's kernel, and then the adapter's. The first `count` must agree.
 std::pair<Stack, Stack> compare(const std::string& name, const Stack& arguments, size_t count,
                                 double tolerance, const Stack& adapted_arguments = {}) {
-  const Operator op(name), strict("sample::strict");
+  const Schema op(name), strict("sample::strict");
   real = &op;
   Stack expected = arguments, found = adapted_arguments.empty() ? arguments : adapted_arguments;
-  const fatwood::executor::PlainDispatch plain;
-  const auto on_cpu = fatwood::executor::adapter_for(op, c10::kCPU, true);
+  const fatwood::libtorch::PlainDispatch plain;
+  const auto on_cpu = fatwood::libtorch::adapter_for(op, c10::kCPU, true);
   on_cpu ? on_cpu(op.handle, expected) : op.handle.callBoxed(expected);
-  fatwood::executor::adapter_for(op, c10::kCUDA, true)(strict.handle, found);
+  fatwood::libtorch::adapter_for(op, c10::kCUDA, true)(strict.handle, found);
   for (size_t i = 0; i < count; ++i) {
     const Tensor &a = expected[i].toTensor(), &b = found[i].toTensor();
     EXPECT(a.defined() == b.defined());

@@ -83,7 +83,7 @@ def test_more_nodes_than_names_and_more_shapes_than_fit():
     stage = {"name": "forward", "inputs": [{"name": "x", **value(0)}], "nodes": nodes}
     stage["outputs"] = [{"name": "y", "value": count}]
     graph = {"kind": "inference", "weights": [], "stages": [stage], "settings": {}}
-    chain = _C.Program(_C.assemble_program(json.dumps(graph), {}), "cpu", False)
+    chain = _C.Session(_C.assemble_program(json.dumps(graph), {}), "cpu", False)
     with profile(capacity=16, record_ops=False) as recording:
         for size in range(21):
             chain.run([torch.ones(size)])

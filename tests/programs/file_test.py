@@ -1,5 +1,6 @@
 """Programs' files: damaged, wrong and forbidden ones, and what a sound one holds."""
 
+import json
 import operator
 import random
 
@@ -80,11 +81,11 @@ def test_wrong_graphs_with_a_right_checksum_raise_or_run(sound, tmp_path):
 
 def test_other_files(sound, tmp_path):
     newer = Stored(sound)
-    newer.metadata["version"] = "3"
+    newer.metadata["version"] = "4"
     torch.save({"a": torch.ones(1)}, tmp_path / "pickle")
     safetensors.torch.save_file({"a": torch.ones(1)}, tmp_path / "plain")
     for path, message in [
-        (newer.write(tmp_path / "newer"), "format version 3, and this Fatwood reads up to 2"),
+        (newer.write(tmp_path / "newer"), "format version 4, and this Fatwood reads up to 3"),
         (tmp_path / "pickle", "not a Fatwood program"),
         (tmp_path / "plain", "a safetensors file, but not"),
     ]:
@@ -186,3 +187,31 @@ def test_sizes_are_computed_as_python_computes_them(with_nodes):
     for written in (["*", 2**62, "n"], ["pow", "n", 40], ["%", "n", 0], ["//", -(2**63), -1]):
         with pytest.raises(ValueError, match=r"64 bits|divides by"):
             evaluate(written)
+
+
+def test_the_file_describes_each_op_as_torch_does(tmp_path):
+    def function(x):
+        return torch.add(x.t(), torch.rand_like(x), alpha=2).relu_()
+
+    passes = fatwood.Passes(fuse=False)
+    fatwood.export(models.Function(function), torch.ones(2, 2), passes=passes).save(tmp_path / "a")
+    ops = json.loads(Stored(tmp_path / "a").bytes["fatwood/operators"])
+    assert set(ops) == {"aten::t", "aten::rand_like", "aten::add.Tensor", "aten::relu_"}
+    assert ops["aten::add.Tensor"] == {
+        "arguments": [{"name": "self"}, {"name": "other"}, {"name": "alpha", "default": 1}],
+        "results": 1,
+    }
+    assert ops["aten::t"]["arguments"] == [{"name": "self", "viewed": True}]
+    assert ops["aten::relu_"]["arguments"][0]["written"]
+    assert ops["aten::rand_like"]["draws"]
+
+
+def test_an_effect_that_the_file_leaves_out_still_counts(tmp_path):
+    fatwood.export(torch.nn.BatchNorm1d(2), torch.randn(3, 2)).save(tmp_path / "a")
+    stored = Stored(tmp_path / "a")
+    ops = stored.bytes["fatwood/operators"]
+    stored.bytes["fatwood/operators"] = ops.replace(b'"written":true', b'"viewed":false')
+    assert stored.bytes["fatwood/operators"] != ops
+    program, x = fatwood.load(stored.write(tmp_path / "b")), torch.randn(3, 2)
+    program.session()(x)
+    assert not program._native.stored().tensors()["running_mean"].any()

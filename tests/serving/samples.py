@@ -41,10 +41,12 @@ class Remembering(torch.nn.Module):
         return y
 
 
-def tagged(version):
+def tagged(version, **options):
     batch = torch.export.Dim("batch")
     shapes = ({0: batch, 1: torch.export.Dim("width")}, {0: batch})
-    return fatwood.export(Tagged(version), (torch.ones(2, 3), torch.ones(2).long()), shapes)
+    return fatwood.export(
+        Tagged(version), (torch.ones(2, 3), torch.ones(2).long()), shapes, **options
+    )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from tools.package import sizes
 from tools.package.binaries import Shipper, by_place
 from tools.package.contents import Contents
 from tools.package.spec import Spec
@@ -29,6 +30,10 @@ def fill(spec: Spec, contents: Contents) -> Contents:
         contents.copy(place, source)
 
     ours = list(dict.fromkeys(map(os.path.basename, own["libraries"])))
+    for name in ours:
+        sizes.check_library(
+            spec.label, name, len(dict(contents)[f"lib/{name}"].data), own["max_library_mb"]
+        )
     # A program that links these itself needs no link to torch, since they are then loaded first.
     theirs = [
         f"../{folder}/{name}".removeprefix("../torch/")
@@ -48,20 +53,22 @@ def fill(spec: Spec, contents: Contents) -> Contents:
         ),
         "RPATH": ":".join(["${prefix}/lib", *(f"${{torch}}/{folder}" for folder in folders)]),
     }
-    contents.write(f"lib/pkgconfig/{product}.pc", _template("package.pc", values))
-    for suffix in ("config", "config-version"):
-        contents.write(
-            f"lib/cmake/{product}/{product.lower()}-{suffix}.cmake",
-            _template(f"{suffix}.cmake", values),
-        )
+    uses_torch = own["uses_torch"] or bool(theirs)
+    cmake = f"lib/cmake/{product}/{product.lower()}"
+    for place, template in {
+        f"lib/pkgconfig/{product}.pc": "package.pc" if uses_torch else "standalone.pc",
+        f"{cmake}-config.cmake": "config.cmake" if uses_torch else "standalone.cmake",
+        f"{cmake}-config-version.cmake": "config-version.cmake",
+    }.items():
+        contents.write(place, _template(template, values))
     manifest = {
         "format": 1,
         "name": product,
         "version": own["version"],
         "variant": spec.variant,
-        "torch": torch["version"],
+        "torch": torch["version"] if uses_torch else None,
         "cuda": torch["cuda_version"] if own["gpu"] else None,
-        "cxx11_abi": torch["cxx11_abi"],
+        "cxx11_abi": torch["cxx11_abi"] if uses_torch else None,
         "sha256": {path: file.sha256 for path, file in contents},
     }
     contents.write("manifest.json", json.dumps(manifest, indent=2) + "\n")

@@ -22,6 +22,14 @@ def check(label: str, name: str, size: int, limit_mb: int, parts: dict[str, int]
         )
 
 
+def check_library(label: str, name: str, size: int, limit_mb: int) -> None:
+    if limit_mb and size > limit_mb * _MB:
+        raise UserError(
+            f"{label}: {name} is {size / _MB:.2f} MB once stripped, and max_library_mb is "
+            f"{limit_mb}. Raise that, or make it smaller."
+        )
+
+
 def check_archives(
     label: str, archives: Sequence[str], limit_mb: int, files: dict[str, bytes]
 ) -> None:

@@ -17,13 +17,13 @@ from fatwood.training._arrays import to_numpy
 Facts = dict[str, Any]
 
 
-def _load(options: argparse.Namespace) -> _C.Program:
+def _load(options: argparse.Namespace) -> _C.Session:
     if _sniffing.is_onnx(options.model, is_named_so=options.model.lower().endswith(".onnx")):
         return fatwood.onnx.load(options.model, options.device)._native
     return fatwood.load(options.model, options.device)._native
 
 
-def _placed(program: _C.Program, inputs: list[torch.Tensor], device: str) -> list[torch.Tensor]:
+def _placed(program: _C.Session, inputs: list[torch.Tensor], device: str) -> list[torch.Tensor]:
     wanted = json.loads(program.stored().text())["stages"][0]["inputs"]
     return [x if each.get("host") else x.to(device) for x, each in zip(inputs, wanted, strict=True)]
 

@@ -1,5 +1,6 @@
 """A program that captures one more graph when it has none for a call."""
 
+import copy
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,7 @@ from fatwood.onnx._paths import Path
 
 MAX_LEARNT = 32  # Past that, the oldest goes.
 _MAX_FAILURES = 8
+_FIRST_CALL_IN_PYTHON = 2**40  # Their draws are not those of native calls.
 
 
 class Graphs:
@@ -56,7 +58,7 @@ class GrowingProgram(Program):
         self._lock = threading.Lock()
         self._are_learnt = [False] * len(found)  # For each graph, in the order that they are tried.
         self._failures = 0
-        self._calls_in_python = torch.tensor(2**40)  # Their draws are not those of native calls.
+        self._calls_in_python = torch.tensor(_FIRST_CALL_IN_PYTHON)
         if found:
             super().__init__(_C.join_programs(list(found)), device, False)
         graphs.model.share(self._native.stored().tensors() if found else {})
@@ -130,8 +132,24 @@ class GrowingProgram(Program):
         graph = _C.join_programs([parts[0][0], graph]).graphs()[-1]
         parts.insert(0 if goes_first else len(parts), (graph, True))
         joined = _C.join_programs([part for part, _ in parts])
-        self._native = _C.Program(joined, self._device, False)
+        self._native = _C.Session(joined, self._device, False)
         self._are_learnt = [is_learnt for _, is_learnt in parts]
+
+    def _sibling(self) -> Program:
+        with self._lock:
+            sibling = copy.copy(self)
+            sibling._are_learnt = list(self._are_learnt)
+            if self._are_learnt:
+                sibling._native = self._native.sibling()
+        sibling._reset()
+        return sibling
+
+    def _reset(self) -> None:
+        """The count of calls is its only state."""
+        with self._lock:
+            self._calls_in_python = torch.tensor(_FIRST_CALL_IN_PYTHON)
+            if self._are_learnt and _draws.CALLS in (held := self._native.stored().tensors()):
+                held[_draws.CALLS].zero_()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Seeded nodes start again in the saved program, as they do when the model is loaded."""
