@@ -31,7 +31,8 @@ FloatResult make(Call& call, size_t index, Ints sizes, Type type, Ints order) {
   for (const int64_t dim : order) {
     strides[dim] = std::exchange(stride, stride * std::max<int64_t>(sizes[dim], 1));
   }
-  return {call.make(index, sizes, type, strides), sizes.size() < 4 || strides[3] == 1};
+  return {call.make(index, sizes, type, strides),
+          sizes.size() < 4 || strides[3] == 1 ? strides : contiguous_strides(sizes)};
 }
 
 // The right side of several products, packed once unless they have too few rows to repay that.

@@ -12,13 +12,19 @@ inline Tensor as_floats(const Tensor& tensor) {
   return tensor.type() == Type::kFloat32 ? tensor : contiguous(tensor, Type::kFloat32);
 }
 
-// Where a kernel writes a result: the result itself if it is float32 and its layout suits, and
-// otherwise row-major floats, which `finish` copies to it.
+// Where a kernel writes a result, as floats with `strides`. That is the result itself if it has
+// that form. Otherwise `finish` copies them to it.
 class FloatResult {
  public:
-  FloatResult(const Tensor& result, bool layout_suits)
-      : result_(result),
-        floats_(layout_suits && result.type() == Type::kFloat32 ? result : empty(result.sizes())) {}
+  FloatResult(const Tensor& result, Ints strides) : result_(result), floats_(result) {
+    bool suits = result.type() == Type::kFloat32;
+    for (int64_t dim = 0; dim < result.dim(); ++dim) {
+      suits &= result.size(dim) == 1 || result.stride(dim) == strides[dim];
+    }
+    if (!suits) {
+      floats_ = empty(result.sizes(), Type::kFloat32, strides);
+    }
+  }
 
   const Tensor& floats() const { return floats_; }
   float* data() const { return floats_.mutable_data<float>(); }

@@ -1,133 +1,191 @@
-// The backward pass of a two-dimensional convolution whose weights outweigh its images, as in the
-// deep layers of a network. oneDNN spends most of its time there reordering the weights. As matrix
-// products over the input's patches, they are read once, where they are.
-#include "csrc/kernels/products/gemm.h"
+// Chooses a method for each convolution, and brings its tensors into the form that this needs.
+#include "csrc/kernels/products/float_result.h"
+#include "csrc/kernels/products/packed.h"
+#include "csrc/kernels/registry.h"
 #include "csrc/kernels/rows.h"
+#include "csrc/kernels/spatial/dense.h"
+#include "csrc/kernels/spatial/depthwise.h"
+#include "csrc/kernels/spatial/layer.h"
 
 namespace fatwood::kernels {
 namespace {
 
-constexpr int64_t kLargestStep = 1 << 20;  // For strides and the like, so that no offset overflows.
+struct Method {
+  decltype(dense::forward)* forward;
+  decltype(dense::backward)* backward;
+  decltype(dense::weight_gradient)* weight_gradient;
+};
 
-using Pair = std::array<int64_t, 2>;
-
-std::optional<Pair> pair_of(const c10::IValue& value, int64_t least) {
-  const c10::ArrayRef<c10::IValue> items = value.toListRef();
-  const auto fits = [&](const auto& item) {
-    return item.toInt() >= least && item.toInt() <= kLargestStep;
-  };
-  if (items.empty() || items.size() > 2 || !std::ranges::all_of(items, fits)) {
-    return std::nullopt;
-  }
-  return Pair{items.front().toInt(), items.back().toInt()};
+Method method_for(const Convolution& c) {
+  return depthwise::takes(c)
+             ? Method{depthwise::forward, depthwise::backward, depthwise::weight_gradient}
+             : Method{dense::forward, dense::backward, dense::weight_gradient};
 }
 
-// For each place of the output and each tap of the filter: its place in a plane of the input, or -1
-// in the padding. False if the output's sizes are not those of this convolution.
-bool find_taps(const at::Tensor& output, const at::Tensor& input, const at::Tensor& weight,
-               Arguments steps, std::vector<int64_t>& taps) {
-  const auto stride = pair_of(steps[0], 1), padding = pair_of(steps[1], 0),
-             dilation = pair_of(steps[2], 1);
-  if (!stride || !padding || !dilation) {
+// Whether its tensors are matrices with a row for each place, which makes it one plain product.
+bool is_product(const Layer& layer) {
+  const Convolution& c = layer.convolution;
+  return c.is_pointwise() && c.groups == 1 && !layer.is_transposed &&
+         (layer.is_channels_last || c.in_plane() == 1);
+}
+
+// Floats in the layout that the layer's method reads: the tensor itself, if it has that.
+Tensor operand(const Layer& layer, const Tensor& tensor) {
+  if (!is_product(layer)) {
+    return contiguous(tensor, Type::kFloat32);
+  }
+  Sizes sizes(tensor.sizes()), strides(tensor.strides());
+  std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
+  return contiguous(tensor.view(sizes, strides, tensor.offset()), Type::kFloat32);
+}
+
+FloatResult make(Call& call, size_t index, const Layer& layer, Ints sizes, Type type) {
+  const Tensor& result = call.make(index, sizes, type, layer.strides_for(sizes));
+  return {result, is_product(layer) ? result.strides() : Ints(contiguous_strides(sizes))};
+}
+
+// From the side of the input to that of the output, or back.
+void convolve(const Layer& layer, bool is_forward, const Tensor& given, const Tensor& weights,
+              const float* bias, const FloatResult& out) {
+  const Convolution& c = layer.convolution;
+  if (is_product(layer)) {
+    const Matrix matrix{weights.data<float>(), c.channels, 1};
+    const int64_t k = is_forward ? c.channels : c.filters, n = is_forward ? c.filters : c.channels;
+    Product product{{given.data<float>(), k, 1},
+                    is_forward ? matrix.transposed() : matrix,
+                    bias,
+                    out.data(),
+                    n,
+                    given.numel() / k,
+                    n,
+                    k};
+    product.packed = packed_copy(weights, product);
+    product.packed_width = packed_width(n);
+    multiply(product);
+  } else {
+    (is_forward ? method_for(c).forward : method_for(c).backward)(c, given.data<float>(), weights,
+                                                                  bias, out.data());
+  }
+  out.finish();
+}
+
+bool beats_torch(const Layer& layer, const Tensor& input, bool is_backward) {
+  const Convolution& c = layer.convolution;
+  return input.type() == Type::kFloat32 && input.numel() > 0 && is_backward &&
+         !layer.is_channels_last && !layer.is_transposed && c.groups == 1 &&
+         c.images * c.out_plane() <= 2 * c.filters;
+}
+
+bool convolution(Call& call) {
+  const Tensor &input = call[0].tensor(), &weight = call[1].tensor();
+  const Tensor* const bias = call[2].optional_tensor();
+  Layer layer;
+  if (!layer.read(call, input, weight, 3)) {
     return false;
   }
-  for (const int d : {0, 1}) {
-    const int64_t room =
-        input.size(2 + d) + 2 * (*padding)[d] - (*dilation)[d] * (weight.size(2 + d) - 1);
-    if (room < 1 || output.size(2 + d) != (room - 1) / (*stride)[d] + 1) {
-      return false;
-    }
+  if (bias && (bias->sizes() != Ints{layer.output_channels} || bias->type() != input.type())) {
+    return call.refuse("A bias of ", describe(*bias), " does not fit an output of ",
+                       describe(input.type(), layer.output), ".");
   }
-  const int64_t height = input.size(2), width = input.size(3);
-  const int64_t across = output.size(3), filter_width = weight.size(3);
-  taps.clear();
-  for (int64_t place = 0; place < output.size(2) * across; ++place) {
-    for (int64_t tap = 0; tap < weight.size(2) * filter_width; ++tap) {
-      const int64_t y =
-          place / across * (*stride)[0] + tap / filter_width * (*dilation)[0] - (*padding)[0];
-      const int64_t x =
-          place % across * (*stride)[1] + tap % filter_width * (*dilation)[1] - (*padding)[1];
-      taps.push_back(y >= 0 && y < height && x >= 0 && x < width ? y * width + x : -1);
-    }
+  if (call.may_decline() && !beats_torch(layer, input, false)) {
+    return false;
+  }
+  const FloatResult out = make(call, 0, layer, layer.output, input.type());
+  if (out.floats().numel() > 0) {
+    const Tensor starts = bias ? contiguous(*bias, Type::kFloat32) : Tensor();
+    convolve(layer, !layer.is_transposed, operand(layer, input), contiguous(weight, Type::kFloat32),
+             bias ? starts.data<float>() : nullptr, out);
   }
   return true;
 }
+
+void sum_planes(const Tensor& gradient, int64_t channels, float* out) {
+  const int64_t images = gradient.size(0), places = gradient.numel() / images / channels;
+  const float* const slopes = gradient.data<float>();
+  for_rows(channels, images * places, [=](int64_t channel) FATWOOD_LAMBDA {
+    double total = 0;
+    for (int64_t image = 0; image < images; ++image) {
+      const float* const plane = slopes + (image * channels + channel) * places;
+      total += sum_of(places, [=](int64_t place) FATWOOD_LAMBDA { return plane[place]; });
+    }
+    out[channel] = total;
+  });
+}
+
+bool convolution_backward(Call& call) {
+  const Tensor &gradient = call[0].tensor(), &input = call[1].tensor(), &weight = call[2].tensor();
+  const Type type = input.type();
+  Layer layer;
+  if (!layer.read(call, input, weight, 4)) {
+    return false;
+  }
+  const std::span<const Argument> mask = call[10].items();
+  if (gradient.sizes() != Ints(layer.output) || gradient.type() != type) {
+    return call.refuse("A gradient of ", describe(gradient), " does not fit an output of ",
+                       describe(type, layer.output), ".");
+  }
+  if (mask.size() != 3) {
+    return call.refuse("The output mask must have 3 items.");
+  }
+  if (call.may_decline() && !beats_torch(layer, input, true)) {
+    return false;
+  }
+  const auto wants = [&](size_t index) { return mask[index].boolean() && call.wants(index); };
+  const Convolution& c = layer.convolution;
+  const int64_t channels = layer.output_channels;
+  if (gradient.numel() == 0) {
+    const Ints shapes[] = {input.sizes(), weight.sizes(), {&channels, 1}};
+    for (size_t index = 0; index < 3; ++index) {
+      wants(index) ? fill(call.make(index, shapes[index], type), 0) : void();
+    }
+    return true;
+  }
+
+  const Tensor slopes = operand(layer, gradient);
+  const float* const first = slopes.data<float>();
+  const int64_t rows = slopes.numel() / channels;
+  if (wants(0)) {
+    convolve(layer, layer.is_transposed, slopes, contiguous(weight, Type::kFloat32), nullptr,
+             make(call, 0, layer, input.sizes(), type));
+  }
+  if (wants(1)) {
+    const Tensor pixels = operand(layer, input);
+    const float* const seen = pixels.data<float>();
+    const FloatResult out = make(call, 1, layer, weight.sizes(), type);
+    if (is_product(layer)) {
+      multiply({{first, 1, channels},
+                {seen, c.channels, 1},
+                nullptr,
+                out.data(),
+                c.channels,
+                channels,
+                c.channels,
+                rows});
+    } else {
+      method_for(c).weight_gradient(c, layer.is_transposed ? first : seen,
+                                    layer.is_transposed ? seen : first, out.data());
+    }
+    out.finish();
+  }
+  if (wants(2)) {
+    const FloatResult out(call.make(2, {channels}, type), {1});
+    if (is_product(layer)) {
+      sum_columns(rows, 0, channels, 1, out.data(),
+                  [=](int64_t row, int64_t channel)
+                      FATWOOD_LAMBDA { return first[row * channels + channel]; });
+    } else {
+      sum_planes(slopes, channels, out.data());
+    }
+    out.finish();
+  }
+  return true;
+}
+
+const Registration rows{
+    {"aten::convolution", 9, kNarrowFloats, convolution, Rank::kFirst, 5},
+    {"aten::convolution_backward", 11, kNarrowFloats, convolution_backward, Rank::kFirst, 5},
+};
 
 }  // namespace
-
-bool convolution_backward(Arguments arguments, Results& results) {
-  const at::Tensor *gradient = dense_of(arguments[0]), *input = dense_of(arguments[1]);
-  const at::Tensor* weight = dense_of(arguments[2]);
-  if (!gradient || !input || !weight || gradient->dim() != 4 || input->dim() != 4 ||
-      weight->dim() != 4 || arguments[7].toBool() || arguments[9].toInt() != 1) {
-    return false;
-  }
-  const int64_t images = input->size(0), channels = input->size(1), filters = weight->size(0);
-  const int64_t places = gradient->size(2) * gradient->size(3), rows = images * places;
-  const int64_t area = weight->size(2) * weight->size(3), plane = input->size(2) * input->size(3);
-  const int64_t depth = channels * area;
-  thread_local std::vector<int64_t> tap_memory;
-  if (rows > 2 * filters || gradient->size(0) != images || gradient->size(1) != filters ||
-      weight->size(1) != channels ||
-      !find_taps(*gradient, *input, *weight, arguments.slice(4), tap_memory)) {
-    return false;
-  }
-
-  // Each has a row for each place of each image.
-  thread_local std::vector<float> memory;
-  memory.resize(std::max<size_t>(memory.size(), rows * (filters + depth)));
-  float *const slopes = memory.data(), *const patches = slopes + rows * filters;
-  const int64_t* const taps = tap_memory.data();
-  const float *const gradients = floats_of(*gradient), *const pixels = floats_of(*input);
-  for_rows(rows, filters, [=](int64_t row) FATWOOD_LAMBDA {
-    const float* const first = gradients + row / places * filters * places + row % places;
-    for (int64_t filter = 0; filter < filters; ++filter) {
-      slopes[row * filters + filter] = first[filter * places];
-    }
-  });
-
-  // Calls `visit` with the index of each pixel, or -1, and that of its place among the patches.
-  const auto for_taps = [=](auto visit) {
-    for_rows(images * channels, places * area * 4, [=](int64_t each) FATWOOD_LAMBDA {
-      const int64_t first = each / channels * places * depth + each % channels * area;
-      for (int64_t place = 0; place < places; ++place) {
-        for (int64_t tap = 0; tap < area; ++tap) {
-          const int64_t offset = taps[place * area + tap];
-          visit(offset < 0 ? -1 : each * plane + offset, first + place * depth + tap);
-        }
-      }
-    });
-  };
-  if (results.wants(1)) {
-    for_taps([=](int64_t pixel, int64_t patch)
-                 FATWOOD_LAMBDA { patches[patch] = pixel < 0 ? 0 : pixels[pixel]; });
-    float* const out = results.floats(1, weight->sizes());
-    multiply(
-        {{slopes, 1, filters}, {patches, depth, 1}, nullptr, out, depth, filters, depth, rows});
-  }
-  if (results.wants(0)) {
-    multiply({{slopes, filters, 1},
-              {floats_of(*weight), depth, 1},
-              nullptr,
-              patches,
-              depth,
-              rows,
-              depth,
-              filters});
-    float* const out = results.floats(0, input->sizes());
-    std::fill_n(out, input->numel(), 0.0f);
-    for_taps([=](int64_t pixel, int64_t patch) FATWOOD_LAMBDA {
-      if (pixel >= 0) {
-        out[pixel] += patches[patch];
-      }
-    });
-  }
-  if (results.wants(2)) {
-    sum_columns(rows, 0, filters, 1, results.floats(2, {filters}),
-                [=](int64_t row, int64_t filter)
-                    FATWOOD_LAMBDA { return slopes[row * filters + filter]; });
-  }
-  return true;
-}
-
 }  // namespace fatwood::kernels

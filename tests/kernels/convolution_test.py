@@ -1,0 +1,186 @@
+import random
+from dataclasses import dataclass, replace
+
+import pytest
+import torch
+
+from tests.kernels.harness import KernelError, check, check_refused, run
+from tests.kernels.threads import on_threads
+
+FORWARD, BACKWARD = torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@dataclass
+class Layer:
+    images: int
+    channels: int
+    filters: int
+    sizes: list
+    taps: list
+    stride: list = (1,)
+    padding: list = (0,)
+    dilation: list = (1,)
+    groups: int = 1
+    transposed: bool = False
+    extra: list = (0,)
+
+    @property
+    def settings(self):
+        return self.stride, self.padding, self.dilation, self.transposed, self.extra, self.groups
+
+    def tensors(self):
+        """Small integers, whose sums are exact in any order."""
+        outer, inner = (self.channels, self.filters)[:: 1 if self.transposed else -1]
+        shapes = (
+            (self.images, self.groups * self.channels, *self.sizes),
+            (self.groups * outer, inner, *self.taps),
+            (self.groups * self.filters,),
+        )
+        return [torch.randint(-3, 4, shape).float() for shape in shapes]
+
+    def all_results(self, x, weight, bias, gradient, unchanging=()):
+        out = run(FORWARD, (x, weight, bias, *self.settings), unchanging=unchanging)
+        arguments = (gradient, x, weight, None, *self.settings, [True] * 3)
+        return out + run(BACKWARD, arguments, wanted="111")
+
+    def check(self, form=lambda tensor: tensor, unchanging=()):
+        x, weight, bias = self.tensors()
+        leaves = [tensor.double().requires_grad_() for tensor in (x, weight, bias)]
+        out = FORWARD(*leaves, *self.settings)
+        gradient = torch.randint(-3, 4, out.shape).float()
+        expected = [out, *torch.autograd.grad(out, leaves, gradient.double())]
+        given = [form(tensor) for tensor in (x, weight, bias, gradient)]
+        for found, right in zip(self.all_results(*given, unchanging), expected, strict=True):
+            assert torch.equal(found, right.to(given[0].dtype)), self
+
+
+def any_layer(chance, is_depthwise):
+    rank, transposed = chance.choice([1, 2, 2, 2, 3]), chance.random() < 0.3
+    taps, stride, padding, dilation = (
+        chance.choices(choices, k=rank)
+        for choices in (
+            [1, 1, 2, 3, 3, 4, 5, 7][: 5 if rank == 3 else 8],
+            [1, 1, 1, 2, 2, 2, 3],
+            [0, 0, 1, 1, 2, 4],
+            [1, 1, 1, 2, 3],
+        )
+    )
+    sizes = []
+    for tap, step, zeros, gap in zip(taps, stride, padding, dilation, strict=True):
+        span = (tap - 1) * gap + 1 - 2 * zeros
+        least = max(1, 2 - span // step if transposed and span < 1 else 0 if transposed else span)
+        sizes.append(least + chance.choice([0, chance.randrange([150, 30, 6][rank - 1])]))
+    extra = [
+        chance.randrange(max(pair)) * transposed for pair in zip(stride, dilation, strict=True)
+    ]
+    widths = [1, 1] if is_depthwise else chance.choices([1, 2, 3, 8, 13], k=2)
+    groups = chance.choice([1, 3, 5] if is_depthwise else [1, 1, 2])
+    images = chance.randint(1, 3)
+    return Layer(images, *widths, sizes, taps, stride, padding, dilation, groups, transposed, extra)
+
+
+def channels_last(tensor):
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.dim() > 1 else tensor
+
+
+def with_gaps(tensor):
+    return torch.stack([tensor, tensor], -1)[..., 1]
+
+
+@pytest.mark.parametrize("is_depthwise", [False, True])
+def test_any_form(is_depthwise):
+    chance = random.Random(0)
+    for _ in range(250):
+        form = chance.choice([torch.clone, torch.clone, channels_last, with_gaps])
+        any_layer(chance, is_depthwise).check(form, chance.choice([(), (1,)]))
+
+
+# Each has several blocks of some kind, or a method of its own.
+LARGE = [
+    Layer(3, 70, 53, [7, 7], [3, 3], padding=[1]),
+    Layer(1, 300, 110, [7, 7], [1, 1]),
+    Layer(2, 17, 20, [30, 31], [1, 1]),
+    Layer(2, 40, 70, [15, 14], [3, 3], [2], [1]),
+    Layer(2, 35, 60, [9, 8], [2, 2], [2], transposed=True),
+    Layer(2, 3, 14, [40, 60], [20, 20], [20]),
+    Layer(1, 2, 7, [4000], [3100], [9]),
+    Layer(5, 300, 37, [1, 1], [1, 1]),
+    Layer(3, 1, 1, [112, 113], [3, 3], [2], [1], groups=6),
+    Layer(3, 1, 1, [112, 112], [5, 5], padding=[2], groups=3),
+    Layer(4, 1, 1, [7, 7], [5, 5], padding=[2], groups=200),
+]
+
+
+@pytest.mark.parametrize("layer", LARGE)
+def test_large_layers(layer):
+    layer.check()
+    layer.check(channels_last, unchanging=(1,))
+
+    x, weight, bias = (torch.randn(tensor.shape) for tensor in layer.tensors())
+    given = x, weight, bias, torch.randn_like(FORWARD(x, weight, bias, *layer.settings))
+    with on_threads(1):
+        alone = layer.all_results(*given)
+    for threads, unchanging in [(2, (1,)), (6, ())]:
+        with on_threads(threads):
+            torch.testing.assert_close(layer.all_results(*given, unchanging), alone, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("taps", [1, 3])
+def test_layouts_are_torchs(taps):
+    layer = Layer(2, 4, 6, [5, 6], [taps, taps])
+    x, weight, _ = layer.tensors()
+    for pair in [(x, weight), (channels_last(x), weight), (x, channels_last(weight))]:
+        check(FORWARD, *pair, None, *layer.settings)
+        gradient = FORWARD(x, weight, None, *layer.settings)
+        check(BACKWARD, gradient, *pair, [6], *layer.settings, [True] * 3)
+        check(BACKWARD, gradient, *pair, None, *layer.settings, [False, True, False])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_16_bits(dtype):
+    for taps in (1, 3):
+        Layer(2, 4, 6, [5, 6], [taps, taps]).check(lambda tensor: channels_last(tensor.to(dtype)))
+
+
+def test_a_nan_spreads_only_to_the_places_that_see_it():
+    for layer in (Layer(2, 2, 3, [7, 7], [3, 3], padding=[1]), LARGE[-1]):
+        x, weight, bias = layer.tensors()
+        x[0, 0, 2, -1] = x[1, 1, 0, 0] = torch.nan
+        check(FORWARD, x, weight, bias, *layer.settings)
+
+
+def test_empty_tensors():
+    for layer in (Layer(0, 3, 4, [5, 5], [3, 3]), Layer(2, 0, 4, [5, 5], [3, 3])):
+        x, weight, bias = layer.tensors()
+        check(FORWARD, x, weight, bias, *layer.settings)
+        gradient = FORWARD(x, weight, bias, *layer.settings)
+        check(BACKWARD, gradient, x, weight, [4], *layer.settings, [True] * 3)
+
+
+def test_wrong_arguments():
+    layer = Layer(2, 4, 6, [5, 5], [3, 3])
+    x, weight, bias = layer.tensors()
+    for wrong in (
+        replace(layer, stride=[0]),
+        replace(layer, stride=[1, 1, 1]),
+        replace(layer, padding=[-1]),
+        replace(layer, dilation=[3]),
+        replace(layer, groups=0),
+        replace(layer, groups=2),
+        replace(layer, transposed=True),
+    ):
+        check_refused(FORWARD, x, weight, bias, *wrong.settings)
+    for tensors in [(x[0], weight, bias), (x, weight, bias[1:]), (x, weight.half(), None)]:
+        check_refused(FORWARD, *tensors, *layer.settings)
+    check_refused(
+        FORWARD, x, weight[:4], None, *replace(layer, transposed=True, extra=[1]).settings
+    )
+    with pytest.raises(KernelError, match="does not fit an output"):
+        run(BACKWARD, (x, x, weight, None, *layer.settings, [True] * 3), wanted="111")
+    with pytest.raises(KernelError, match="padding"):
+        run(FORWARD, (x, weight, None, *replace(layer, padding=[2**62]).settings))
