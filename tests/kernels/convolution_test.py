@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 
-from tests.kernels.harness import KernelError, check, check_refused, run
+from tests.kernels.harness import KernelError, check, check_refused, library, run
 from tests.kernels.threads import on_threads
 
 FORWARD, BACKWARD = torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default
@@ -184,3 +184,12 @@ def test_wrong_arguments():
         run(BACKWARD, (x, x, weight, None, *layer.settings, [True] * 3), wanted="111")
     with pytest.raises(KernelError, match="padding"):
         run(FORWARD, (x, weight, None, *replace(layer, padding=[2**62]).settings))
+
+
+def test_only_the_quicker_kinds_are_taken_from_torch():
+    def takes(layer):
+        return run(FORWARD, (*layer.tensors(), *layer.settings), may_decline=True) is not None
+
+    assert takes(Layer(1, 1, 1, [7, 7], [3, 3], groups=16)) == (library.instruction_set() > 0)
+    assert not takes(Layer(1, 4, 4, [7, 7], [3, 3]))
+    assert not takes(Layer(1, 1, 1, [7, 7], [3, 3], groups=16, transposed=True))

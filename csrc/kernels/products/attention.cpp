@@ -14,6 +14,7 @@ namespace fatwood::kernels {
 namespace {
 
 constexpr int64_t kForwardRows = 48, kBackwardRows = 72;
+constexpr int64_t kMostElements = int64_t{1} << 36;  // An expanded tensor could overflow a size.
 
 // The matrix of one head, from a tensor of [batch, heads, rows, columns].
 Matrix head_of(const Tensor& tensor, int64_t head) {
@@ -83,6 +84,10 @@ struct Attention {
       return call.refuse("Queries of ", describe(q), " cannot attend to keys of ", describe(k),
                          " and values of ", describe(v), ".");
     }
+    if (std::max(q.numel(), k.numel()) > kMostElements) {
+      return call.refuse("Queries of ", describe(q), " or keys of ", describe(k),
+                         " are too large.");
+    }
     if (call[settings].real() != 0) {
       return call.refuse("This attention has no dropout.");
     }
@@ -113,11 +118,11 @@ struct Attention {
 
   bool is_empty() const { return q.numel() == 0 || columns == 0; }
 
-  bool beats_torch() const {
-    return (rows <= 128 * 128 / columns) || !prefers_blas(rows, columns, width);
-  }
+  bool beats_torch() const { return rows <= 128 * 128 / columns || !blas_is_tuned(); }
 
-  int64_t cost(int64_t queries) const { return queries * columns * (width / 2 + 8); }
+  int64_t cost(int64_t queries) const {
+    return std::min<int64_t>(queries, 1 << 16) * columns * (width / 2 + 8);
+  }
 
   // An odd number of cache lines, so that a column of scores spreads over the cache's sets.
   int64_t pitch() const { return round_up(columns, 16) | 16; }

@@ -1,5 +1,7 @@
 #include "csrc/kernels/products/blocks.h"
 
+#include <hwy/base.h>
+
 #include <new>
 
 #include "csrc/base/host.h"
@@ -7,7 +9,8 @@
 namespace fatwood::kernels {
 namespace {
 
-constexpr int64_t kKept = 1 << 20;  // Pages that are never used cost nothing.
+// Pages that are never used cost nothing. The sanitizer sees overruns only between allocations.
+constexpr int64_t kKept = HWY_IS_ASAN ? 0 : 1 << 20;
 constexpr std::align_val_t kAligned{Host::kAlignment};
 
 float* allocate(int64_t count) {

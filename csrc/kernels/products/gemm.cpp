@@ -117,11 +117,12 @@ bool is_intel() {
 
 }  // namespace
 
+bool blas_is_tuned() { return is_intel() || ops::isa() == ops::Isa::kPortable; }
+
 bool prefers_blas(int64_t m, int64_t n, int64_t k) {
-  static const bool blas_is_tuned = is_intel() || ops::isa() == ops::Isa::kPortable;
   const double work = static_cast<double>(m) * n * k;
   const bool is_vector = (m < 3 || n < 3) && work > 1 << 12;
-  return is_vector || (blas_is_tuned && work > 1 << 20);
+  return is_vector || (blas_is_tuned() && work > 1 << 20);
 }
 
 void pack(const Product& p, float* to) {

@@ -40,6 +40,9 @@ void pack(const Product& product, float* to);
 // Neither the threads, the alignment, the layouts nor packing change the result. Any size may be 0.
 void multiply(const Product& product);
 
+// Whether this is a processor on which torch's libraries beat our tiles at large sizes.
+bool blas_is_tuned();
+
 // Whether torch's BLAS is quicker. It goes by the sizes and the processor alone: a choice by timing
 // would make runs differ in their rounding.
 bool prefers_blas(int64_t m, int64_t n, int64_t k);

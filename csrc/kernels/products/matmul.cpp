@@ -99,6 +99,7 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
   if (b.size(0) != a.size(0) || b.size(1) != k || right.type() != type) {
     return call.refuse(describe(left), " and ", describe(right), " cannot be multiplied.");
   }
+  bytes_for(left.sizes(), type);  // It may be expanded to any size.
   Sizes sizes(left.sizes().first(left_rank - 1));
   if (right_rank > 1) {
     sizes.push_back(n);

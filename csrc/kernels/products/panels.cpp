@@ -86,14 +86,19 @@ HWY_NOINLINE void pack_panel(Matrix b, int64_t depth, int64_t columns, float* to
 // The functions below set `sums` to the products of `kRows` rows with up to this many columns.
 constexpr int64_t kSpan = 2048;
 
+// It fetches as much as it reads from `next` on, which is the next panel if `b` has no gaps.
 template <int kRows>
-HWY_INLINE void sum_across(Matrix a, Matrix b, int64_t depth, float (*sums)[kSpan]) {
+HWY_INLINE void sum_across(Matrix a, Matrix b, int64_t depth, const float* next,
+                           float (*sums)[kSpan]) {
   Vector totals[kRows][2];
   for (auto& row : totals) {
     row[0] = row[1] = hn::Zero(d);
   }
   int64_t k = 0;
   for (; k + 4 <= depth; k += 4) {
+    for (int line = 0; line < 4 * kPanel; line += 16) {
+      __builtin_prefetch(next + k * kPanel + line, 0, 2);
+    }
     for (int v = 0; v < 2; ++v) {
       Vector columns[4];
       load_columns(d, b.data + v * kWidth * b.column_stride + k, b.column_stride, columns);
@@ -208,7 +213,8 @@ void multiply_unpacked(const Product& p, int64_t depth) {
       const Matrix a = p.a.from(0, k), b = p.b.from(k, first);
       const int64_t steps = std::min(depth, p.k - k);
       if (is_across) {
-        p.m == 1 ? sum_across<1>(a, b, steps, sums) : sum_across<2>(a, b, steps, sums);
+        const float* const next = p.b.from(0, first + kPanel).data + k * kPanel;
+        p.m == 1 ? sum_across<1>(a, b, steps, next, sums) : sum_across<2>(a, b, steps, next, sums);
       } else {
         p.m == 1 ? sum_down<1>(a, b, steps, count, sums) : sum_down<2>(a, b, steps, count, sums);
       }

@@ -10,6 +10,8 @@
 namespace fatwood::kernels {
 namespace {
 
+constexpr int64_t kFewestDepthwise = 8;  // Fewer planes would leave threads idle.
+
 struct Method {
   decltype(dense::forward)* forward;
   decltype(dense::backward)* backward;
@@ -70,11 +72,20 @@ void convolve(const Layer& layer, bool is_forward, const Tensor& given, const Te
   out.finish();
 }
 
+// oneDNN reorders row-major tensors for each call. That is most of its time where there is little
+// arithmetic for each pixel, or in the backward pass for each weight.
 bool beats_torch(const Layer& layer, const Tensor& input, bool is_backward) {
   const Convolution& c = layer.convolution;
-  return input.type() == Type::kFloat32 && input.numel() > 0 && is_backward &&
-         !layer.is_channels_last && !layer.is_transposed && c.groups == 1 &&
-         c.images * c.out_plane() <= 2 * c.filters;
+  if (input.type() != Type::kFloat32 || input.dim() != 4 || input.numel() == 0 ||
+      !input.is_contiguous() || layer.is_channels_last || layer.is_transposed) {
+    return false;
+  }
+  if (c.groups > 1) {
+    return depthwise::takes(c) && c.groups >= kFewestDepthwise && ops::isa() != ops::Isa::kPortable;
+  }
+  const bool is_measured = ops::isa() == ops::Isa::kAvx2 && !blas_is_tuned();
+  return (c.taps() == 1 && is_measured) ||
+         (is_backward && c.images * c.out_plane() <= 2 * c.filters);
 }
 
 bool convolution(Call& call) {

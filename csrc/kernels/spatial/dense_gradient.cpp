@@ -16,6 +16,24 @@ namespace {
 // decide how.
 constexpr int64_t kMostParts = 16, kFloatsOfParts = 1 << 18;
 
+// Patches are transposed while they are in the L1 cache, this many places at a time.
+constexpr int64_t kStagedPlaces = 32;
+
+// As panels with a row for each of `depth` places, and a column for each tap of each channel.
+void pack_patches(Patches& patches, int64_t first, int64_t depth, int64_t channel, int64_t channels,
+                  int64_t columns, float* lines, float* packed) {
+  const int64_t panel = panel_width();
+  for (int64_t done = 0; done < depth; done += kStagedPlaces) {
+    const int64_t places = std::min(kStagedPlaces, depth - done);
+    patches.select(first + done, places, kStagedPlaces, panel);
+    patches.write(channel, channels, lines);
+    for (int64_t j = 0; j < columns; j += panel) {
+      pack_panels({lines + j * kStagedPlaces, 1, kStagedPlaces}, places,
+                  std::min(panel, columns - j), packed + j * depth + done * panel);
+    }
+  }
+}
+
 // From [images, filters, places] to [filters, images, places].
 void join_images(const Convolution& c, const float* gradient, float* to) {
   const int64_t filters = c.groups * c.filters, places = c.out_plane();
@@ -52,14 +70,14 @@ void weight_gradient(const Convolution& c, const float* input, const float* grad
     gradient = joined.data();
   }
   const int64_t depth = even_step(length, kBlockDepth, 16), sheet_blocks = pieces_of(length, depth);
-  const int64_t blocks = sheets * sheet_blocks, pitch = depth | 16;
+  const int64_t blocks = sheets * sheet_blocks;
   const int64_t parts = std::bit_floor<uint64_t>(
       std::clamp<int64_t>(kFloatsOfParts / size, 1, std::min(kMostParts, blocks)));
   const Scratch others((parts - 1) * size);
 
   // A block's channels fill whole panels, if few enough do.
-  const int64_t unit = panel / std::gcd(panel, taps),
-                most = std::max<int64_t>(1, (kBlockColumns + 96 * (taps > 1)) / taps);
+  const int64_t unit = panel / std::gcd(panel, taps);
+  const int64_t most = std::max<int64_t>(1, kBlockColumns / taps);
   const int64_t step = std::min(c.channels, even_step(c.channels, most, unit <= most ? unit : 1));
   const int64_t slices = pieces_of(c.channels, step), tasks = c.groups * parts * slices;
   const int64_t strips = pieces_of(c.filters, kStripRows), threads = thread_count();
@@ -71,9 +89,8 @@ void weight_gradient(const Convolution& c, const float* input, const float* grad
                        std::min<int64_t>(step * taps * (c.filters + 16), 1 << 20) / bands / 8;
 
   parallel_for(0, tasks * bands, grain(cost), [&](int64_t begin, int64_t end) {
-    const int64_t staged = std::min(step, unit <= most ? unit : step);
     const Scratch packed(depth * round_up(step * taps, panel));
-    const Scratch lines(is_in_place ? 0 : staged * taps * pitch);
+    const Scratch lines(is_in_place ? 0 : step * taps * kStagedPlaces);
     Patches patches(c, input);
     for (int64_t index = begin; index < end; ++index) {
       const int64_t band = index / tasks, task = index % tasks;
@@ -92,12 +109,8 @@ void weight_gradient(const Convolution& c, const float* input, const float* grad
               input + (sheet * c.groups * c.channels + plane) * places + first;
           pack_panels({from, 1, places}, k, channels, packed.data());
         } else {
-          patches.select(sheet * length + first, k, pitch, panel);
-          for (int64_t done = 0; done < channels; done += staged) {
-            const int64_t count = std::min(staged, channels - done);
-            patches.write(plane + done, count, lines.data());
-            pack_panels({lines.data(), 1, pitch}, k, count * taps, packed.data() + done * taps * k);
-          }
+          pack_patches(patches, sheet * length + first, k, plane, channels, channels * taps,
+                       lines.data(), packed.data());
         }
         multiply_block(
             {{gradient + (sheet * c.groups * c.filters + filter) * length + first, length, 1},

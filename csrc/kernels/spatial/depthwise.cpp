@@ -46,8 +46,9 @@ Staging staging_for(std::span<const Axis> ys, std::span<const Axis> xs) {
 Stencil stencil_for(const Staging& s, const Axis& y, const Axis& x, int64_t tap, int64_t step_y,
                     int64_t step_x) {
   const int64_t lanes = register_width();
-  Stencil stencil = is_line(y) ? Stencil{{}, pieces_of(x.out, lanes), lanes, lanes, true}
-                               : Stencil{{}, y.out, x.out, s.pitch, false};
+  const int64_t fetched = kBandRows * lanes * s.stride_y * s.stride_x;
+  Stencil stencil = is_line(y) ? Stencil{{}, pieces_of(x.out, lanes), lanes, lanes, fetched, true}
+                               : Stencil{{}, y.out, x.out, s.pitch, fetched, false};
   for (int64_t tap_x = 0; tap_x < x.taps; ++tap_x) {
     for (int64_t first = 0; first < y.stride; ++first) {
       for (int64_t tap_y = first, height; tap_y < y.taps; tap_y += height * y.stride) {
@@ -75,17 +76,19 @@ void filter_planes(const Convolution& c, const Staging& staging, std::span<const
     std::fill_n(staged.data(), staging.size(), 0.0f);
     for (int64_t plane = begin, channel = begin % c.groups; plane < end; ++plane) {
       stage(staging, input + plane * in_plane, input + planes * in_plane, staged.data());
+      const float* const next = input + (plane + 1) * in_plane;
       const float* const filter = weights + channel * taps;
       const float start = bias ? bias[channel] : 0;
       channel = channel + 1 < c.groups ? channel + 1 : 0;
       if (stencils.size() == 1 && (end - plane - 1) * out_plane >= lanes) {
-        apply(stencils[0], staged.data(), filter, start, out + plane * out_plane,
-              stencils[0].width);
+        apply(stencils[0], staged.data(), filter, start, out + plane * out_plane, stencils[0].width,
+              next);
         continue;
       }
       float* to = results.data();
       for (const Stencil& stencil : stencils) {
-        apply(stencil, staged.data(), filter, start, to, stencil.is_line ? lanes : phases.pitch);
+        apply(stencil, staged.data(), filter, start, to, stencil.is_line ? lanes : phases.pitch,
+              next);
         to += phases.phase_size;
       }
       unstage(phases, results.data(), out + plane * out_plane, out + end * out_plane);
@@ -152,9 +155,10 @@ void weight_gradient(const Convolution& c, const float* input, const float* grad
             std::fill_n(sums.data(), taps * lanes, 0.0f);
             for (int64_t image = first; image < std::min(first + batch, c.images); ++image) {
               const int64_t plane = image * c.groups + channel;
+              const int64_t next = image + 1 < c.images ? plane + c.groups : channel + 1;
               stage(staging, input + plane * in_plane, input + planes * in_plane, staged.data());
               correlate(stencil, staged.data(), gradient + plane * places, places,
-                        gradient + planes * places, sums.data());
+                        gradient + planes * places, sums.data(), input + next * in_plane);
             }
             for (int64_t tap = 0; tap < taps; ++tap) {
               totals[tap] +=

@@ -18,7 +18,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr hn::ScalableTag<float> d;
 constexpr int64_t kWidth = hn::MaxLanes(d);
 
-constexpr int64_t kStreams = 8;  // Channels that are read side by side.
+constexpr int64_t kStreams = 8;        // Channels that are read side by side.
+constexpr int64_t kFetchedAhead = 64;  // Their pieces are too short for the processor to notice.
 
 // It reads only the run's own lanes.
 HWY_NOINLINE void copy_lanes(const Gather& job, const Run& run, bool is_first) {
@@ -51,6 +52,9 @@ HWY_INLINE void copy_runs(const Gather& job) {
     float* to = job.to + run.to;
 #pragma GCC unroll 1
     for (int64_t left = channels; left > 0; --left, from += from_stride, to += to_stride) {
+      if constexpr (kIsFirst) {
+        __builtin_prefetch(from + kFetchedAhead);
+      }
       auto values = hn::LoadU(d, from);
       if constexpr (kStep == 2) {
         values = hn::ConcatEven(d, hn::LoadU(d, from + kWidth), values);

@@ -92,9 +92,9 @@ void Patches::select(int64_t first, int64_t count, int64_t row_stride, int64_t p
   }
 }
 
-void Patches::write(int64_t channel, int64_t channels, float* to, int64_t shift) const {
+void Patches::write(int64_t channel, int64_t channels, float* to) const {
   gather({firsts_, others_, axes_[2].stride, channels, plane_, taps_ * row_stride_, input_,
-          shift * image_ + channel * plane_, to});
+          channel * plane_, to});
 }
 
 }  // namespace fatwood::kernels

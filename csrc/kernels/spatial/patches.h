@@ -36,9 +36,8 @@ class Patches {
   // Chooses the block's columns, and where its rows and panels will lie.
   void select(int64_t first, int64_t count, int64_t row_stride, int64_t panel_stride);
 
-  // Writes its rows for some channels, counted through all groups, in whole registers. With
-  // `shift`, the columns are those of as many images later.
-  void write(int64_t channel, int64_t channels, float* to, int64_t shift = 0) const;
+  // Writes its rows for some channels, counted through all groups, in whole registers.
+  void write(int64_t channel, int64_t channels, float* to) const;
 
  private:
   struct Range {

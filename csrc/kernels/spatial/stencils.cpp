@@ -39,6 +39,15 @@ HWY_INLINE void store_before(Vector values, float* to, int64_t offset, const flo
   }
 }
 
+// It moves on by `count` floats, and may pass the end.
+HWY_INLINE void fetch(const float*& from, int64_t count) {
+#pragma GCC unroll 1
+  for (int64_t done = 0; done < count; done += 16) {
+    __builtin_prefetch(from + done, 0, 2);
+  }
+  from += count;
+}
+
 template <int kHeight>
 HWY_INLINE void add_stack(const float* from, int64_t pitch, const float* weights, int64_t step,
                           Vector* sums) {
@@ -128,13 +137,16 @@ void unstage(const Staging& staging, const float* staged, float* plane, const fl
 }
 
 void apply(const Stencil& stencil, const float* staged, const float* weights, float bias,
-           float* out, int64_t out_pitch) {
+           float* out, int64_t out_pitch, const float* next) {
   const int64_t pitch = stencil.pitch, last = (stencil.width - 1) / kWidth * kWidth;
   for (int64_t y = 0; y < stencil.rows; y += kBandRows) {
     const int64_t rows = stencil.rows - y;
+    const float* ahead = out + (y + 2 * kBandRows) * out_pitch;
     // The last register of a row may reach into the next row, so it is written first.
     for (int64_t turn = -kWidth; turn < last; turn += kWidth) {
       const int64_t x = turn < 0 ? last : turn;
+      fetch(next, stencil.fetched);
+      fetch(ahead, kBandRows * kWidth);
       Vector sums[kBandRows];
       for (Vector& sum : sums) {
         sum = hn::Set(d, bias);
@@ -158,12 +170,15 @@ void apply(const Stencil& stencil, const float* staged, const float* weights, fl
 }
 
 void correlate(const Stencil& stencil, const float* staged, const float* gradient, int64_t count,
-               const float* end, float* sums) {
+               const float* end, float* sums, const float* next) {
   const int64_t pitch = stencil.pitch, width = stencil.width;
   for (int64_t y = 0; y < stencil.rows; y += kBandRows) {
+    const float* ahead = gradient + (y + 2 * kBandRows) * width;
     for (int64_t x = 0; x < width; x += kWidth) {
       const int64_t lanes = std::min(kWidth, width - x), first = y * width + x;
       const int64_t last = first + (kBandRows - 1) * width;
+      fetch(next, stencil.fetched);
+      fetch(ahead, kBandRows * kWidth);
       Vector slopes[kBandRows];
       if (last + lanes <= count && last + kWidth <= end - gradient) {
         const auto mask = hn::FirstN(d, lanes);
@@ -204,13 +219,13 @@ void unstage(const Staging& staging, const float* staged, float* plane, const fl
 }
 
 void apply(const Stencil& stencil, const float* staged, const float* weights, float bias,
-           float* out, int64_t out_pitch) {
-  FATWOOD_FOR_ISA(apply)(stencil, staged, weights, bias, out, out_pitch);
+           float* out, int64_t out_pitch, const float* next) {
+  FATWOOD_FOR_ISA(apply)(stencil, staged, weights, bias, out, out_pitch, next);
 }
 
 void correlate(const Stencil& stencil, const float* staged, const float* gradient, int64_t count,
-               const float* end, float* sums) {
-  FATWOOD_FOR_ISA(correlate)(stencil, staged, gradient, count, end, sums);
+               const float* end, float* sums, const float* next) {
+  FATWOOD_FOR_ISA(correlate)(stencil, staged, gradient, count, end, sums, next);
 }
 
 }  // namespace fatwood::kernels

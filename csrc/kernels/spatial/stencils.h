@@ -39,7 +39,8 @@ struct Stack {
 struct Stencil {
   std::vector<Stack> stacks;
   int64_t rows, width, pitch;
-  bool is_line;  // The plane has one row, whose registers stand for rows here.
+  int64_t fetched;  // The floats of the next plane, for each register of a band.
+  bool is_line;     // The plane has one row, whose registers stand for rows here.
 };
 
 // The zeros around it must be there already. Nothing from `end` on is read.
@@ -48,12 +49,14 @@ void stage(const Staging& staging, const float* plane, const float* end, float* 
 // The way back, with no zeros. It may write past the plane, but not from `end` on.
 void unstage(const Staging& staging, const float* staged, float* plane, const float* end);
 
+// Both of these fetch the plane at `next` as they go, so that memory and arithmetic overlap.
+
 // It may write up to a register past the last row.
 void apply(const Stencil& stencil, const float* staged, const float* weights, float bias,
-           float* out, int64_t out_pitch);
+           float* out, int64_t out_pitch, const float* next);
 
 // Adds the gradient of each tap to its register of `sums`. `gradient` has `count` floats.
 void correlate(const Stencil& stencil, const float* staged, const float* gradient, int64_t count,
-               const float* end, float* sums);
+               const float* end, float* sums, const float* next);
 
 }  // namespace fatwood::kernels
