@@ -34,6 +34,18 @@ def layouts(tensor):
         yield tensor[:1].expand_as(tensor)
 
 
+def images(rank):
+    """Batches of channels that have `rank` dimensions, and last of all one with no batch."""
+    lengths = (5, 8, 19)[-rank:]
+    yield from layouts(normal(2, 3, *lengths))
+    yield channels_last(normal(2, 17, *lengths))
+    yield normal(1, 2, *reversed(lengths))
+    yield normal(2, 1, *[1] * rank)
+    yield normal(0, 3, *lengths)
+    yield from (normal(1, 2, *lengths, dtype=dtype) for dtype in FLOATS[1:])
+    yield normal(3, *lengths)
+
+
 def agree(op, *args, **options):
     """`check`, with room for another order of sums. Torch rounds 16 bits more often than we do."""
     size = min(x.element_size() for x in args if torch.is_tensor(x) and x.is_floating_point())

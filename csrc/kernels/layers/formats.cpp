@@ -1,5 +1,7 @@
 #include "csrc/kernels/layers/formats.h"
 
+#include "csrc/base/copy.h"
+
 namespace fatwood::kernels {
 
 bool is_channels_last(const Tensor& tensor) {
@@ -36,6 +38,15 @@ bool has_strides(const Tensor& tensor, Ints strides) {
     }
   }
   return !strides.empty() || tensor.is_contiguous();
+}
+
+Tensor with_strides(const Tensor& tensor, Ints strides) {
+  if (has_strides(tensor, strides)) {
+    return tensor;
+  }
+  Tensor result = empty(tensor.sizes(), tensor.type(), strides);
+  copy(result, tensor);
+  return result;
 }
 
 // A tensor's sizes cannot overflow here: it has checked the product of those that are not 0.

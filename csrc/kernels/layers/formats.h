@@ -14,6 +14,9 @@ Sizes strides_in_format(Ints sizes, bool channels_last);
 // Whether its elements lie as they would with those strides. None stands for row-major.
 bool has_strides(const Tensor& tensor, Ints strides);
 
+// The tensor itself if it has them, and otherwise a copy.
+Tensor with_strides(const Tensor& tensor, Ints strides);
+
 // A shape as three factors: the dimensions before `first`, those up to `end`, and the rest.
 struct Factors {
   Factors(Ints sizes, size_t first, size_t end);

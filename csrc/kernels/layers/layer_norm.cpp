@@ -50,14 +50,17 @@ void differentiate(int64_t rows, int64_t width, const T* gradients, const T* inp
       of_input[row * width + i] = (weighted(i) - shift - normalised(row, i) * slope) * scales[row];
     }
   });
-  for_ranges_in<T>(width, rows, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    if (of_weight) {
-      sum_columns(rows, begin, end, 1, of_weight, [=](int64_t row, int64_t i) FATWOOD_LAMBDA {
-        return given(row, i) * normalised(row, i);
-      });
-    }
-    if (of_bias) {
-      sum_columns(rows, begin, end, 1, of_bias, given);
+  const int64_t summed = of_weight || of_bias ? width : 0;
+  for_columns_in<T>(summed, rows, [=](int64_t first, int64_t count) FATWOOD_LAMBDA {
+    ColumnSums sums;
+    sums.take<T>(rows, count, [=](int64_t row, int64_t column) FATWOOD_LAMBDA {
+      const T term = given(row, first + column);
+      return Sums<T>{term, term * normalised(row, first + column)};
+    });
+    for (const auto& [out, totals] : {std::pair(of_bias, sums.plain), {of_weight, sums.product}}) {
+      if (out) {
+        std::copy_n(totals, count, out + first);
+      }
     }
   });
 }

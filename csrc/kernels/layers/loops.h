@@ -5,31 +5,40 @@
 
 #include "csrc/kernels/rows.h"
 
-// FATWOOD_SCALAR is for a cold loop, whose vector form would only take room.
-// FATWOOD_VECTORISE_SHORT is for one with few turns, most of which would fall to the remainder if
-// it were also unrolled.
+// FATWOOD_VECTORISE_SHORT is for a loop with few turns, most of which would fall to the remainder
+// if it were also unrolled. FATWOOD_LANES is for one of exactly kLanes turns. FATWOOD_SCALAR is for
+// a cold one, whose vector form would only take room.
 #ifdef __clang__
 #define FATWOOD_VECTORISE_SHORT \
-  _Pragma("clang loop vectorize(assume_safety) interleave_count(1) unroll(disable)")
+  FATWOOD_VECTORISE _Pragma("clang loop interleave_count(1) unroll(disable)")
+#define FATWOOD_LANES FATWOOD_VECTORISE_SHORT _Pragma("clang loop vectorize_width(16)")
 #define FATWOOD_SCALAR _Pragma("clang loop vectorize(disable) unroll(disable)")
 #else
 #define FATWOOD_VECTORISE_SHORT FATWOOD_VECTORISE
+#define FATWOOD_LANES FATWOOD_VECTORISE
 #define FATWOOD_SCALAR _Pragma("GCC unroll 1")
 #endif
 
 namespace fatwood::kernels {
 
+inline constexpr int64_t kLanes = 16;
+
 template <typename T>
 constexpr bool kIsFloat = std::is_same_v<T, float>;
+
+// Being cold, it is compiled for size.
+template <typename Body>
+[[gnu::cold, gnu::noinline]] void run_compactly(Body body, int64_t begin, int64_t end) {
+  body(begin, end);
+}
 
 template <typename T, typename Body>
 void for_ranges_in(int64_t count, int64_t cost, const Body& body) {
   if constexpr (kIsFloat<T>) {
     for_ranges(count, cost, body);
   } else {
-    parallel_for(0, count, grain(cost), [&](int64_t begin, int64_t end) {
-      RangeLoop<Body>::template run<2>(&body, begin, end);
-    });
+    parallel_for(0, count, grain(cost),
+                 [&](int64_t begin, int64_t end) { run_compactly(body, begin, end); });
   }
 }
 
@@ -40,6 +49,26 @@ void for_rows_in(int64_t count, int64_t cost, const Body& body) {
       body(row);
     }
   });
+}
+
+// Calls `body(i)` for each i below `count`, and twice for some: the last vector overlaps the one
+// before it, which spares short rows a remainder.
+template <typename Body>
+FATWOOD_INLINE void for_overlapping(int64_t count, Body body) {
+  if (count < kLanes) {
+    FATWOOD_SCALAR
+    for (int64_t i = 0; i < count; ++i) {
+      body(i);
+    }
+    return;
+  }
+  for (int64_t next = 0; next < count; next += kLanes) {
+    const int64_t first = std::min(next, count - kLanes);
+    FATWOOD_LANES
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      body(first + lane);
+    }
+  }
 }
 
 template <typename T, typename Term>
@@ -56,12 +85,53 @@ FATWOOD_INLINE double sum_in(int64_t count, Term term) {
   }
 }
 
-template <typename Term>
-FATWOOD_INLINE void sum_columns(int64_t rows, int64_t begin, int64_t end, double scale, double* out,
-                                Term term) {
-  for (int64_t column = begin; column < end; ++column) {
-    out[column] = scale * sum_in<double>(rows, [&](int64_t row) { return term(row, column); });
+// Two sums that the norms take in one pass: of some values, and of their products with others.
+template <typename T>
+struct Sums {
+  T plain, product;
+};
+
+// Those of some neighbouring columns.
+struct ColumnSums {
+  static constexpr int64_t kMost = 1024;
+
+  // Sums both parts of `term(row, column)`. Blocks of rows are added in double.
+  template <typename T, typename Term>
+  FATWOOD_INLINE void take(int64_t rows, int64_t columns, Term term) {
+    constexpr int64_t kBlock = 32;
+    T plains[kMost], products[kMost];
+    std::fill_n(plain, columns, 0);
+    std::fill_n(product, columns, 0);
+    for (int64_t block = 0; block < rows; block += kBlock) {
+      std::fill_n(plains, columns, 0);
+      std::fill_n(products, columns, 0);
+      for (int64_t row = block; row < std::min(block + kBlock, rows); ++row) {
+        FATWOOD_VECTORISE_SHORT
+        for (int64_t column = 0; column < columns; ++column) {
+          const Sums<T> terms = term(row, column);
+          plains[column] += terms.plain;
+          products[column] += terms.product;
+        }
+      }
+      FATWOOD_VECTORISE_SHORT
+      for (int64_t column = 0; column < columns; ++column) {
+        plain[column] += plains[column];
+        product[column] += products[column];
+      }
+    }
   }
+
+  double plain[kMost], product[kMost];
+};
+
+// Calls `body(first, count)` for ranges of columns that fit in a ColumnSums.
+template <typename T, typename Body>
+void for_columns_in(int64_t columns, int64_t cost, const Body& body) {
+  for_ranges_in<T>(columns, cost, [body](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+    for (int64_t first = begin; first < end; first += ColumnSums::kMost) {
+      body(first, std::min(ColumnSums::kMost, end - first));
+    }
+  });
 }
 
 FATWOOD_INLINE double largest(const double* row, int64_t count) {
