@@ -1,31 +1,13 @@
 #include <cstring>
 
 #include "csrc/base/copy.h"
+#include "csrc/kernels/layers/indices.h"
 #include "csrc/kernels/layers/loops.h"
 #include "csrc/kernels/layers/staging.h"
 #include "csrc/kernels/registry.h"
 
 namespace fatwood::kernels {
 namespace {
-
-constexpr Types kIndices{Type::kInt64, Type::kInt32};
-
-// Contiguous int64. It is undefined if the call is declined.
-Tensor checked_indices(const Call& call, const Tensor& given, int64_t rows) {
-  if (!kIndices.has(given.type())) {
-    return call.refuse<TypeError>("Indices must be int64 or int32, not ", given.type(), "."),
-           Tensor();
-  }
-  Tensor indices = contiguous(given, Type::kInt64);
-  for (const int64_t index : std::span(indices.data<int64_t>(), indices.numel())) {
-    if (index < 0 || index >= rows) {
-      return call.refuse<IndexError>("The index ", index, " is out of range for an embedding of ",
-                                     rows, " rows."),
-             Tensor();
-    }
-  }
-  return indices;
-}
 
 bool embedding(Call& call) {
   const Tensor &weight = call[0].tensor(), &given = call[1].tensor();

@@ -37,19 +37,55 @@ FATWOOD_INLINE bool beats(T value, int32_t place, T best, int32_t best_place) {
          ((value != value) & ((best == best) | is_later));
 }
 
-// Takes in elements that come after those that `best` has seen. Their places are `step` apart.
-template <bool kPlaces, typename T>
-FATWOOD_INLINE void take_row(const T* row, int64_t width, int32_t place, int32_t step,
-                             bool is_first, Best<T> best) {
-  for_overlapping(width, [=](int64_t i) FATWOOD_LAMBDA {
-    const T value = row[i], old = best.values[i];
-    const bool wins = is_first | (value > old) | (value != value);
-    best.values[i] = wins ? value : old;
-    if constexpr (kPlaces) {
-      const int32_t old_place = best.places[i];
-      best.places[i] = wins ? place + static_cast<int32_t>(i) * step : old_place;
+// Rows of `width` elements, at rising places. There is at least one.
+template <typename T>
+struct Rows {
+  const T* data;
+  std::span<const int32_t> places;
+  int64_t stride;  // From one place to the next.
+  int32_t step;    // How much the place grows along a row.
+  int64_t width;
+};
+
+// The best of each of kCount columns.
+template <bool kPlaces, int64_t kCount, typename T>
+FATWOOD_INLINE void take_some(Rows<T> rows, int64_t first, Best<T> best) {
+  T values[kCount];
+  int32_t places[kCount];
+  std::fill_n(values, kCount, -INFINITY);
+  std::fill_n(places, kCount, rows.places[0]);
+  for (const int32_t place : rows.places) {
+    const T* const row = rows.data + place * rows.stride + first;
+    FATWOOD_LANES
+    for (int64_t lane = 0; lane < kCount; ++lane) {
+      const T value = row[lane], old = values[lane];
+      const int32_t old_place = places[lane];
+      const bool wins = (value > old) | (value != value);
+      values[lane] = wins ? value : old;
+      places[lane] = wins ? place : old_place;
     }
-  });
+  }
+  std::memcpy(best.values + first, values, sizeof(values));
+  if constexpr (kPlaces) {
+    FATWOOD_LANES
+    for (int64_t lane = 0; lane < kCount; ++lane) {
+      best.places[first + lane] = places[lane] + static_cast<uint32_t>(first + lane) * rows.step;
+    }
+  }
+}
+
+template <bool kPlaces, typename T>
+FATWOOD_INLINE void take_rows(Rows<T> rows, Best<T> best) {
+  if (rows.width < kLanes) {
+    FATWOOD_SCALAR
+    for (int64_t column = 0; column < rows.width; ++column) {
+      take_some<kPlaces, 1>(rows, column, best);
+    }
+    return;
+  }
+  for (int64_t next = 0; next < rows.width; next += kLanes) {
+    take_some<kPlaces, kLanes>(rows, std::min(next, rows.width - kLanes), best);
+  }
 }
 
 // Parts the even columns from the odd ones, so that windows with a stride of 2 read dense vectors.
@@ -120,14 +156,16 @@ FATWOOD_INLINE void take_windows(Best<T> columns, std::span<const Window> window
   }
 }
 
-// Calls `visit(line, is_first)` for each line of the input that both windows cover.
-template <typename Visit>
-FATWOOD_INLINE void for_lines(const Pooling& pooling, Window layer, Window row, Visit visit) {
-  const Windows &deep = pooling.axes[0], &down = pooling.axes[1];
+// The places at which the lines start that both windows cover.
+[[gnu::noinline]] void list_lines(const Pooling& pooling, Window layer, Window row,
+                                  std::vector<int32_t>& places) {
+  const auto& [deep, down, across] = pooling.axes;
+  places.clear();
   for (int64_t d = 0; d < layer.count; ++d) {
     for (int64_t h = 0; h < row.count; ++h) {
-      visit((layer.first + d * deep.dilation) * down.input + row.first + h * down.dilation,
-            d + h == 0);
+      const int64_t line =
+          (layer.first + d * deep.dilation) * down.input + row.first + h * down.dilation;
+      places.push_back(line * across.input);
     }
   }
 }
@@ -161,18 +199,28 @@ void pool_planes(const Pooling& pooling, const Lists& lists, int64_t planes, con
   for_ranges_in<T>(
       planes, size * 4, [=, &pooling, &lists](int64_t begin, int64_t end) FATWOOD_LAMBDA {
         const Scratch<T> scratch(room);
+        std::vector<int32_t> lines;
         const Best<T> columns = scratch.first + kWidestVectorised;
         const Best<T> even = scratch.first + padded, odd = even + pooled;
         int64_t done = begin * lists[0].size() * lists[1].size() * across.output;
         for (const T* plane = inputs + begin * size; plane < inputs + end * size; plane += size) {
           for (const Window& layer : lists[0]) {
             for (const Window& row : lists[1]) {
-              for_lines(pooling, layer, row, [&](int64_t line, bool is_first) FATWOOD_LAMBDA {
-                const int64_t place = line * across.input;
-                take_row<kPlaces>(plane + place, across.input, place, 1, is_first, columns);
-              });
+              list_lines(pooling, layer, row, lines);
               Best<T> best = odd + pooled;
-              if (layer.count == 0 || row.count == 0) {
+              if (!lines.empty()) {
+                // A narrow line is read as a whole vector, if the input goes on that far. Then the
+                // padding is put back.
+                const bool reads_on = across.input < kLanes &&
+                                      inputs + planes * size - plane - lines.back() >= kLanes;
+                take_rows<kPlaces, T>({plane, lines, 1, 1, reads_on ? kLanes : across.input},
+                                      columns);
+                if (reads_on) {
+                  std::fill_n(columns.values + across.input, kLanes, -INFINITY);
+                  std::fill_n(columns.places + across.input, kLanes, kNowhere);
+                }
+              }
+              if (lines.empty()) {
                 take_nothing(across.output, best);
               } else if (!is_vectorised) {
                 take_windows(columns, lists[2], across.dilation, best);
@@ -197,23 +245,26 @@ void pool_pixels(const Pooling& pooling, const Lists& lists, const float* inputs
   const Windows across = pooling.axes[2];
   const int64_t channels = pooling.sizes[1], depth = lists[0].size(), height = lists[1].size();
   const int64_t size = pooling.axes[0].input * pooling.axes[1].input * across.input * channels;
+  const int64_t widest = std::ranges::max(lists[2], {}, &Window::count).count;
   const auto body = [=, &pooling, &lists](int64_t begin, int64_t end) FATWOOD_LAMBDA {
     const Scratch<float> scratch(channels);
+    std::vector<int32_t> lines, pixels;
     for (int64_t turn = begin, done = begin * across.output * channels; turn < end; ++turn) {
       const float* const sample = inputs + turn / height / depth * size;
-      const Window layer = lists[0][turn / height % depth], row = lists[1][turn % height];
+      list_lines(pooling, lists[0][turn / height % depth], lists[1][turn % height], lines);
+      pixels.resize(lines.size() * widest);
       for (const Window& window : lists[2]) {
-        const Best<float> best{outputs + done, scratch.first.places};
-        if (layer.count == 0 || row.count == 0 || window.count == 0) {
-          take_nothing(channels, best);
-        }
-        for_lines(pooling, layer, row, [&](int64_t line, bool is_first) FATWOOD_LAMBDA {
+        size_t count = 0;
+        for (const int32_t line : lines) {
+          FATWOOD_SCALAR
           for (int64_t tap = 0; tap < window.count; ++tap) {
-            const int64_t place = line * across.input + window.first + tap * across.dilation;
-            take_row<kPlaces>(sample + place * channels, channels, place, 0, is_first && tap == 0,
-                              best);
+            pixels[count++] = line + window.first + tap * across.dilation;
           }
-        });
+        }
+        const Best<float> best{outputs + done, scratch.first.places};
+        count == 0 ? take_nothing(channels, best)
+                   : take_rows<kPlaces, float>(
+                         {sample, {pixels.data(), count}, channels, 0, channels}, best);
         if constexpr (kPlaces) {
           write_indices(best.places, channels, indices + done);
         }

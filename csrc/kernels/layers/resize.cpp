@@ -2,6 +2,7 @@
 // does so, since their rounding decides which pixel is the nearest.
 #include <cmath>
 
+#include "csrc/kernels/layers/cubic.h"
 #include "csrc/kernels/layers/formats.h"
 #include "csrc/kernels/layers/separable.h"
 #include "csrc/kernels/registry.h"
@@ -32,13 +33,6 @@ struct Axis {
                : least;
   }
 };
-
-// Keys' cubic convolution kernel, with torch's a = -0.75.
-double cubic(double distance) {
-  constexpr double kA = -0.75;
-  return distance <= 1 ? ((kA + 2) * distance - (kA + 3)) * distance * distance + 1
-                       : ((distance - 5) * distance + 8) * distance * kA - 4 * kA;
-}
 
 template <typename T>
 void add_taps(Mode mode, const Axis& axis, int64_t position, AxisMap& map) {
