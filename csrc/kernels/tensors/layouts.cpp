@@ -189,14 +189,19 @@ const Tensor& writable(const Tensor& target) {
   return target;
 }
 
-Tensor apart_from(const Tensor& target, const Tensor& source) {
+bool overlap(const Tensor& a, const Tensor& b) {
   const auto start = [](const Tensor& tensor) {
     return reinterpret_cast<uintptr_t>(tensor.data());
   };
   const auto end = [&](const Tensor& tensor) {
-    return start(tensor) + tensor.extent() * bytes_of(tensor.type());
+    return start(tensor) +
+           (tensor.is_contiguous() ? tensor.numel() : tensor.extent()) * bytes_of(tensor.type());
   };
-  return start(source) < end(target) && start(target) < end(source) ? clone(source) : source;
+  return start(a) < end(b) && start(b) < end(a);
+}
+
+Tensor apart_from(const Tensor& target, const Tensor& source) {
+  return overlap(target, source) ? clone(source) : source;
 }
 
 bool is_same_view(const Tensor& a, const Tensor& b) {

@@ -46,6 +46,9 @@ Sizes strides_following(Ints sizes, std::span<const Argument> operands);
 // Throws if it is expanded, since a write to one element would then change others.
 const Tensor& writable(const Tensor& target);
 
+// Whether the stretches of memory from their first to their last elements meet.
+bool overlap(const Tensor& a, const Tensor& b);
+
 // `source`, or a copy of it if a write to `target` could change it.
 Tensor apart_from(const Tensor& target, const Tensor& source);
 
