@@ -48,7 +48,7 @@ class Program:
             return False
 
     def session(self) -> "Session":
-        """A way to call it with buffers of one's own, which start as they were exported or loaded."""
+        """A way to call it with buffers of one's own, as they were exported or loaded."""
         return Session(self._sibling())
 
     def _sibling(self) -> "Program":
@@ -71,7 +71,7 @@ class Program:
 
 
 class Session:
-    """One user's state of a program: the buffers that its calls change. `program.session()` makes one.
+    """The buffers that a program's calls change, for one user. `program.session()` makes one.
 
     Call it as the program is called. It shares all other weights with the program.
     """

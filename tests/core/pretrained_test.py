@@ -1,4 +1,4 @@
-"""Fine-tunes pretrained models from C, on the core alone. The target is manual: it downloads them."""
+"""Fine-tunes pretrained models from C, on the core alone. It downloads them, and so is manual."""
 
 import pytest
 import timm
