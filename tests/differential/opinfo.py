@@ -32,6 +32,15 @@ _TRUSTS_SIZES = {
     "nn.functional.multi_margin_loss",
     "nn.functional.multilabel_margin_loss",
 }
+# Their results hold whatever was in the memory. Torch 2.11's database does not mark them.
+_LEAVES_UNSET = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
 
 
 @dataclass(frozen=True)
@@ -160,7 +169,7 @@ def _eager(side, inputs):
 def _compare(op, side, inputs, expected, is_random):
     torch.manual_seed(0)
     found = side.native(inputs, expected)
-    if op.has_nondeterministic_output or (is_random and not side.draws_as_eager):
+    if op.full_name in _LEAVES_UNSET or (is_random and not side.draws_as_eager):
         outcomes.require_same_forms(found, expected)
         return "shapes and types only"
 
