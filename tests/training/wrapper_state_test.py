@@ -1,13 +1,17 @@
 """What a wrapped model's Python reads and changes, beside its tensors."""
 
 import functools
+import logging
 import os
 import random
+import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
 import torch
+import torch.utils.checkpoint
 from torch import nn
 from torch.nn.modules import module as modules
 
@@ -117,6 +121,45 @@ def test_a_log_that_keeps_growing_is_not_captured_for_each_length():
         return [step(model) for _ in range(40)], log
 
     assert check(Custom(lambda m, x: m.b(m.a(x))), use).totals()["backward"].calls >= 40
+
+
+def test_fixed_messages_are_written_and_do_not_end_the_program(tmp_path, capsys):
+    logger = logging.Logger("model")
+    logger.addHandler(logging.StreamHandler(sys.stdout))
+
+    def announce():
+        logger.warning("Logged at %d.", 1)
+        warnings.warn("Warned.")  # noqa: B028, since a keyword would end the program.
+        return print("Printed.")
+
+    model = Custom(lambda m, x: m.b((m.a(x), announce())[0]))
+    ours, _ = pair(model, save_to=tmp_path)
+    for _ in range(3):
+        with pytest.warns(UserWarning, match="Warned"):
+            ours(torch.randn(3, 4))
+    assert capsys.readouterr().out == "Logged at 1.\nPrinted.\n" * 3
+    assert len(list(tmp_path.glob("*.fw"))) == 1
+
+
+def test_other_messages_are_written_as_in_eager_torch(capsys):
+    def recomputed(x):
+        print("Again in the backward pass.")
+        return x.sin()
+
+    def forward(m, x):
+        stages = ["a"]
+        print("First.")
+        print(stages)
+        stages.append("b")
+        return m.b(torch.utils.checkpoint.checkpoint(recomputed, m.a(x), use_reentrant=False))
+
+    def printed(model):
+        for _ in range(2):
+            model(torch.randn(3, 4)).sum().backward()
+        return capsys.readouterr().out
+
+    ours, eager = pair(Custom(forward))
+    assert printed(ours) == printed(eager)
 
 
 def test_a_cached_function_runs_once():

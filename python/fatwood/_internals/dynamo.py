@@ -14,7 +14,8 @@ import torch._dynamo
 from torch._C._dynamo import eval_frame as native
 from torch._dynamo import config, exc, output_graph, side_effects, trace_rules, utils, variables
 from torch._dynamo.guards import DeletedGuardManagerWrapper, GuardManagerWrapper
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.source import AttrSource
+from torch._dynamo.symbolic_convert import InstructionTranslator, InstructionTranslatorBase
 from torch._dynamo.types import ConvertFrameReturn, GuardedCode
 from torch._dynamo.variables import builder, functions, higher_order_ops, misc, nn_module
 from torch.fx import GraphModule, Node
@@ -106,6 +107,8 @@ EXACT_SETTINGS = {
     Slot(config, "trace_numpy"): False,
     Slot(config, "enable_dynamo_decompositions"): False,
     Slot(config, "rewrite_assert_with_torch_assert"): False,
+    # It would lose the deferred messages of the outer frames.
+    Slot(config, "nested_graph_breaks"): False,
     # What a program can hold, and so need neither end a graph nor be captured for each value.
     Slot(config, "allow_rnn"): True,
     Slot(config, "allow_unspec_int_on_nn_module"): True,
@@ -133,13 +136,14 @@ FUNCTION_CALL = Slot(misc.AutogradFunctionVariable, "call_apply")
 HOOK_REGISTRATION = Slot(variables.TensorVariable, "_method_register_hook")
 ITEM_LOOKUP = Slot(variables.ConstDictVariable, "getitem_const_raise_exception_if_absent")
 LIST_METHOD = Slot(variables.ListVariable, "call_method")
+LOGGER_METHOD = Slot(misc.LoggingLoggerVariable, "call_method")
 MODULE_LOOKUP = Slot(nn_module.UnspecializedNNModuleVariable, "manually_trace_nn_module_getattr")
 RANDOM_FUNCTIONS = Slot(variables.UserDefinedObjectVariable, "_supported_random_functions")
 RANDOM_OBJECT_TEST = Slot(misc.RandomVariable, "is_supported_random_obj")
-REORDERING_TEST = Slot(misc.DebuggingVariable, "can_reorder_logs")
 RUN_NODE = Slot(utils, "run_node")
 SKIP_TEST = Slot(trace_rules, "check")
 WARN_ONCE = Slot(utils, "warn_once")
+WRITER_CALL = Slot(misc.DebuggingVariable, "call_function")
 
 
 def class_of(function: misc.AutogradFunctionVariable) -> Any:
@@ -150,14 +154,41 @@ def wrapper_of(function: functions.WrapperUserFunctionVariable) -> Any:
     return function.wrapper_obj
 
 
-def has_fixed_arguments(*given: Any) -> bool:
-    """Is called as REORDERING_TEST is. Older versions give that the function first."""
-    args, kwargs = given[-2:]
-    return not kwargs and all(map(_is_constant, args))
+def defer_message(
+    writer: misc.DebuggingVariable, frame: InstructionTranslator, args: Any, kwargs: Any
+) -> Any:
+    """Replaces WRITER_CALL, which loses the messages of every frame but the outermost."""
+    output: output_graph.OutputGraph = frame.output
+    # An inner graph, such as a checkpoint's, may run in the backward pass.
+    if kwargs or not all(map(_is_fixed, args)) or not output.is_root_tracer():
+        raise Unsupported("This message cannot wait until the graph has run.")
+    outermost: InstructionTranslatorBase = output.root_tx
+    outermost.debug_locals.append((writer, list(args)))
+    return variables.ConstantVariable.create(None)
 
 
-def _is_constant(variable: variables.VariableTracker) -> bool:
-    return variable.is_python_constant()
+def _is_fixed(variable: variables.VariableTracker) -> bool:
+    """A list of constants is not: it may change before the message is written."""
+    try:
+        hash(variable.as_python_constant())
+    except (NotImplementedError, TypeError):
+        return False
+    return True
+
+
+def with_deferral(call_method: Callable[..., Any]) -> Callable[..., Any]:
+    """Has LOGGER_METHOD heed DEFERRED_WRITERS, which that of torch 2.11 does not."""
+
+    def call(logger: misc.LoggingLoggerVariable, frame: Any, name: str, *given: Any) -> Any:
+        method = getattr(logger.value, name, None)
+        function = getattr(method, "__func__", None)
+        is_ignored = not {method, function}.isdisjoint(config.ignore_logging_functions)
+        if is_ignored or not logger.source or function not in DEFERRED_WRITERS.get():
+            return call_method(logger, frame, name, *given)
+        writer = misc.DebuggingVariable(method, source=AttrSource(logger.source, name))
+        return defer_message(writer, frame, *given)
+
+    return call
 
 
 def list_behind(variable: variables.ListVariable, frame: InstructionTranslator) -> Any:

@@ -68,7 +68,8 @@ def _deferring_messages() -> Iterator[Patch]:
     levels = ("debug", "info", "warn", "error")  # transformers adds methods, such as warning_once.
     methods = [method for name, method in vars(logging.Logger).items() if name.startswith(levels)]
     yield dynamo.configured({dynamo.DEFERRED_WRITERS: {print, warnings.warn, *methods}})
-    yield mock.patch.object(*dynamo.REORDERING_TEST, staticmethod(dynamo.has_fixed_arguments))
+    yield mock.patch.object(*dynamo.WRITER_CALL, dynamo.defer_message)
+    yield mock.patch.object(*dynamo.LOGGER_METHOD, dynamo.with_deferral(dynamo.LOGGER_METHOD.get()))
     yield mock.patch.object(*dynamo.WARN_ONCE)
 
 
