@@ -438,6 +438,16 @@ def test_a_recurrent_layer_takes_any_length(tmp_path):
     assert len(list(tmp_path.glob("*.fw"))) == 2
 
 
+def test_a_pool_takes_any_size_whatever_its_stride_leaves_over(tmp_path):
+    def use(model):
+        for size in (6, 7, 8, 9):
+            model(torch.randn(2, 2, size, size)).square().sum().backward()
+
+    model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.MaxPool2d(3))
+    check(model, use, wrap=lambda model: pair(model, save_to=tmp_path), atol=1e-4, rtol=1e-4)
+    assert len(list(tmp_path.glob("*.fw"))) == 2
+
+
 def test_the_back_end_of_torch_compile(tmp_path):
     model = noisy()
     eager = copy.deepcopy(model)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import _prims_common, _refs
+from torch import _meta_registrations, _prims_common, _refs
 from torch._dispatch import python as python_dispatcher
 from torch._subclasses import fake_impls, fake_tensor
 from torch.fx.experimental import sym_node, symbolic_shapes
@@ -118,6 +118,9 @@ OVERRIDING_FILES = (torch.overrides.__file__, torch._tensor.__file__)
 
 BACKWARD_PASS = Slot(torch.autograd, "_engine_run_backward")
 CAUSAL_MASK_TEST = Slot(torch.nn.modules.transformer, "_detect_is_causal_mask")
+# It rounds a pool's size down, as `//` does. In torch 2.11 it also asks whether there is a
+# remainder, which would become a guard.
+POOL_DIVISION = Slot(_meta_registrations, "div_rtn")
 ATTENTION_FAST_PATH = Slot(torch.backends.mha, "_is_fastpath_enabled")
 # What makes `is_compiling` and `is_exporting` true: a context for the thread, or in older versions
 # a global flag for each function.

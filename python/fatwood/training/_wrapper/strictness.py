@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import operator
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from unittest import mock
 
 import torch
 
-from fatwood._internals import Slot, dynamo, guards
+from fatwood._internals import Slot, dynamo, guards, tracing
 from fatwood.training._wrapper.breaks import Breaks
 
 Patch = contextlib.AbstractContextManager[Any]
@@ -131,6 +132,7 @@ def strictly(code: types.CodeType, breaks: Breaks) -> Iterator[None]:
             *(_noting(kind, breaks) for kind in dynamo.ERRORS),
             _refusing_logs(breaks),
             _keeping_lengths(),
+            mock.patch.object(*tracing.POOL_DIVISION, operator.floordiv),
             _starting_at(code),
         ]:
             stack.enter_context(patch)
