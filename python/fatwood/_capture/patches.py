@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -81,6 +82,7 @@ def as_if_exporting() -> Iterator[None]:
         Slot(torch.nn.RNNBase, "check_forward_args"): layers.check_forward_args,
         tracing.BACKWARD_PASS: layers.run_backward,
         tracing.CAUSAL_MASK_TEST: lambda mask, is_causal=None, size=None: is_causal is True,
+        tracing.POOL_DIVISION: operator.floordiv,
         **tracing.DISTRIBUTION_CHECKS,
         **{slot: _resampler(slot.name) for slot in tracing.RESAMPLERS},
     }
