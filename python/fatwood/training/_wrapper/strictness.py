@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import operator
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from unittest import mock
 
 import torch
 
-from fatwood._internals import Slot, dynamo, guards
+from fatwood._internals import Slot, dynamo, guards, tracing
 from fatwood.training._wrapper.breaks import Breaks
 
 Patch = contextlib.AbstractContextManager[Any]
@@ -68,7 +69,8 @@ def _deferring_messages() -> Iterator[Patch]:
     levels = ("debug", "info", "warn", "error")  # transformers adds methods, such as warning_once.
     methods = [method for name, method in vars(logging.Logger).items() if name.startswith(levels)]
     yield dynamo.configured({dynamo.DEFERRED_WRITERS: {print, warnings.warn, *methods}})
-    yield mock.patch.object(*dynamo.REORDERING_TEST, staticmethod(dynamo.has_fixed_arguments))
+    yield mock.patch.object(*dynamo.WRITER_CALL, dynamo.defer_message)
+    yield mock.patch.object(*dynamo.LOGGER_METHOD, dynamo.with_deferral(dynamo.LOGGER_METHOD.get()))
     yield mock.patch.object(*dynamo.WARN_ONCE)
 
 
@@ -130,6 +132,7 @@ def strictly(code: types.CodeType, breaks: Breaks) -> Iterator[None]:
             *(_noting(kind, breaks) for kind in dynamo.ERRORS),
             _refusing_logs(breaks),
             _keeping_lengths(),
+            mock.patch.object(*tracing.POOL_DIVISION, operator.floordiv),
             _starting_at(code),
         ]:
             stack.enter_context(patch)
