@@ -71,7 +71,7 @@ Matrix start_from(Matrix start, int64_t row, int64_t column) {
 HWY_NOINLINE void store_edge(const float* edge, const Block& block, int64_t row, int64_t rows,
                              int64_t first) {
   for (int64_t i = row; i < row + rows; ++i, edge += kPanel) {
-#pragma clang loop vectorize(disable) unroll(disable)
+#pragma GCC unroll 1
     for (int64_t j = first; j < block.n; ++j) {
       block.out[i * block.out_stride + j] =
           edge[j - first] + (block.start.data ? *block.start.from(i, j).data : 0);
