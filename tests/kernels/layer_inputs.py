@@ -3,7 +3,8 @@
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tests.kernels.harness import check, library, run
+from tests.kernels.harness import check, run
+from tests.kernels.threads import on_threads
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -63,6 +64,6 @@ def check_repeats(op, *args, wanted="1"):
     """The number of threads must not change a bit."""
     results = []
     for count in (3, 1):
-        library.set_threads(count)
-        results.append(run(op, args, wanted=wanted))
+        with on_threads(count):
+            results.append(run(op, args, wanted=wanted))
     torch.testing.assert_close(*results, rtol=0, atol=0)

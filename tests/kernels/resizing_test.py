@@ -27,10 +27,14 @@ def test_both_passes(name):
 
 @pytest.mark.parametrize("op", [aten.upsample_nearest1d, aten._upsample_nearest_exact1d], ids=str)
 def test_the_nearest_pixel_is_torchs(op):
+    # Between two pixels, torch's choice depends on whether it fuses a product with a sum.
+    has_fma = torch.backends.cpu.get_cpu_capability() != "DEFAULT"
     for length in (2, 6, 14, 26, 46):
         x = torch.arange(length, dtype=torch.uint8).view(1, 1, -1)
         for size in range(1, 100):
-            assert run(op.default, (x, [size]))[0].equal(op(x, [size]))
+            same = run(op.default, (x, [size]))[0] == op(x, [size])
+            is_tie = (2 * torch.arange(size) + 1) * length % (2 * size) == 0
+            assert (same if has_fma else same | is_tie).all()
 
 
 @pytest.mark.parametrize("factor", [1.01, 2.01])
