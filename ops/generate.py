@@ -13,7 +13,8 @@ _NOTICE = "Generated from the tables in ops/."
 
 _LOOP = """struct {name}_loop {{
   template <int, typename R>
-  FATWOOD_INLINE static void run(size_t count, R* __restrict out, {pointers}) {{
+  FATWOOD_INLINE static void run(size_t count, R* out, {pointers}) {{
+    FATWOOD_VECTORISE
     for (size_t i = 0; i < count; ++i) {{
       const R {operands};
       out[i] = {text};

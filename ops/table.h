@@ -19,7 +19,8 @@ struct Row {
 extern const Row kTable[];
 extern const size_t kTableSize;
 
-// Applies a formula to `count` elements. No operand overlaps `out`, and unused ones may be null.
+// Applies a formula to `count` elements. An operand may be `out` itself, but may not overlap it in
+// any other way. Unused ones may be null.
 template <typename R>
 using Loop = void(size_t count, R* out, const R* a, const R* b, const R* c, const R* d);
 
