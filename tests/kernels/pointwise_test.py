@@ -92,8 +92,22 @@ def test_unary_ops_on_infinities_and_nan():
 
 def test_small_results_keep_their_precision():
     x = torch.cat([-torch.logspace(-9, 1.8, 99), torch.logspace(-9, 1.8, 99)])
-    for op in (aten.elu, aten.softplus, aten.mish, aten.log_sigmoid_forward):
+    for op in (
+        aten.elu,
+        aten.softplus,
+        aten.mish,
+        aten.log_sigmoid_forward,
+        aten.log1p,
+        aten.expm1,
+    ):
         check(op.default, x, rtol=2e-6, atol=0)
+
+
+def test_waves_are_precise_near_their_zeros_and_far_out():
+    zeros = (torch.arange(-3000, 3000).double() * 211 * torch.pi / 2).float()
+    for x in (zeros, sample(2000), sample(2000) * 8e4, sample(99) * 1e12):
+        for op in (aten.sin.default, aten.cos.default):
+            torch.testing.assert_close(run(op, (x,))[0], op(x.double()).float(), rtol=4e-7, atol=0)
 
 
 def test_types_are_promoted_as_in_torch():
@@ -130,6 +144,8 @@ def test_results_are_laid_out_as_in_torch():
 def test_many_tiles_on_threads():
     library.set_threads(3)
     for x in layouts(3, 41, 700)[:4]:
+        check(aten.addcmul.default, x[..., :7], sample(7), sample(41, 7))
+        check(aten.bitwise_and_.Tensor, x > 0, sample(41, 1) > 0)
         for y in (sample(700), sample(41, 1), sample(3, 1, 700, dtype=torch.int16)):
             check(aten.add.Tensor, x, y, alpha=2)
         check(aten.hardswish_.default, x)
@@ -155,6 +171,8 @@ def test_powers_and_quotients():
     for exponent in (2, 3, 0.5, -0.5, -1, -2, 1, 0, 1.7):
         check(aten.pow.Tensor_Scalar, sample(37), exponent)
     check(aten.pow.Tensor_Scalar, torch.arange(5), 0.5)
+    check(aten.pow.Scalar, 2, sample(3, 4).t())
+    check(aten.floor_divide.Scalar, torch.tensor([9, 255], dtype=torch.uint8), -2)
     for mode, dtype in itertools.product(("trunc", "floor"), (torch.float32, torch.int32)):
         check(
             aten.div.Tensor_mode,

@@ -29,6 +29,8 @@ def test_the_first_nan_or_extreme_wins():
     for op in (aten.max.dim, aten.min.dim):
         check(op, x, 1)
         check(op, x.double(), 1)
+    for op in (aten.amax, aten.amin):
+        check(op.default, x, [1])
 
 
 def test_reductions_of_nothing():

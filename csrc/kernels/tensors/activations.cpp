@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "csrc/kernels/tensors/layouts.h"
+#include "csrc/kernels/tensors/near_zero.h"
 #include "csrc/kernels/tensors/pointwise.h"
 #include "csrc/kernels/tensors/promotion.h"
 
@@ -11,25 +12,9 @@ namespace {
 using ops::exponential;
 using ops::logistic;
 
-// e^x - 1, by Taylor's series near 0, where the difference would cancel.
-FATWOOD_INLINE float exp_minus_one(float x) {
-  const float tail = ((x * (1.0f / 5040) + 1.0f / 720) * x + 1.0f / 120) * x + 1.0f / 24;
-  const float series = ((tail * x + 1.0f / 6) * x + 0.5f) * x * x + x;
-  return ops::absolute(x) < 0.35f ? series : exponential(x) - 1;
-}
-
-double exp_minus_one(double x) { return std::expm1(x); }
-
-// log(1 + e^-|x|). The last factor makes up for the rounding of the sum.
-template <typename R>
-FATWOOD_INLINE R softplus_excess(R x) {
-  const R small = exponential(-ops::absolute(x)), sum = 1 + small;
-  return sum == 1 ? small : ops::logarithm(sum) * (small / (sum - 1));
-}
-
 template <typename R>
 FATWOOD_INLINE R softplus(R x) {
-  return (x > 0 ? x : 0) + softplus_excess(x);
+  return (x > 0 ? x : 0) + log_one_plus(exponential(-ops::absolute(x)));
 }
 
 // tanh(softplus(x)), which is a fraction in e^x.

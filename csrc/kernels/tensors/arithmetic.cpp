@@ -53,11 +53,11 @@ int64_t integer_power(int64_t base, int64_t exponent) {
 const Function kDivide{formula("div"), 2, kToFloat | kExact};
 constexpr Function kTruncatedDivide{
     FATWOOD_REALS(std::trunc(a / b)) | FATWOOD_INTEGERS(truncated_quotient(a, b)), 2,
-    kNoBool | kExact};
+    kNoBool | kExactReal};
 constexpr Function kFlooredDivide{
     FATWOOD_REALS(floored_quotient(a, b)) |
         FATWOOD_INTEGERS(truncated_quotient(a, b) - must_wrap(truncated_rest(a, b), b)),
-    2, kNoBool | kExact};
+    2, kNoBool | kExactReal};
 
 void divide_in_mode(Call& call, bool is_in_place) {
   const bool is_true = call[2].is_none();
@@ -91,6 +91,12 @@ void power_of_number(Call& call, bool is_in_place) {
   evaluate(call, is_in_place, kPower, call.arguments());
 }
 
+// Torch makes this result row-major.
+void power_with_base(Call& call, bool) {
+  const Tensor exponents = contiguous(call[1].tensor());
+  evaluate(call, false, kPower, {call[0].number(), &exponents});
+}
+
 constexpr Loops kLerp =
     FATWOOD_QUICK(ops::absolute(c) < R(0.5) ? a + c * (b - a) : b - (b - a) * (1 - c));
 
@@ -121,7 +127,8 @@ const Family kFamilies[] = {
      {FATWOOD_REALS(floored_rest(std::fmod(a, b), b)) |
           FATWOOD_INTEGERS(floored_rest(truncated_rest(a, b), b)),
       2, kNoBool}},
-    {"pow.Tensor_Tensor pow.Scalar pow_.Tensor", 2, kPower},
+    {"pow.Tensor_Tensor pow_.Tensor", 2, kPower},
+    {"pow.Scalar", 2, {}, power_with_base},
     {"pow.Tensor_Scalar pow_.Scalar", 2, {}, power_of_number},
     {"addcmul addcmul_",
      4,

@@ -36,8 +36,11 @@ class Reader {
     has_wide_runs_ = tensor.type() == wide && walk_.axes()[0].stride == wide_bytes_;
   }
 
-  // Its tile is then the same everywhere.
-  bool is_constant() const { return is_constant_; }
+  // After how many elements it starts again, if it is one number or one row. Otherwise 0.
+  int64_t period() const {
+    const std::span<const Walk::Axis> axes = walk_.axes();
+    return is_constant_ ? 1 : axes.size() == 2 && axes[1].stride == 0 ? axes[0].size : 0;
+  }
 
   // Those elements, where they lie or else in `tile`.
   const char* read(int64_t first, int64_t count, char* tile) const {
@@ -81,18 +84,29 @@ class Reader {
   alignas(8) char number_[8];
 };
 
-// `out` is dense. It overlaps no operand, unless it is one and `is_in_place`.
+// `out` is dense. It overlaps no operand, but it may be one.
 void apply_to_dense(const Loops& loops, Type wide, const Tensor& out,
-                    std::span<const Argument> operands, bool is_in_place) {
+                    std::span<const Argument> operands) {
   const Sizes order = memory_order(out);
   Reader readers[kMostOperands];
   for (size_t i = 0; i < operands.size(); ++i) {
     readers[i].open(operands[i], wide, out.sizes(), order);
   }
-  Line* const store = is_in_place || out.type() != wide ? line_for(out.type(), wide) : nullptr;
+  Line* const store = out.type() != wide ? line_for(out.type(), wide) : nullptr;
   char* const target = out.mutable_data<char>();
   const int64_t wide_bytes = bytes_of(wide), out_bytes = bytes_of(out.type());
-  const int64_t length = kTileBytes / wide_bytes, total = out.numel();
+  const int64_t total = out.numel();
+
+  // An operand is read only once if a tile holds whole periods of it, as of a bias.
+  int64_t length = kTileBytes / wide_bytes;
+  bool repeats[kMostOperands] = {};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const int64_t period = readers[i].period();
+    length -= period > 1 && period < length ? length % period : 0;
+  }
+  for (size_t i = 0; i < operands.size(); ++i) {
+    repeats[i] = readers[i].period() > 0 && length % readers[i].period() == 0;
+  }
 
   // Threads share whole tiles, so that an element meets the same part of a loop at any number.
   parallel_for(0, (total - 1) / length + 1, grain(2 * length), [&](int64_t begin, int64_t end) {
@@ -103,7 +117,7 @@ void apply_to_dense(const Loops& loops, Type wide, const Tensor& out,
       for (size_t i = 0; i < kMostOperands; ++i) {
         if (i >= operands.size()) {
           from[i] = from[0];
-        } else if (tile == begin || !readers[i].is_constant()) {
+        } else if (tile == begin || !repeats[i]) {
           from[i] = readers[i].read(first, count, tiles[i]);
         }
       }
@@ -114,7 +128,8 @@ void apply_to_dense(const Loops& loops, Type wide, const Tensor& out,
       };
       wide == Type::kFloat32   ? run(loops.floats)
       : wide == Type::kFloat64 ? run(loops.doubles)
-                               : run(loops.integers);
+      : wide == Type::kInt64   ? run(loops.integers)
+                               : run(loops.truths);
       if (store) {
         store(target + first * out_bytes, out_bytes, to, wide_bytes, count);
       }
@@ -134,26 +149,25 @@ Loops formula(std::string_view name) {
 void apply(const Loops& loops, Type type, const Tensor& out, std::span<const Argument> operands) {
   FATWOOD_CHECK_TYPE(kFloats.has(type) ? loops.floats != nullptr : loops.integers != nullptr,
                      "This op cannot compute with ", type, ".");
-  bool is_in_place = false, is_direct = is_dense(out);
+  bool is_direct = is_dense(out), are_truths = loops.truths != nullptr;
   for (const Argument& operand : operands) {
+    are_truths &= operand.is_tensor() && operand.tensor().type() == Type::kBool;
     if (operand.is_tensor()) {
       const Tensor& tensor = operand.tensor();
       FATWOOD_CHECK(expands_to(tensor.sizes(), out.sizes()), "An operand of shape ", tensor.sizes(),
                     " does not broadcast to the result's ", out.sizes(), ".");
-      if (overlap(out, tensor)) {
-        is_in_place = true;
-        is_direct &= is_same_view(out, tensor);
-      }
+      is_direct &= !overlap(out, tensor) || is_same_view(out, tensor);
     }
   }
   if (out.numel() == 0) {
     return;
   }
+  const Type wide = are_truths ? Type::kBool : wide_type(type);
   if (is_direct) {
-    return apply_to_dense(loops, wide_type(type), out, operands, is_in_place);
+    return apply_to_dense(loops, wide, out, operands);
   }
   const Tensor result = empty(out.sizes(), out.type(), strides_like(out));
-  apply_to_dense(loops, wide_type(type), result, operands, false);
+  apply_to_dense(loops, wide, result, operands);
   copy(out, result);
 }
 

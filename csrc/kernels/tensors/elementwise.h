@@ -13,11 +13,13 @@ struct Loops {
   ops::Loop<float>* floats = nullptr;
   ops::Loop<double>* doubles = nullptr;
   ops::Loop<int64_t>* integers = nullptr;
+  ops::Loop<uint8_t>* truths = nullptr;  // A shortcut for operands that are all bool tensors.
 };
 
-// Joins those for the floats to that for the integers.
-constexpr Loops operator|(Loops reals, Loops integers) {
-  return {reals.floats, reals.doubles, integers.integers};
+// For each type, the first's loop if it has one.
+constexpr Loops operator|(Loops a, Loops b) {
+  return {a.floats ? a.floats : b.floats, a.doubles ? a.doubles : b.doubles,
+          a.integers ? a.integers : b.integers, a.truths ? a.truths : b.truths};
 }
 
 // The loops of a formula in ops/formulas.py.
@@ -41,6 +43,7 @@ inline void apply(const Loops& loops, Type type, const Tensor& out,
 #define FATWOOD_QUICK(...) ::fatwood::kernels::quick_loops(FATWOOD_BODY(__VA_ARGS__))
 #define FATWOOD_REALS(...) ::fatwood::kernels::real_loops(FATWOOD_BODY(__VA_ARGS__))
 #define FATWOOD_INTEGERS(...) ::fatwood::kernels::integer_loops(FATWOOD_BODY(__VA_ARGS__))
+#define FATWOOD_TRUTHS(...) ::fatwood::kernels::truth_loops(FATWOOD_BODY(__VA_ARGS__))
 
 template <typename Body, typename R>
 void plain_loop(size_t count, R* out, const R* a, const R* b, const R* c, const R* d) {
@@ -53,10 +56,19 @@ void plain_loop(size_t count, R* out, const R* a, const R* b, const R* c, const 
 }
 
 template <typename Body>
+void truth_loop(size_t count, uint8_t* out, const uint8_t* a, const uint8_t* b, const uint8_t* c,
+                const uint8_t* d) {
+  FATWOOD_VECTORISE
+  for (size_t i = 0; i < count; ++i) {
+    out[i] = Body()(a[i], b[i], c[i], d[i]);
+  }
+}
+
+template <typename Body>
 struct QuickLoop {
   template <int>
-  FATWOOD_INLINE static void run(size_t count, float* __restrict out, const float* a,
-                                 const float* b, const float* c, const float* d) {
+  FATWOOD_INLINE static void run(size_t count, float* out, const float* a, const float* b,
+                                 const float* c, const float* d) {
 #ifdef __clang__
 #pragma clang loop vectorize(assume_safety) interleave_count(2)
 #endif
@@ -79,6 +91,11 @@ constexpr Loops real_loops(Body) {
 template <typename Body>
 constexpr Loops integer_loops(Body) {
   return {.integers = plain_loop<Body, int64_t>};
+}
+
+template <typename Body>
+constexpr Loops truth_loops(Body) {
+  return {.truths = truth_loop<Body>};
 }
 
 // Integers wrap around, as they do in torch.

@@ -24,26 +24,41 @@ int64_t find_extreme(const T* row, int64_t length, bool is_largest) {
   return found;
 }
 
-// The same, block by block. Only the block that holds the answer is searched.
+// The same, block by block, with integers that are in the floats' order and so can be vectorised.
+// Only the block that holds the answer is searched, and only if `found` is not null.
 struct FloatSearch {
   template <int>
-  FATWOOD_INLINE static void run(const float* row, int64_t length, bool is_largest,
+  FATWOOD_INLINE static void run(const float* row, int64_t length, bool is_largest, float* value,
                                  int64_t* found) {
-    constexpr int64_t kBlock = 256;
+    constexpr int64_t kBlock = 128;
+    const uint32_t flip = is_largest ? 0 : 0x80000000;
+    const auto key = [=](int64_t i) FATWOOD_LAMBDA {
+      const int32_t bits = ops::bits_of(row[i]) ^ flip, size = bits & INT32_MAX;
+      return size > 0x7f800000 ? INT32_MAX : bits < 0 ? -size : size;
+    };
     int32_t best = INT32_MIN;
-    for (int64_t first = 0; first < length; first += kBlock) {
+    int64_t place = 0;
+    for (int64_t first = 0, block = found ? kBlock : length; first < length; first += block) {
+      const int64_t end = std::min(first + block, length);
       int32_t top = INT32_MIN;
-      for (int64_t i = first; i < std::min(first + kBlock, length); ++i) {
-        const int32_t bits = ops::bits_of(row[i]), size = bits & INT32_MAX;
-        top = std::max(top, size > 0x7f800000          ? INT32_MAX
-                            : (bits < 0) == is_largest ? -size
-                                                       : size);
+      for (int64_t i = first; i < end; ++i) {
+        top = std::max(top, key(i));
       }
       if (top > best) {
-        best = top, *found = first;
+        best = top, place = first;
       }
     }
-    *found += find_extreme(row + *found, std::min(kBlock, length - *found), is_largest);
+    if (!found && best != 0) {  // The key of a zero has lost its sign.
+      *value = ops::float_of((best < 0 ? -best | 0x80000000 : best) ^ flip);
+      return;
+    }
+    while (place + 1 < length && key(place) != best) {
+      ++place;
+    }
+    *value = row[place];
+    if (found) {
+      *found = place;
+    }
   }
 };
 
@@ -62,11 +77,12 @@ void give_extremes(Call& call, bool is_largest, int results) {
     T* const best = values.mutable_data<T>();
     reduction.for_each_row<T>(rows, [&](int64_t row, const T* elements) {
       if constexpr (std::is_same_v<T, float>) {
-        ops::vectorised<FloatSearch>(elements, reduction.length, is_largest, found + row);
+        ops::vectorised<FloatSearch>(elements, reduction.length, is_largest, best + row,
+                                     results & kIndices ? found + row : nullptr);
       } else {
         found[row] = find_extreme(elements, reduction.length, is_largest);
+        best[row] = elements[found[row]];
       }
-      best[row] = elements[found[row]];
     });
   });
   if (results & kValues) {

@@ -63,7 +63,8 @@ Places places_of(const Tensor& tensor, TensorList& indices) {
       continue;
     }
     Sizes own_sizes(index.sizes()), own_strides(index.strides());
-    own_sizes.resize(index.dim() + after, 1), own_strides.resize(index.dim() + after, 0);
+    own_sizes.resize(index.dim() + after, 1);
+    own_strides.resize(index.dim() + after, index.dim() ? index.stride(-1) : 1);
     index = index.view(own_sizes, own_strides, index.offset());
     const Tensor offsets =
         offsets_of(picks_any ? index : index.view(sizes, Sizes(sizes.size(), 1), 0),

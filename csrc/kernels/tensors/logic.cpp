@@ -11,7 +11,10 @@ namespace {
 
 #define FATWOOD_ALL(...) FATWOOD_REALS(__VA_ARGS__) | FATWOOD_INTEGERS(__VA_ARGS__)
 
-constexpr Function kNot{FATWOOD_ALL(a == 0), 1, kToBool};
+constexpr Function kNot{FATWOOD_ALL(a == 0) | FATWOOD_TRUTHS(a == 0), 1, kToBool};
+
+constexpr Loops kBoth = FATWOOD_TRUTHS(a & b), kEither = FATWOOD_TRUTHS(a | b);
+constexpr Loops kJustOne = FATWOOD_TRUTHS(a ^ b);
 
 void bitwise_not(Call& call, bool is_in_place) {
   constexpr Function kInvert{FATWOOD_INTEGERS(~a)};
@@ -87,19 +90,19 @@ const Family kFamilies[] = {
     {"isneginf", 1, {FATWOOD_REALS(a == -R(INFINITY)) | FATWOOD_INTEGERS(0), 1, kToBool}},
     {"signbit", 1, {FATWOOD_REALS(std::signbit(a)) | FATWOOD_INTEGERS(a < 0), 1, kToBool}},
     {"logical_not logical_not_", 1, kNot},
-    {"logical_and logical_and_", 2, {FATWOOD_ALL((a != 0) & (b != 0)), 2, kToBool}},
-    {"logical_or logical_or_", 2, {FATWOOD_ALL((a != 0) | (b != 0)), 2, kToBool}},
-    {"logical_xor logical_xor_", 2, {FATWOOD_ALL((a != 0) ^ (b != 0)), 2, kToBool}},
+    {"logical_and logical_and_", 2, {FATWOOD_ALL((a != 0) & (b != 0)) | kBoth, 2, kToBool}},
+    {"logical_or logical_or_", 2, {FATWOOD_ALL((a != 0) | (b != 0)) | kEither, 2, kToBool}},
+    {"logical_xor logical_xor_", 2, {FATWOOD_ALL((a != 0) ^ (b != 0)) | kJustOne, 2, kToBool}},
     {"bitwise_not bitwise_not_", 1, {}, bitwise_not, kIntegers | Types{Type::kBool}},
     {"bitwise_and.Tensor bitwise_and.Scalar bitwise_and_.Tensor bitwise_and_.Scalar",
      2,
-     {FATWOOD_INTEGERS(a & b), 2}},
+     {FATWOOD_INTEGERS(a & b) | kBoth, 2}},
     {"bitwise_or.Tensor bitwise_or.Scalar bitwise_or_.Tensor bitwise_or_.Scalar",
      2,
-     {FATWOOD_INTEGERS(a | b), 2}},
+     {FATWOOD_INTEGERS(a | b) | kEither, 2}},
     {"bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor_.Tensor bitwise_xor_.Scalar",
      2,
-     {FATWOOD_INTEGERS(a ^ b), 2}},
+     {FATWOOD_INTEGERS(a ^ b) | kJustOne, 2}},
     // Shifting an int64 and then cutting it down gives what the narrow type would.
     {"bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_left_shift_.Tensor "
      "__lshift__.Tensor __lshift__.Scalar __ilshift__.Tensor __ilshift__.Scalar",

@@ -12,8 +12,9 @@ namespace {
 // Torch converts each input to the common type, which may lose more than the wide type would.
 bool needs_rounding(const Argument& input, Type type, uint8_t rules) {
   const Tensor* const tensor = input.is_tensor() ? &input.tensor() : nullptr;
+  const bool is_exact = rules & kExact || (rules & kExactReal && kFloats.has(type));
   return type != wide_type(type) && !(tensor && tensor->type() == type) &&
-         !(rules & kExact && (!tensor || tensor->dim() == 0));
+         !(is_exact && (!tensor || tensor->dim() == 0));
 }
 
 Types types_of(const Family& family) {

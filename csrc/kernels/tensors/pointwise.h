@@ -9,10 +9,11 @@
 namespace fatwood::kernels {
 
 enum Rule : uint8_t {
-  kToFloat = 1,  // Integers and bools become float32.
-  kToBool = 2,   // The result is bool.
-  kNoBool = 4,   // The common type must not be bool.
-  kExact = 8,    // A lone number is not rounded to the common type first.
+  kToFloat = 1,     // Integers and bools become float32.
+  kToBool = 2,      // The result is bool.
+  kNoBool = 4,      // The common type must not be bool.
+  kExact = 8,       // A lone number is not rounded to the common type first.
+  kExactReal = 16,  // The same, but only if that is a floating-point type.
 };
 
 struct Function {
