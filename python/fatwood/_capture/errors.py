@@ -40,6 +40,10 @@ class ModelRaisedError(CaptureError):
     summary = ""
 
 
+class NotPortableError(CaptureError):
+    """A model needs more than the core's kernels."""
+
+
 class Retrace(BaseException):
     """Something was learnt that a trace must know from its start. No model can catch this."""
 
