@@ -84,16 +84,18 @@ def export(
     *,
     example_kwargs: Mapping[str, Any] | None = None,
     passes: Passes | None = None,
+    portable: bool = False,
 ) -> Program:
     """Captures `model`, in its present mode and on its device, with a copy of its weights.
 
     `example_inputs` is a tuple of positional inputs, one tensor, or a dict of keyword inputs.
-    `dynamic_shapes` is as in `torch.export`, so sizes are fixed unless it names them.
+    `dynamic_shapes` is as in `torch.export`, so sizes are fixed unless it names them. With
+    `portable`, the program holds only ops that the core runs without torch (docs/portable.md).
     """
     from fatwood._capture import examples, inference  # Importing torch's  takes a second.
 
     given = examples.Examples(model, example_inputs, example_kwargs, dynamic_shapes)
-    stored, device = inference.capture(model, given, passes)
+    stored, device = inference.capture(model, given, passes, portable=portable)
     return Program(stored, device, False)
 
 

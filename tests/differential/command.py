@@ -17,6 +17,7 @@ def parser(description, subjects, columns):
     made.add_argument("names", nargs="*", help=f"of {subjects}, with * for any text; default: all")
     made.add_argument("--columns", nargs="+", choices=columns, default=columns, metavar="COLUMN")
     made.add_argument("--seed", type=int, default=0)
+    made.add_argument("--portable", action="store_true", help="capture with portable=True")
     made.add_argument("--verbose", action="store_true", help="print each refusal too")
     made.add_argument("--write-docs", action="store_true", help="put the counts in coverage.md")
     return made
@@ -26,8 +27,11 @@ def parse(parser, known):
     """The options, and the names that they choose among `known`."""
     options = parser.parse_args()
     changed = {name for name, value in vars(options).items() if value != parser.get_default(name)}
-    if options.write_docs and (options.names or changed - {"names", "verbose", "write_docs"}):
-        parser.error("The docs hold the default run. Give --write-docs alone, or with --verbose.")
+    changed -= {"names", "portable", "verbose", "write_docs"}
+    if options.write_docs and (options.names or changed):
+        parser.error(
+            "The docs hold the whole run. --write-docs takes only --portable and --verbose."
+        )
     for pattern in options.names:
         if not fnmatch.filter(known, pattern):
             parser.error(f"Nothing is named {pattern}. The names are {', '.join(known)}.")
@@ -50,12 +54,15 @@ def run(checks, options, subjects, patience, versions):
         rows += own
 
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    summary = report.summary(rows, options.columns, subjects)
+    columns = [column for column in options.columns if any(row.column == column for row in rows)]
+    summary = (report.portable_summary if options.portable else report.summary)(
+        rows, columns, subjects
+    )
     summary = f"With {versions}, in {seconds / 60:.1f} minutes of one core:\n\n{summary}"
     print(f"\n{summary}")
     if options.write_docs:
         page = Path(os.environ.get("BUILD_WORKSPACE_DIRECTORY", "."), "docs", "coverage.md")
-        report.rewrite(page, subjects, summary)
+        report.rewrite(page, "portable " * options.portable + subjects, summary)
     if failed := dict.fromkeys(row.subject for row in rows if row.result.outcome >= Outcome.wrong):
         print("Wrong or crashed:", *failed)
     return 1 if failed or not rows else 0

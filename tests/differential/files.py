@@ -7,10 +7,10 @@ import fatwood
 from fatwood.training import api, artifacts
 
 
-def reloaded_program(model, inputs, dynamic_shapes):
+def reloaded_program(model, inputs, dynamic_shapes, portable=False):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.fw")
-        fatwood.export(model, inputs, dynamic_shapes).save(path)
+        fatwood.export(model, inputs, dynamic_shapes, portable=portable).save(path)
         return fatwood.load(path)
 
 

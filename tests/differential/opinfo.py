@@ -78,13 +78,12 @@ def _named(prefix, values):
 class Forward:
     """Export. Outputs are compared, and so are the inputs after the call."""
 
-    draws_as_eager = True
-
-    def __init__(self, model, tensors):
-        self.model = model
+    def __init__(self, model, tensors, portable):
+        self.model, self.portable = model, portable
+        self.draws_as_eager = not portable  # The core has a generator of its own.
 
     def capture(self, inputs, dynamic_shapes):
-        self.program = files.reloaded_program(self.model, inputs, dynamic_shapes)
+        self.program = files.reloaded_program(self.model, inputs, dynamic_shapes, self.portable)
 
     def eager(self, inputs):
         return self._call(self.model, inputs)
@@ -103,8 +102,8 @@ class Backward:
 
     draws_as_eager = False  # A step's random numbers follow from its checkpoint.
 
-    def __init__(self, model, tensors):
-        self.model = model
+    def __init__(self, model, tensors, portable):
+        self.model, self.portable = model, portable
         self.trained = {f"x_{i}": i for i, tensor in enumerate(tensors) if tensor.requires_grad}
 
     def capture(self, inputs, dynamic_shapes):
@@ -114,6 +113,7 @@ class Backward:
             dynamic_shapes,
             loss=LossType.External,
             requires_grad=list(self.trained),
+            portable=self.portable,
         )
 
     def eager(self, inputs):
@@ -190,7 +190,7 @@ def _calls(op, side, form, example, chance):
                 break
 
 
-def _check_sample(op, direction, form, sample, chance):
+def _check_sample(op, direction, form, sample, chance, portable):
     """Yields nothing if the form does not suit the sample, or if eager torch refuses it."""
     tensors = list(filter(torch.is_tensor, pytree.tree_leaves(_arguments(sample))))
     layouts = [layout for layout in form.layouts if any(map(layout.changes, tensors))]
@@ -200,7 +200,7 @@ def _check_sample(op, direction, form, sample, chance):
     layout = chance.choice(layouts or form.layouts)
     function = op.inplace_variant if form.is_in_place else op.op
     model = OneOp(function, sample, layout, form.is_in_place, direction is Backward)
-    side = direction(model, tensors)
+    side = direction(model, tensors, portable)
     example = tuple(layout.stored(tensor) for tensor in tensors)
     if not (answer := _eager(side, example)):
         return
@@ -231,7 +231,7 @@ def _samples(name, dtype, seed):
         return list(itertools.islice(samples, _MOST_SAMPLES))
 
 
-def _check(op, dtype, direction, form, count, seed):
+def _check(op, dtype, direction, form, count, seed, portable):
     chance = random.Random(f"{seed} {op.full_name} {direction} {form}")
     samples = _samples(op.full_name, dtype, seed)
     # OpInfo seeds a random op inside the call. Here both sides are seeded before it.
@@ -240,7 +240,9 @@ def _check(op, dtype, direction, form, count, seed):
     ):
         for sample in chance.sample(samples, len(samples)):
             has_run = False
-            for result in _check_sample(op, PASSES[direction], FORMS[form], sample, chance):
+            for result in _check_sample(
+                op, PASSES[direction], FORMS[form], sample, chance, portable
+            ):
                 has_run = True
                 yield result
             count -= has_run
@@ -252,7 +254,7 @@ def _check(op, dtype, direction, form, count, seed):
 OPS = {op.full_name: op for op in common_methods_invocations.op_db if op.supported_dtypes("cpu")}
 
 
-def checks(names, seed, samples=1, dtype=None):
+def checks(names, seed, samples=1, dtype=None, portable=False):
     """With no `dtype` an op takes float32, or failing that another type that it has."""
     for name in names:
         op = OPS[name]
@@ -265,7 +267,9 @@ def checks(names, seed, samples=1, dtype=None):
             if not (lacks_variant or lacks_oracle) and (
                 direction == "forward" or op.supports_autograd
             ):
-                run = functools.partial(_check, op, chosen, direction, form, samples, seed)
+                run = functools.partial(
+                    _check, op, chosen, direction, form, samples, seed, portable
+                )
                 yield isolation.Check(name, f"{direction}, {form}", run)
 
 
@@ -274,7 +278,7 @@ def main():
     parser.add_argument("--samples", type=int, default=1, help="for each op and column")
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), help="such as int64")
     options, names = command.parse(parser, OPS)
-    chosen = checks(names, options.seed, options.samples, options.dtype)
+    chosen = checks(names, options.seed, options.samples, options.dtype, options.portable)
     return command.run(chosen, options, "ops", PATIENCE, f"torch {torch.__version__}")
 
 

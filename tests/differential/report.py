@@ -51,6 +51,8 @@ def cause(result):
     if result.call != "capture":
         is_fixed = "The input `" in result.message
         return f"{'Capture fixed a size or tied two' if is_fixed else 'A guard'}: {result.call}"
+    if "The core has no kernel" in result.message:
+        return "The core has no kernel for one of its ops"
     reason = re.sub(r"\ACannot capture (the model\. |.*\n    .*\n)", "", result.message)
     sentence = re.split(r"\.\s|\n", reason)[0].rstrip(".")
     sentence = re.sub(r"`[^`]*`|\b(aten|prims?)(\.|::)[\w.]+|\b[su]?\d+\b", "…", sentence)
@@ -73,7 +75,7 @@ def _refusals(rows, subjects):
     return _table(["Refused because", subjects.capitalize(), "Which"], lines) if lines else ""
 
 
-def summary(rows, columns, subjects):
+def _counted(rows, columns, subjects):
     worst = {}
     for row in rows:
         worst[row.subject] = max(worst.get(row.subject, Outcome.right), row.result.outcome)
@@ -84,11 +86,27 @@ def summary(rows, columns, subjects):
     lines.append(["**All calls**", *_counts(row.result.outcome for row in rows)])
     lines.append([f"**{len(worst)} {subjects}**, by their worst call", *_counts(worst.values())])
     remarks = "".join(f"- {text}: {count}\n" for text, count in sorted(_remarks(rows).items()))
-    parts = [
+    return [
         _table(["Calls", *(outcome.name.capitalize() for outcome in Outcome)], lines),
         remarks and f"Among the right calls:\n\n{remarks}",
-        _refusals(rows, subjects),
     ]
+
+
+def summary(rows, columns, subjects):
+    return "\n".join(filter(None, [*_counted(rows, columns, subjects), _refusals(rows, subjects)]))
+
+
+def portable_summary(rows, columns, subjects):
+    """One is portable if each of its captures succeeds, and no call is wrong or crashes."""
+    names = {row.subject for row in rows}
+    failed = {
+        row.subject
+        for row in rows
+        if row.result.call == "capture" or row.result.outcome >= Outcome.wrong
+    }
+    count = len(names - failed)
+    share = f"**{count} of {len(names)} {subjects} are portable ({count / len(names):.0%}).**\n"
+    parts = [share, *_counted(rows, columns, subjects), _refusals(rows, subjects)]
     return "\n".join(filter(None, parts))
 
 

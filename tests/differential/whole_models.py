@@ -142,18 +142,18 @@ def _compare(model, eager, native, calls):
         yield outcomes.judge(functools.partial(check, inputs), call, shown)
 
 
-def check_export(architecture, seed):
+def check_export(architecture, seed, portable=False):
     model = _built(architecture, seed).eval()
     calls = _inputs(architecture, False)
-    program = files.reloaded_program(model, calls["example"], _dynamic_shapes(calls))
+    program = files.reloaded_program(model, calls["example"], _dynamic_shapes(calls), portable)
     yield from _compare(model, _inference, lambda inputs: (_inference(program, inputs), ""), calls)
 
 
-def check_training(architecture, seed):
+def check_training(architecture, seed, portable=False):
     model = _built(architecture, seed).train()
     calls = _inputs(architecture, True)
     example, sizes = calls["example"], _dynamic_shapes(calls)
-    module, state = files.reloaded_training(model, example, sizes, loss=loss_of)
+    module, state = files.reloaded_training(model, example, sizes, loss=loss_of, portable=portable)
 
     def native(inputs):
         module.lazy_reset_grad()
@@ -197,11 +197,15 @@ def check_wrapper(architecture, seed):
 
 
 COLUMNS = {"export": check_export, "training": check_training, "wrapper": check_wrapper}
+# The wrapper runs inside torch, so it has no portable form.
+PORTABLE_COLUMNS = {
+    column: functools.partial(COLUMNS[column], portable=True) for column in ("export", "training")
+}
 
 
-def checks(names, seed):
+def checks(names, seed, portable=False):
     for name in names:
-        for column, check in COLUMNS.items():
+        for column, check in (PORTABLE_COLUMNS if portable else COLUMNS).items():
             yield isolation.Check(name, column, functools.partial(check, ARCHITECTURES[name], seed))
 
 
@@ -210,7 +214,8 @@ def main():
     options, names = command.parse(parser, ARCHITECTURES)
     packages = ("torch", "transformers", "timm", "torchvision")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    return command.run(checks(names, options.seed), options, "architectures", PATIENCE, versions)
+    chosen = checks(names, options.seed, options.portable)
+    return command.run(chosen, options, "architectures", PATIENCE, versions)
 
 
 if __name__ == "__main__":

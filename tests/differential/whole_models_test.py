@@ -12,11 +12,11 @@ TRAINED = ["llama"]
 WRAPPED = ["deit"]
 
 
-def run(**names):
+def run(portable=False, **names):
     checks = [
         check
         for column, chosen in names.items()
-        for check in whole_models.checks(chosen, seed=0)
+        for check in whole_models.checks(chosen, seed=0, portable=portable)
         if check.column == column
     ]
     return list(report.rows_of(isolation.run(checks, whole_models.PATIENCE)))
@@ -28,6 +28,13 @@ def test_a_sample_of_architectures_is_right():
     assert sum(row.result.call == "second size" for row in rows) == len(
         EXPORTED + TRAINED + WRAPPED
     )
+
+
+def test_a_mixture_of_experts_is_portable():
+    rows = run(portable=True, training=["mixtral"])
+    assert [(row.result.outcome, row.result.call) for row in rows] == [
+        (Outcome.right, call) for call in whole_models.CALLS
+    ]
 
 
 class Small(torch.nn.Module):

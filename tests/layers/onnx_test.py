@@ -131,6 +131,39 @@ def test_a_length_may_be_zero_and_not_too_long(op):
         program(x, torch.tensor([2, 5, 4], dtype=torch.int32), h)
 
 
+def with_length(model, length):
+    for given in model.graph.input:
+        for dim in given.type.tensor_type.shape.dim:
+            if dim.dim_param == "time":
+                dim.dim_value = length
+    return model
+
+
+@pytest.mark.parametrize(
+    ("op", "optional", "attributes"),
+    [
+        ("RNN", "bn", {"direction": "reverse", "activations": ["Softsign"]}),
+        ("GRU", "bnh", {"direction": "bidirectional"}),
+        ("GRU", "", {"linear_before_reset": 1, "clip": 0.7}),
+        ("LSTM", "bhcp", {"clip": 0.7}),
+        ("LSTM", "n", {"input_forget": 1}),
+        ("LSTM", "b", {}),
+    ],
+)
+def test_a_portable_layer_is_unrolled(op, optional, attributes):
+    model = with_length(layer(op, optional, **attributes), 3)
+    program = fatwood.onnx.load(model, portable=True)
+    assert "recurrent" not in str(program)
+    assert_agrees(model, inputs_for(model, 3, 4), inputs_for(model, 3, 1), program=program)
+
+
+def test_a_portable_layer_needs_a_fixed_length():
+    with pytest.raises(
+        fatwood.CaptureError, match=r"node GRU.*give that dimension .* a fixed size"
+    ):
+        fatwood.onnx.load(layer("GRU"), portable=True)
+
+
 class Tagger(nn.Module):
     def __init__(self, kind, is_packed):
         super().__init__()

@@ -27,6 +27,7 @@ def folder(tmp_path_factory):
     safetensors.numpy.save_file({"anything": X}, folder / "one.safetensors")
     text = '<ir_version: 8, opset_import: ["": 17]> g (float[N,3] x) => (y) { y = Neg(x) }'
     onnx.save(onnx.parser.parse_model(text), folder / "MODEL.ONNX", "protobuf")
+    onnx.save(onnx.parser.parse_model(text.replace("Neg", "Celu")), folder / "celu.onnx")
     return folder
 
 
@@ -53,6 +54,15 @@ def test_inspect(call):
     assert facts["ops"]["aten::embedding"] == 1
     assert "outputs:\n  y: float32[N, 3]\n" in call("inspect MODEL.ONNX")
     assert "= aten::embedding(" in call("inspect --graph model.fw")
+
+
+def test_inspect_says_whether_a_model_is_portable(call):
+    facts = call("inspect celu.onnx --json")
+    assert not facts["portable"]
+    assert "aten::celu" in facts["why_not_portable"]
+    facts = call("inspect celu.onnx --portable --json")
+    assert facts["portable"]
+    assert "why_not_portable" not in facts
 
 
 @pytest.mark.parametrize(
@@ -92,6 +102,7 @@ def test_bench_makes_up_what_is_missing(call):
         ("bench model.fw --size batch", 2, "not NAME=N"),
         ("bench model.fw --seconds nan", 2, "no time above 0"),
         ("bench model.fw --size rows=2", 1, "no size named `rows`"),
+        ("inspect model.fw --portable", 1, "--portable is for an ONNX file"),
         ("inspect gone.fw", 1, "No such file"),
         ("inspect text.txt", 1, "not a Fatwood program"),
         ("inspect model.fw --device cuda", 1, "--config=cuda"),

@@ -30,6 +30,7 @@ def capture(
     examples: Examples,
     passes: Passes | None,
     name_of: Callable[[_trees.Path], str] = output_name,
+    portable: bool = False,
 ) -> tuple[_C.StoredProgram, str]:
     """The program, and its device."""
     held = weights.weights_of(model)
@@ -56,6 +57,8 @@ def capture(
             )
         graph.python = {"inputs": list(examples.trees.items()), "output": output}
 
-    stored = session.capture("inference", model, held, examples.inputs, record, passes).stored
+    stored = session.capture(
+        "inference", model, held, examples.inputs, record, passes, portable
+    ).stored
     tensors = [*(each.tensor for each in held), *(each.example for each in examples.inputs)]
     return stored, str(session.device_of(tensors))

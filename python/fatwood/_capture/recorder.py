@@ -124,6 +124,11 @@ class Recorder:
             self._view_ops |= dict.fromkeys(self._views.pop(storage, ()), "aten::view")
         return copied
 
+    def take_as_new(self, tensor: torch.Tensor) -> None:
+        """It is one op's result to the model, so no write to it is meant for what it views."""
+        self._views.pop(eager.memory_of(tensor), None)
+        self._copies.pop(eager.memory_of(tensor), None)
+
     def settle_views(self) -> None:
         """Inputs may have any strides. A view that nothing writes to can be a copy if it must."""
         for stage in self._graph.stages:

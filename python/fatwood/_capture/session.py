@@ -24,6 +24,7 @@ from fatwood._capture.weights import Weight
 from fatwood._graph import Builder, Graph, Node, file
 from fatwood._internals import eager
 from fatwood._passes import Passes, optimize
+from fatwood._portable import core
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ class Subject:
     model: torch.nn.Module
     held: list[Weight]
     inputs: Collection[Input]
+    portable: bool
     shared: set[int] = field(default_factory=set)  # The objects that its twin may not copy.
     steady: set[state.Path] = field(default_factory=set)  # What it changes, to no later effect.
     keeps_layouts: bool = False  # It asks about strides, so it gets those of the examples.
@@ -64,6 +66,9 @@ class Session:
         self.graph = Builder(subject.kind)
         self.graph.begin_stage("forward")
         self.device = device_of(subject.tensors())
+        if subject.portable:
+            core.require_cpu(self.device)
+            self.graph.settings["portable"] = True
         self.choices = choices
         self.tracer = Tracer(self.graph, self.device, choices)
         self.tracer.questions.on_strides = self._keep_layouts
@@ -265,13 +270,14 @@ def capture(
     inputs: Collection[Input],
     record: Callable[[Session], None],
     passes: Passes | None,
+    portable: bool = False,
 ) -> Capture:
     """Has `record` fill a session.
 
     A size of 1 in an example may be a batch, or may be there to broadcast. So this tries it as
     varying in all inputs, then in the first alone, and then in none.
     """
-    subject = Subject(kind, model, held, inputs)
+    subject = Subject(kind, model, held, inputs, portable)
 
     def trace(small: int, choices: Choices, ones: dict[Any, Any] | None = None) -> Session:
         while True:
@@ -310,6 +316,8 @@ def capture(
         if fits:
             break
     finished, session = outcomes[0]
+    if portable:
+        core.require_portable(finished.stored)
     for text in session.dimensions.warnings:
         warnings.warn(text, stacklevel=4 if kind == "inference" else 5)
     return finished

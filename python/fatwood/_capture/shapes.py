@@ -16,7 +16,7 @@ import sympy
 from fatwood._capture import errors
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.sizes import Guard
-from fatwood._internals import tracing
+from fatwood._internals import decompositions, tracing
 from fatwood._internals.tracing import Max, Mod, PythonMod, ValueRanges
 
 
@@ -68,6 +68,7 @@ class Shapes(tracing.ShapeEnv):
         self.tests: list[Guard] = []  # The conditions that the model's own code asked about.
         self.as_one: dict[Any, Any] = {}  # Symbols that the model is told are 1, with that 1.
         self.in_kernel = False
+        self.in_decomposition = False
         self.may_fix_sizes = True
         self.has_refused = False
         # Answers a question about a tensor's values, or gives None.
@@ -103,6 +104,8 @@ class Shapes(tracing.ShapeEnv):
         name = frame.f_code.co_name
         is_demand = not self.in_kernel and (not is_test or name == tracing.DEMANDS)
         matters = is_models or is_demand or name in tracing.ASK_FOR_BOUNDS
+        if self.in_decomposition and not self.in_kernel:  # The answer chooses the recorded ops.
+            matters |= decompositions.chooses_ops(frame)
         if is_test and not matters and sym_node.hint is not None:
             hinted = bool(sym_node.hint)
             joins_more = name == tracing.ASKS_FOR_RESHAPE and _says_unequal(asked, hinted)

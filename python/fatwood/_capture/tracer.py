@@ -25,6 +25,7 @@ from fatwood._capture.symbolic import SYMBOLIC, require
 from fatwood._graph import Builder, Value
 from fatwood._internals import eager, tracing
 from fatwood._internals.eager import tree_leaves, tree_map_only
+from fatwood._portable.decomposer import Decomposer
 
 T = TypeVar("T")
 
@@ -66,6 +67,11 @@ class Tracer:
             graph, self.stand_ins, self._recorder, self.shapes, choices or Choices()
         )
         self._ops = modes.Ops(self._record)
+        self._decomposer = None
+        if graph.settings.get("portable"):
+            self._decomposer = Decomposer(
+                graph, self._recorder, self.shapes, self._ops, self._infer
+            )
 
     def solve(self, symbol: Any) -> Any:
         return self.shapes.replace(symbol)
@@ -186,6 +192,20 @@ class Tracer:
             offset = named_arguments(func, args, kwargs).get("storage_offset")
             self._recorder.check_strides(args[0], offset is not None)
 
+        if self._decomposer:
+            if (result := self._decomposer.call(func, args, kwargs)) is not NotImplemented:
+                return result
+        result = self._infer(func, args, kwargs)
+        is_known = base == "aten::_local_scalar_dense" and not isinstance(result, SYMBOLIC)
+        if base in _op_table.IS_IDENTITY:
+            self.stand_ins.equate(result, args[0])
+        elif base not in _op_table.IS_QUERY and not is_known:
+            self._add_call(func, args, kwargs, result)
+        return result
+
+    def _infer(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The op's results, without data."""
+        base = eager.schema_of(func).name
         with contextlib.ExitStack() as stack:
             stack.enter_context(tracing.with_python_kernels())
             stack.enter_context(assigned(self.shapes, "in_kernel", True))
@@ -193,15 +213,8 @@ class Tracer:
                 stack.enter_context(self.shapes.suppress_guards())
             if base in _op_table.SHAPED_LIKE:
                 like = named_arguments(func, args, kwargs)[_op_table.SHAPED_LIKE[base]]
-                result = args[0].new_empty(getattr(like, "shape", like))
-            else:
-                result = tracing.with_true_types(base, func(*args, **kwargs))
-        is_known = base == "aten::_local_scalar_dense" and not isinstance(result, SYMBOLIC)
-        if base in _op_table.IS_IDENTITY:
-            self.stand_ins.equate(result, args[0])
-        elif base not in _op_table.IS_QUERY and not is_known:
-            self._add_call(func, args, kwargs, result)
-        return result
+                return args[0].new_empty(getattr(like, "shape", like))
+            return tracing.with_true_types(base, func(*args, **kwargs))
 
     def _refuse_reshaping_callers(self, tensor: torch.Tensor) -> None:
         """The program takes a view in the op's place, which the tensor's owner would never see."""

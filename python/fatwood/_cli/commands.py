@@ -19,7 +19,12 @@ Facts = dict[str, Any]
 
 def _load(options: argparse.Namespace) -> _C.Program:
     if _sniffing.is_onnx(options.model, is_named_so=options.model.lower().endswith(".onnx")):
-        return fatwood.onnx.load(options.model, options.device)._native
+        return fatwood.onnx.load(options.model, options.device, portable=options.portable)._native
+    if options.portable:
+        raise ValueError(
+            "--portable is for an ONNX file. A program is portable if it was exported so: "
+            "`fatwood inspect` tells."
+        )
     return fatwood.load(options.model, options.device)._native
 
 
@@ -37,13 +42,15 @@ def inspect(options: argparse.Namespace) -> Facts | str:
     if options.graph:
         return stored.show()
     inputs, outputs = stored.signature()
-    weights = stored.tensors().values()
+    weights, reason = stored.tensors().values(), stored.why_not_portable()
     graphs = list(map(file.graph_of, stored.graphs()))
     ops = [node.op for graph in graphs for node in graph.nodes if not node.is_guard]
     return {
         "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
         "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
         "weights": {"tensors": len(weights), "bytes": sum(each.nbytes for each in weights)},
+        "portable": not reason,
+        **({"why_not_portable": reason} if reason else {}),
         **({"graphs": len(graphs)} if len(graphs) > 1 else {}),
         "ops": dict(collections.Counter(ops).most_common()),
     }

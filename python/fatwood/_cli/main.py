@@ -41,7 +41,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     group = parser.add_subparsers(required=True, metavar="COMMAND")
     own = {}
     for name, summary in {
-        "inspect": "list a model's inputs, outputs, weights and ops",
+        "inspect": "list a model's inputs, outputs, weights and ops, and say if it is portable",
         "run": "run a model once",
         "bench": "time a model, making up the inputs that are not given",
         "info": "print this build's switches, and its torch",
@@ -53,6 +53,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         if name != "info":
             add("model", metavar="MODEL", help="a program or an ONNX file")
             add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+            add("--portable", action="store_true", help="load an ONNX file with portable=True")
         if name in ("run", "bench"):
             add(
                 "inputs",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -10,13 +11,20 @@ from torch import _decomp, _refs
 from fatwood._internals import names_in
 
 TABLE: dict[Any, Callable[..., Any]] = _decomp.decomposition_table
-FOLDERS = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (_decomp, _refs))
+_FOLDERS = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (_decomp, _refs))
 # These ask about sizes only to broadcast or to reshape, which the ops do again whenever they run.
-ASK_TO_FIT_SHAPES = names_in(_refs, "_broadcast_shapes", "should_expand")
+_ASK_TO_FIT_SHAPES = names_in(_refs, "_broadcast_shapes", "should_expand")
 
 assert_true = torch._assert_async
 
 
+def chooses_ops(asker: FrameType) -> bool:
+    """Whether it is a decomposition that asks about a size to choose between its branches."""
+    code = asker.f_code
+    return code.co_filename.startswith(_FOLDERS) and code.co_name not in _ASK_TO_FIT_SHAPES
+
+
 def is_composite(op: torch._ops.OpOverload) -> bool:
     """Whether torch itself runs it as other ops, as it does `linear`."""
-    return bool(op._can_decompose())
+    has, keys = torch._C._dispatch_has_kernel_for_dispatch_key, torch._C.DispatchKey
+    return has(op.name(), keys.CompositeImplicitAutograd) and not has(op.name(), keys.CPU)

@@ -71,7 +71,7 @@ class Decomposer:
         That goes for one with no decomposition too, since the passes may yet fold or drop it.
         """
         if decompositions.is_composite(op):  # Only autograd's layer would have taken it apart.
-            with self._tracing:
+            with self._tracing, assigned(self._shapes, "in_decomposition", False):
                 return op.decompose(*args, **kwargs)
         tensors = _tensors_in((args, kwargs))
         if _is_left_to_tracer(op) or core.takes(op.name(), tensors):

@@ -14,32 +14,6 @@ from fatwood._graph.operators import overload_named
 from fatwood._internals import decompositions, eager
 from fatwood._portable import recurrent
 
-aten: Any = torch.ops.aten
-
-
-def _empty(size: Sequence[Any], dtype: torch.dtype | None = None, **_: Any) -> Tensor:
-    return torch.empty(size, dtype=dtype, device="cpu")
-
-
-def _empty_like(x: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
-    return _empty(x.shape, dtype or x.dtype)
-
-
-def _integers(low: Any, high: Any, size: Sequence[Any], **options: Any) -> Tensor:
-    return _empty(size, options.get("dtype") or torch.int64).random_(low, high)
-
-
-def _put(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, *_: Any) -> Any:
-    return aten.index_put_(x, indices, values, accumulate)
-
-
-def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)
-    # Counted from 1, so that the elements before the first chosen one read a filler.
-    places = mask.flatten().cumsum(0)
-    found = torch.cat([source.new_zeros(1), source.flatten()]).index_select(0, places)
-    return torch.where(mask, found.reshape(x.shape), x)
-
 
 def _histogram(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Tensor:
     x = x.flatten()
@@ -79,42 +53,17 @@ def _grouped_product(a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, *
     return torch.cat([*map(torch.mm, parts, b.unbind()), a.new_zeros(rest.size(0), b.size(2))])
 
 
-_ATEN: dict[str, Callable[..., Any]] = {
-    # Views and copies.
-    "select_copy.int": torch.select,
-    "slice_copy.Tensor": aten.slice.Tensor,
-    "split_copy.Tensor": torch.split,
-    # Factories.
-    "empty_permuted": lambda size, order, **options: _empty(size, **options),
-    # Random numbers.
-    "bernoulli.p": lambda x, p, **_: _empty_like(x).bernoulli_(p),
-    "bernoulli_.Tensor": lambda x, p, **_: x.copy_(_empty(x.shape, p.dtype).uniform_() < p),
-    "rand": lambda size, **options: _empty(size, **options).uniform_(),
-    "rand_like": lambda x, **options: _empty_like(x, **options).uniform_(),
-    "randint": lambda high, size, **options: _integers(0, high, size, **options),
-    "randint.low": _integers,
-    "randint_like": lambda x, high, **options: _empty_like(x, **options).random_(0, high),
-    "randint_like.low_dtype": lambda x, *ends, **options: _empty_like(x, **options).random_(*ends),
-    "randn": lambda size, **options: _empty(size, **options).normal_(),
-    "randn_like": lambda x, **options: _empty_like(x, **options).normal_(),
-    "random_.to": lambda x, high, **_: x.random_(0, high),
-    # Reductions.
-    "_assert_tensor_metadata": lambda *_, **__: None,
-    "_is_all_true": torch.all,
-    "_is_any_true": torch.any,
-    "histc": _histogram,
-    "max": torch.amax,
-    "min": torch.amin,
-    # Indexing.
-    "_index_put_impl_": _put,
-    "_unsafe_index.Tensor": aten.index.Tensor,
-    "masked_scatter": _masked_scatter,
-    # Layers.
-    "_cdist_forward": _distances,
-    "_grouped_mm": _grouped_product,
-}
-DEFINITIONS = {
-    **{f"aten::{name}": function for name, function in _ATEN.items()},
+DEFINITIONS: dict[str, Callable[..., Any]] = {
+    "aten::_assert_tensor_metadata": lambda *_, **__: None,  # Tracing has checked it.
+    "aten::_cdist_forward": _distances,
+    "aten::_grouped_mm": _grouped_product,
+    "aten::_is_all_true": torch.all,
+    "aten::_is_any_true": torch.any,
+    "aten::empty_permuted": lambda size, order, **options: torch.empty(size, **options),
+    "aten::histc": _histogram,
+    "aten::select_copy.int": torch.select,
+    "aten::slice_copy.Tensor": torch.ops.aten.slice.Tensor,
+    "aten::split_copy.Tensor": torch.split,
     "fatwood::onnx_recurrent": recurrent.onnx_layer,
     "fatwood::recurrent": recurrent.torchs_layer,
     # What transformers calls in place of aten::_grouped_mm while it is traced.

@@ -42,22 +42,12 @@ def _of_first(op: str, seed: Tensor, *arguments: Any) -> Any:
     return _derived(op, [seed], arguments, [True])[0]
 
 
-def _of_grid_sampler(seed: Tensor, *arguments: Any) -> Any:
-    return _derived("aten::grid_sampler_2d", [seed], arguments[:-1], [True, True])
-
-
 def _of_weight_norm(seed: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> Any:
     return _derived("aten::_weight_norm_interface", [seed], [v, g, dim], [True, True])
 
 
 def _of_distances(seed: Tensor, x1: Tensor, x2: Tensor, p: float, distances: Tensor) -> Any:
     return _of_first("aten::_cdist_forward", seed, x1, x2, p)
-
-
-def _of_masked_scatter(seed: Tensor, mask: Tensor, sizes: Sequence[Any]) -> Any:
-    """It is linear, so any operands will do."""
-    operands = [seed, mask, seed.new_zeros(sizes)]
-    return _derived("aten::masked_scatter", [seed], operands, [False, False, True])[0]
 
 
 def _of_grouped_product(x: Tensor, weight: Tensor, offsets: Tensor, seed: Tensor) -> Any:
@@ -71,9 +61,7 @@ def _of_taped(op: str, seeds: Sequence[Tensor | None], tape: Tensor, *arguments:
 DEFINITIONS: dict[str, Callable[..., Any]] = {
     "aten::_cdist_backward": _of_distances,
     "aten::_weight_norm_interface_backward": _of_weight_norm,
-    "aten::grid_sampler_2d_backward": _of_grid_sampler,
     "aten::hardshrink_backward": functools.partial(_of_first, "aten::hardshrink"),
-    "aten::masked_scatter_backward": _of_masked_scatter,
     "aten::multi_margin_loss_backward": functools.partial(_of_first, "aten::multi_margin_loss"),
     "fatwood::onnx_recurrent_backward": functools.partial(_of_taped, "fatwood::onnx_recurrent"),
     "fatwood::recurrent_backward": functools.partial(_of_taped, "fatwood::recurrent"),

@@ -36,7 +36,9 @@ def _elementwise(name: str, *operands: Any) -> Any:
 def _divide(dividend: Any, divisor: Any) -> Tensor:
     dividend, divisor = _as_tensors([dividend, divisor])
     is_exact = dividend.is_floating_point() or dividend.is_complex()
-    return torch.div(dividend, divisor) if is_exact else dividend.div(divisor, rounding_mode="trunc")
+    return (
+        torch.div(dividend, divisor) if is_exact else dividend.div(divisor, rounding_mode="trunc")
+    )
 
 
 def _reduce(name: str, x: Tensor, dims: Sequence[int], output_dtype: Any = None) -> Any:

@@ -71,13 +71,23 @@ def _layer(
     )
 
 
+def _project(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """All steps in one product. For three dimensions, torch would choose one by the strides."""
+    return functional.linear(input.flatten(0, 1), weight, bias).unflatten(0, input.shape[:2])
+
+
 def _recall(h: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """In mixed precision, states are kept wider than weights."""
     return functional.linear(h.to(weight.dtype), weight, bias)
 
 
 def _torchs_step(
-    cell: str, weight: Tensor, bias: Tensor | None, projection: Tensor | None, x: Tensor, old: States
+    cell: str,
+    weight: Tensor,
+    bias: Tensor | None,
+    projection: Tensor | None,
+    x: Tensor,
+    old: States,
 ) -> States:
     recalled = _recall(old[0], weight, bias)
     if cell == "gru":
@@ -110,7 +120,7 @@ def torchs_layer(
         w_ih, w_hh, *rest = weights[index * count : (index + 1) * count]
         b_ih, b_hh = rest[:2] if has_biases else (None, None)
         step = functools.partial(_torchs_step, cell, w_hh, b_hh, rest[-1] if count % 2 else None)
-        directions.append((functional.linear(input, w_ih, b_ih), step, index == 1))
+        directions.append((_project(input, w_ih, b_ih), step, index == 1))
     return _layer(directions, h, c)
 
 
@@ -209,8 +219,10 @@ def onnx_layer(
             step = functools.partial(_onnx_gru_step, r[index], r_bias, gates, linear_before_reset)
         elif cell == "lstm":
             peeping = None if peepholes is None else peepholes[index]
-            step = functools.partial(_onnx_lstm_step, r[index], r_bias, gates, peeping, input_forget)
+            step = functools.partial(
+                _onnx_lstm_step, r[index], r_bias, gates, peeping, input_forget
+            )
         else:
             step = functools.partial(_onnx_rnn_step, r[index], r_bias, gates)
-        directions.append((functional.linear(input, w[index], w_bias), step, is_reversed))
+        directions.append((_project(input, w[index], w_bias), step, is_reversed))
     return _layer(directions, h, c, within)

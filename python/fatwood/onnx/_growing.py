@@ -9,7 +9,7 @@ import torch
 
 from fatwood import _C, _trees
 from fatwood._capture import inference
-from fatwood._capture.errors import CaptureError
+from fatwood._capture.errors import CaptureError, NotPortableError
 from fatwood._capture.examples import Examples
 from fatwood._internals.eager import tree_leaves, tree_map_only
 from fatwood._passes import Passes
@@ -25,8 +25,14 @@ _MAX_FAILURES = 8
 class Graphs:
     """Makes a model's graphs for inference."""
 
-    def __init__(self, model: Model, constants: Mapping[str, Any], passes: Passes | None) -> None:
-        self.model, self._passes = model, passes
+    def __init__(
+        self,
+        model: Model,
+        constants: Mapping[str, Any],
+        passes: Passes | None,
+        portable: bool = False,
+    ) -> None:
+        self.model, self._passes, self._portable = model, passes, portable
         model.fix(constants)
         model.hold(model.large_constants())
         if len(model.outputs) == 1:
@@ -39,7 +45,9 @@ class Graphs:
         return ".".join(map(str, [names[index], *[index] * is_repeated, *rest]))
 
     def capture(self, examples: Examples) -> _C.StoredProgram:
-        return inference.capture(self.model, examples, self._passes, self._name_of)[0]
+        return inference.capture(self.model, examples, self._passes, self._name_of, self._portable)[
+            0
+        ]
 
 
 def _is_empty(values: Mapping[str, Any]) -> bool:
@@ -112,8 +120,8 @@ class GrowingProgram(Program):
             if self._failures < _MAX_FAILURES:
                 graph = self._graphs.capture(model.examples(on_cpu, Path(real=real)))
                 self._add(graph, goes_first=_is_empty(values))
-        except (CaptureError, ValueError):  # Such as a sequence of another length as an output.
-            if not self._are_learnt:
+        except (CaptureError, ValueError) as error:  # Such as an output list of another length.
+            if not self._are_learnt or isinstance(error, NotPortableError):
                 raise
             self._failures += 1
         return tree_map_only(torch.Tensor, lambda x: x.to(self._device), result)

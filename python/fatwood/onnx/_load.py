@@ -8,6 +8,7 @@ import torch
 from fatwood import _C
 from fatwood._internals import eager
 from fatwood._passes import Passes
+from fatwood._portable import core
 from fatwood._program import Program
 from fatwood.onnx import _files, _inputs
 from fatwood.onnx._growing import Graphs, GrowingProgram
@@ -24,6 +25,7 @@ def load(
     constants: Mapping[str, Any] | None = None,
     allow_unreleased_opsets: bool = False,
     passes: Passes | None = None,
+    portable: bool = False,
 ) -> Program:
     """A program that takes the graph's inputs in order, and returns its output or a tuple of them.
 
@@ -34,9 +36,13 @@ def load(
         constants: Values for some inputs, which the program then does not take.
         allow_unreleased_opsets: Admits an opset past the supported range.
         passes: As for `fatwood.export`.
+        portable: As for `fatwood.export`.
     """
-    graphs = Graphs(Model(_files.read(model), allow_unreleased_opsets), constants or {}, passes)
-    module, infos = graphs.model, graphs.model.inputs
+    if portable:
+        core.require_cpu(torch.device(device))
+    module = Model(_files.read(model), allow_unreleased_opsets)
+    graphs = Graphs(module, constants or {}, passes, portable)
+    infos = module.inputs
     examples = None if example_inputs is None else _inputs.named(infos, example_inputs)
     if examples is None and not all(map(_inputs.has_shape, infos)):
         return GrowingProgram(graphs, [], str(device))

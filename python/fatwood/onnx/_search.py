@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from fatwood._build import FormatError
-from fatwood._capture.errors import CaptureError
+from fatwood._capture.errors import CaptureError, NotPortableError
 from fatwood.onnx._conditions import Conditions, Points
 from fatwood.onnx._errors import UnsupportedError
 from fatwood.onnx._inputs import Axis
@@ -100,6 +100,8 @@ class Search(Generic[T]):
         path, failure = Path(choices, may_guess=self._may_guess), None
         try:
             self.found.append(self._capture(point, path))
+        except NotPortableError:  # A program without that graph would refuse some inputs.
+            raise
         except (CaptureError, FormatError) as error:
             failure = error
         attempt = _Attempt(point, path, Conditions(path, self._axes, point), failure)

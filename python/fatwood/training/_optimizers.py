@@ -20,6 +20,7 @@ from fatwood._graph.code import (
     Store,
 )
 from fatwood._graph.graph import Role
+from fatwood._portable import core
 
 
 def _check(settings: "AdamW | SGD", **rates: float) -> None:
@@ -181,7 +182,10 @@ def _sgd(writer: _Writer, settings: SGD) -> None:
 
 
 def program_for(
-    settings: AdamW | SGD, parameters: Mapping[str, torch.Tensor], scales_loss: bool
+    settings: AdamW | SGD,
+    parameters: Mapping[str, torch.Tensor],
+    scales_loss: bool,
+    portable: bool = False,
 ) -> _C.StoredProgram:
     writer = _Writer(parameters)
     graph = writer.graph
@@ -195,4 +199,8 @@ def program_for(
         _adamw(writer, settings)
     else:
         _sgd(writer, settings)
-    return file.assemble(graph.build())
+    if not portable:
+        return file.assemble(graph.build())
+    stored = file.assemble(graph.build().with_settings(portable=True))
+    core.require_portable(stored)
+    return stored

@@ -74,6 +74,7 @@ class Recipe:
     targets: Sequence[torch.Tensor] | None = None
     precision: torch.dtype | None = None
     passes: Passes | None = None
+    portable: bool = False
     wanted: Collection[str] = (TRAINING, EVAL, CHECKPOINT)
 
     def make(self, model: torch.nn.Module, examples: Examples) -> Artifacts:
@@ -91,6 +92,7 @@ class Recipe:
             _choose_trained(held, inputs, self.requires_grad, self.frozen),
             self.precision,
             self.passes,
+            self.portable,
         )
         made: Artifacts = {}
         if CHECKPOINT in self.wanted:
@@ -117,5 +119,7 @@ class Recipe:
                     "No parameter gets a gradient. Leave out the optimizer, or train one."
                 )
             tensors = {each.name: each.tensor for each in held if each.name in trained}
-            made[OPTIMIZER] = _optimizers.program_for(self.optimizer, tensors, steps.scales_loss)
+            made[OPTIMIZER] = _optimizers.program_for(
+                self.optimizer, tensors, steps.scales_loss, self.portable
+            )
         return made

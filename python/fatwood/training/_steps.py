@@ -53,6 +53,7 @@ class Steps:
     differentiated_inputs: Collection[str]
     precision: torch.dtype | None
     passes: Passes | None
+    portable: bool
 
     @property
     def scales_loss(self) -> bool:
@@ -61,7 +62,13 @@ class Steps:
     def training(self) -> tuple[_C.StoredProgram, list[str]]:
         """The program, and the parameters that get a gradient."""
         stored, graph, _ = session.capture(
-            "training", self.model, self.weights, self._inputs(), self._record_training, self.passes
+            "training",
+            self.model,
+            self.weights,
+            self._inputs(),
+            self._record_training,
+            self.passes,
+            self.portable,
         )
         return stored, [output.name for output in graph.stages[-1].outputs if not output.of_input]
 
@@ -73,6 +80,7 @@ class Steps:
             self._inputs(),
             self._record_evaluation,
             self.passes,
+            self.portable,
         ).stored
 
     def _target_names(self) -> list[str]:

@@ -97,6 +97,7 @@ def generate_artifacts(
     dynamic_shapes: Any = None,
     precision: str | torch.dtype | None = None,
     passes: Passes | None = None,
+    portable: bool = False,
     allow_unreleased_opsets: bool = False,
 ) -> None:
     """Writes training_model.fw, eval_model.fw, checkpoint and, if asked, optimizer_model.fw.
@@ -126,6 +127,7 @@ def generate_artifacts(
         precision: "bfloat16" or "float16" computes as `torch.autocast` does, and keeps the weights
             as they are. With float16 the loss is scaled.
         passes: As for `fatwood.export`.
+        portable: As for `fatwood.export`. It holds for each of the programs.
         allow_unreleased_opsets: As for `fatwood.onnx.load`.
     """
     _build.require_training_apis("generate_artifacts")
@@ -152,6 +154,7 @@ def generate_artifacts(
         [targets] if isinstance(targets, torch.Tensor) else targets,
         _PRECISIONS[torch_name(precision)],
         passes,
+        portable,
     )
     source: Any = model
     if is_onnx:
