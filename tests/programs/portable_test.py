@@ -144,7 +144,7 @@ def test_a_branch_on_a_size_is_guarded(monkeypatch):
 def test_a_decomposition_that_never_ends_is_a_refusal(change, monkeypatch):
     endless = lambda x, alpha=1: functional.celu(change(x))  # noqa: E731
     monkeypatch.setitem(decompositions.TABLE, torch.ops.aten.celu.default, endless)
-    with pytest.raises(fatwood.CaptureError, match="no kernel for `?aten::celu"):
+    with pytest.raises(fatwood.CaptureError, match=r"no kernel for `?aten::celu"):
         export(functional.celu, torch.zeros(3))
 
 

@@ -192,9 +192,9 @@ class Tracer:
             offset = named_arguments(func, args, kwargs).get("storage_offset")
             self._recorder.check_strides(args[0], offset is not None)
 
-        if self._decomposer:
-            if (result := self._decomposer.call(func, args, kwargs)) is not NotImplemented:
-                return result
+        result = self._decomposer.call(func, args, kwargs) if self._decomposer else NotImplemented
+        if result is not NotImplemented:
+            return result
         result = self._infer(func, args, kwargs)
         is_known = base == "aten::_local_scalar_dense" and not isinstance(result, SYMBOLIC)
         if base in _op_table.IS_IDENTITY:
