@@ -11,6 +11,12 @@ from ops.table import OPS, Op
 
 _NOTICE = "Generated from the tables in ops/."
 
+_PYTHON_COLUMNS = (
+    *("writes", "dense", "tests_layout", "unguarded", "shaped_like", "as_view", "is_identity"),
+    *("is_query", "reads_sizes", "reshapes", "any_strides", "elements", "extreme", "slopes"),
+    "affine",
+)
+
 _LOOP = """struct {name}_loop {{
   template <int, typename R>
   FATWOOD_INLINE static void run(size_t count, R* __restrict out, {pointers}) {{
@@ -59,7 +65,7 @@ def _formulas_by_op() -> dict[str, list[Formula]]:
 
 def _python() -> Iterator[str]:
     yield f'"""{_NOTICE}"""\n'
-    for column in ("writes", "dense", "tests_layout", "unguarded", "shaped_like", "as_view"):
+    for column in _PYTHON_COLUMNS:
         cells = {op.name: getattr(op, column) for op in OPS if getattr(op, column)}
         yield f"{column.upper()} = {cells!r}"
     formulas = {
@@ -107,6 +113,25 @@ def _remarks(op: Op) -> Iterator[str]:
         yield f"Its result takes its shape from `{op.shaped_like}`."
     if op.as_view:
         yield f"Captured as `{op.as_view}`."
+    if op.is_identity or op.is_query or op.reads_sizes:
+        yield "Needs no node."
+    if op.reshapes:
+        yield "Captured as `aten::reshape`, or as `aten::view` if its memory is written to."
+    if op.any_strides:
+        yield "Takes any strides."
+    if op.elements:
+        yield f"Its argument's elements are {op.elements}."
+    if op.extreme:
+        yield f"Finds the {op.extreme} element."
+    if op.slopes:
+        yield f"Its result {' and '.join(map(_slope, op.slopes, ('first', 'second')))}."
+    if op.affine:
+        choices = (names(tuple(choice.split())) for choice in op.affine.split("|"))
+        yield f"Affine in {' or in '.join(choices)}."
+
+
+def _slope(sign: int, operand: str) -> str:
+    return f"{'rises' if sign > 0 else 'falls'} with its {operand} operand"
 
 
 def _docs() -> Iterator[str]:

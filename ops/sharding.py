@@ -188,6 +188,7 @@ APART = (
         "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams",
         "self:* -> * *",
     ),
+    Sharding("fatwood::fused", "*"),
     Sharding("bucketize", "self:* -> *"),
     Sharding("isin", "elements:* -> *"),
     Sharding("randint_like", "*", shape_only=True),

@@ -43,6 +43,35 @@ class Op:
     # It changes a tensor's sizes or strides in place, and is captured as this view.
     as_view: str = ""
 
+    # Its result is its argument again, so it needs no node.
+    is_identity: bool = False
+
+    # It answers a question about a tensor while the model is traced, so it needs no node.
+    is_query: bool = False
+
+    # The same, for sizes and strides, which need no kernel either. Torch 2.11's C++ asks these.
+    reads_sizes: bool = False
+
+    # Its plain overload gives a view of another shape, which only some strides allow.
+    reshapes: bool = False
+
+    # It is not torch's, and yet takes tensors of any strides. So the ops before it may be fused.
+    any_strides: bool = False
+
+    # Its result has only elements of its first argument: all of them in their order ("kept"), some
+    # or copies of them in their order ("picked"), or all of them in another order ("reordered").
+    elements: str = ""
+
+    # It reduces a tensor to its "least" or its "greatest" element. False is less than true.
+    extreme: str = ""
+
+    # Whether its result rises (1) or falls (-1) with each operand, where that is a truth value.
+    slopes: tuple[int, ...] = ()
+
+    # Operands in which it is affine together, if sharding.py's `linear` does not say so. Choices
+    # are separated by `|`. A pipeline may then apply it to each micro-batch's estimate of a mean.
+    affine: str = ""
+
 
 _STATISTICS = ("running_mean", "running_var")
 _FILES = "reads or writes files"
@@ -59,14 +88,19 @@ OPS = (
     Op("aten::_embedding_bag_forward_only", dense=("indices", "offsets")),
     Op("aten::_flash_attention_forward", cuda_only=True),
     Op("aten::_fused_dropout", cuda_only=True),
+    Op("aten::_has_compatible_shallow_copy_type", is_query=True),
+    Op("aten::_index_put_impl", affine="self values"),
+    Op("aten::_is_all_true", extreme="least"),
+    Op("aten::_is_any_true", extreme="greatest"),
     Op("aten::_linalg_det", tests_layout="A"),
     Op("aten::_linalg_slogdet", tests_layout="A"),
     Op("aten::_linalg_solve_ex", tests_layout="A"),
+    Op("aten::_local_scalar_dense", elements="kept"),
     Op("aten::_log_softmax", kernel="log_softmax"),
     Op("aten::_log_softmax_backward_data", kernel="log_softmax_backward"),
     Op("aten::_pdist_backward", dense=("self", "pdist")),
     Op("aten::_pdist_forward", dense=("self",)),
-    Op("aten::_reshape_alias", refused=_STORAGE),
+    Op("aten::_reshape_alias", refused=_STORAGE, reshapes=True),
     Op("aten::_scaled_dot_product_cudnn_attention", cuda_only=True),
     Op("aten::_scaled_dot_product_efficient_attention", cuda_only=True),
     Op("aten::_scaled_dot_product_flash_attention", cuda_only=True),
@@ -76,32 +110,65 @@ OPS = (
     Op("aten::_softmax_backward_data", kernel="softmax_backward"),
     Op("aten::_thnn_fused_gru_cell", cuda_only=True),
     Op("aten::_thnn_fused_lstm_cell", cuda_only=True),
+    Op("aten::_to_copy", affine="self"),
     Op("aten::_transformer_encoder_layer_fwd", shaped_like="src"),  # Torch 2.11 has no rule.
-    Op("aten::_unsafe_view", aliases=True),
+    Op("aten::_unsafe_view", aliases=True, reshapes=True, elements="kept"),
     Op("aten::_upsample_nearest_exact1d_backward", shaped_like="input_size"),
     Op("aten::_upsample_nearest_exact3d_backward", shaped_like="input_size"),
     Op("aten::_weight_norm_interface", dense=("v", "g")),
     Op("aten::_weight_norm_interface_backward", dense=("grad_w", "saved_v", "saved_g")),
-    Op("aten::addmm", kernel="matmul"),
+    Op("aten::addmm", kernel="matmul", affine="self mat1 | self mat2"),
+    Op("aten::alias", is_identity=True, elements="kept"),
+    Op("aten::all", extreme="least"),
+    Op("aten::amax", extreme="greatest"),
+    Op("aten::amin", extreme="least"),
+    Op("aten::any", extreme="greatest"),
     Op("aten::as_strided_", as_view="aten::as_strided"),
-    Op("aten::bmm", kernel="matmul"),
-    Op("aten::clone", kernel="clone"),
-    Op("aten::convolution", unguarded=True),
+    Op("aten::bitwise_and", slopes=(1, 1)),
+    Op("aten::bitwise_not", slopes=(-1,)),
+    Op("aten::bitwise_or", slopes=(1, 1)),
+    Op("aten::bmm", kernel="matmul", affine="self | mat2"),
+    Op("aten::clone", kernel="clone", elements="kept"),
+    Op("aten::contiguous", elements="kept"),
+    Op("aten::convolution", unguarded=True, affine="input | weight | bias"),
     Op("aten::convolution_backward", kernel="convolution_backward", unguarded=True),
     Op("aten::cudnn_batch_norm", cuda_only=True, writes=_STATISTICS, dense=("input",)),
     Op("aten::cudnn_batch_norm_backward", cuda_only=True, dense=("input", "grad_output")),
     Op("aten::cudnn_convolution", cuda_only=True),
+    Op("aten::cumsum", affine="self"),
+    Op("aten::detach", is_identity=True),
+    Op("aten::detach_", is_identity=True),
+    Op("aten::diagonal", affine="self"),
+    Op("aten::dot", affine="self | tensor"),
     Op("aten::embedding", kernel="embedding"),
     Op("aten::embedding_dense_backward", kernel="embedding_backward"),
+    Op("aten::expand", elements="picked"),
+    Op("aten::flip", affine="self"),
     Op("aten::fractional_max_pool3d_backward", shaped_like="self"),
     Op("aten::from_file", refused=_FILES),
+    Op("aten::gather", affine="self"),
+    Op("aten::ge", slopes=(1, -1)),
+    Op("aten::gt", slopes=(1, -1)),
     Op("aten::hardshrink_backward", shaped_like="self"),
+    Op("aten::index_add", affine="self source"),
+    Op("aten::index_put", affine="self values"),
+    Op("aten::is_pinned", is_query=True),
+    Op("aten::is_same_size", is_query=True),
+    Op("aten::le", slopes=(-1, 1)),
+    Op("aten::logical_and", slopes=(1, 1)),
+    Op("aten::logical_not", slopes=(-1,)),
+    Op("aten::logical_or", slopes=(1, 1)),
+    Op("aten::lt", slopes=(-1, 1)),
+    Op("aten::masked_fill", affine="self"),
+    Op("aten::max", extreme="greatest"),
     Op("aten::mean", kernel="mean"),
+    Op("aten::min", extreme="least"),
     Op("aten::mkldnn_rnn_layer", dense=("input", "hx_", "cx_")),
     Op("aten::mkldnn_rnn_layer_backward", dense=("input", "hx_", "cx_tmp")),
-    Op("aten::mm", kernel="matmul"),
+    Op("aten::mm", kernel="matmul", affine="self | mat2"),
     Op("aten::multi_margin_loss_backward", shaped_like="self"),
     Op("aten::multilabel_margin_loss_backward", shaped_like="self"),
+    Op("aten::mv", affine="self | vec"),
     Op("aten::native_batch_norm", writes=_STATISTICS),
     Op("aten::native_group_norm", dense=("input",)),
     Op("aten::native_group_norm_backward", dense=("grad_out", "input")),
@@ -109,20 +176,34 @@ OPS = (
     Op("aten::native_layer_norm_backward", kernel="layer_norm_backward"),
     Op("aten::nll_loss_backward", kernel="nll_loss_backward"),
     Op("aten::nll_loss_forward", kernel="nll_loss"),
+    Op("aten::numel", reads_sizes=True),
+    Op("aten::permute", elements="reordered"),
+    Op("aten::repeat", elements="picked"),
+    Op("aten::reshape", elements="kept"),
     Op("aten::resize_", refused="changes the size of a tensor's memory"),
     Op("aten::resize_as_", refused="changes the size of a tensor's memory"),
+    Op("aten::roll", affine="self"),
     Op("aten::save", refused=_FILES),
+    Op("aten::scatter_add", affine="self src"),
+    Op("aten::select", elements="picked"),
     Op("aten::set_", refused=_STORAGE),
+    Op("aten::size", reads_sizes=True),
+    Op("aten::slice", elements="picked"),
     Op("aten::softshrink_backward", shaped_like="self"),
-    Op("aten::squeeze", squeezes=True),
+    Op("aten::squeeze", squeezes=True, elements="kept"),
     Op("aten::squeeze_", as_view="aten::squeeze"),
     Op("aten::squeeze_copy", squeezes=True),
+    Op("aten::storage_offset", reads_sizes=True),
+    Op("aten::stride", reads_sizes=True),
     Op("aten::sum", kernel="sum"),
+    Op("aten::t", elements="reordered"),
     Op("aten::t_", as_view="aten::t"),
+    Op("aten::transpose", elements="reordered"),
     Op("aten::transpose_", as_view="aten::transpose.int"),
     Op("aten::unsafe_chunk", aliases=True),
     Op("aten::unsafe_split", aliases=True),
     Op("aten::unsafe_split_with_sizes", aliases=True),
+    Op("aten::unsqueeze", elements="kept"),
     Op("aten::unsqueeze_", as_view="aten::unsqueeze"),
     Op("aten::upsample_bicubic2d_backward", shaped_like="input_size"),
     Op("aten::upsample_bilinear2d_backward", shaped_like="input_size"),
@@ -130,4 +211,15 @@ OPS = (
     Op("aten::upsample_nearest1d_backward", shaped_like="input_size"),
     Op("aten::upsample_nearest3d_backward", shaped_like="input_size"),
     Op("aten::upsample_trilinear3d_backward", shaped_like="input_size"),
+    Op("aten::view", reshapes=True, elements="kept"),
+    Op("aten::where", affine="self other"),
+    Op("fatwood::ctc_loss", any_strides=True),
+    Op("fatwood::ctc_loss_backward", any_strides=True),
+    Op("fatwood::fused", any_strides=True),
+    Op("fatwood::onnx_recurrent", any_strides=True),
+    Op("fatwood::onnx_recurrent_backward", any_strides=True),
+    Op("fatwood::packing", any_strides=True),
+    Op("fatwood::recurrent", any_strides=True),
+    Op("fatwood::recurrent_backward", any_strides=True),
+    Op("fatwood::unpacking", any_strides=True),
 )

@@ -90,7 +90,7 @@ def export(
     `example_inputs` is a tuple of positional inputs, one tensor, or a dict of keyword inputs.
     `dynamic_shapes` is as in `torch.export`, so sizes are fixed unless it names them.
     """
-    from fatwood._capture import examples, inference  # Importing torch's tracer takes a second.
+    from fatwood._capture import examples, inference  # Importing torch's  takes a second.
 
     given = examples.Examples(model, example_inputs, example_kwargs, dynamic_shapes)
     stored, device = inference.capture(model, given, passes)

@@ -185,7 +185,7 @@ def test_stages_are_balanced_and_hold_their_own_weights(tmp_path):
     assert plan.gap < 0.05
     for stage, line in enumerate(str(plan).splitlines()[-4:]):
         assert line.endswith(f"{6 * stage}.weight to {6 * stage + 4}.bias")
-        assert len(plan._stages[stage].program.json["stages"][1]["inputs"]) == (stage < 3)
+        assert len(plan._stages[stage].program.stages[1].inputs) == (stage < 3)
 
 
 @pytest.mark.parametrize(

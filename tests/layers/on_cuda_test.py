@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.nn.utils import rnn
 
 import fatwood
-from fatwood._capture import session, tracer
+from fatwood._capture import stand_ins, tracer
 from tests.devices import on_each_device
 from tests.layers.checks import ANY, check_export, check_gradients, seeded  # noqa: F401
 
@@ -59,16 +59,16 @@ def test_a_capture_on_fake_cuda_tensors_is_right_on_the_cpu(name, tmp_path, monk
     """Only forward: autograd's engine asks the driver for streams."""
     cuda, devices = torch.device("cuda", 0), set()
 
-    class OnCuda(tracer.Tracer):
-        def __init__(self, graph, device, *rest, **options):
-            super().__init__(graph, cuda, *rest, **options)
+    class OnCuda(stand_ins.StandIns):
+        def __init__(self, graph, device, shapes):
+            super().__init__(graph, cuda, shapes)
 
-        def tensor(self, binding, shape, dtype, device, *rest, **options):
-            fake = super().tensor(binding, shape, dtype, cuda, *rest, **options)
+        def add_given(self, name, role, shape, dtype, device, *rest):
+            fake = super().add_given(name, role, shape, dtype, cuda, *rest)
             devices.add(fake.device)
             return fake
 
-    monkeypatch.setattr(session, "Tracer", OnCuda)
+    monkeypatch.setattr(tracer, "StandIns", OnCuda)
     check_export(MODELS[name](), calls(), SHAPES, tmp_path)
     assert devices == {cuda}
 

@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 import fatwood
+from fatwood._graph import Builder
 from fatwood._passes import constants
-from fatwood._passes.analysis import Draft
 from tests.models import Function
 
 NAMES = ["fold_constants", "merge_duplicates", "remove_dead_code", "fuse"]
@@ -156,18 +156,12 @@ def test_an_unknown_pass():
 
 def test_folding_again_takes_no_name_that_is_in_use():
     """A plan runs the passes a second time, on values that it has numbered anew."""
-    vector = {"type": "float32", "shape": [2]}
-    nodes = [
-        {"op": "aten::neg", "args": [{"value": 0}], "results": [{"value": 1, **vector}]},
-        {"op": "aten::bernoulli", "args": [{"value": 1}], "results": [{"value": 2, **vector}]},
-    ]
-    stage = {
-        "name": "forward",
-        "inputs": [],
-        "nodes": nodes,
-        "outputs": [{"name": "y", "value": 2}],
-    }
-    weight = {"name": "constant/1.folded", "role": "constant", "value": 0, **vector}
-    graph = {"kind": "inference", "weights": [weight], "stages": [stage], "settings": {}}
-    tensors = constants.fold(Draft(graph, {weight["name"]: -torch.ones(2)})).tensors
+    graph = Builder("inference")
+    graph.begin_stage("forward")
+    weight = graph.add_weight("constant/1.folded", "constant", -torch.ones(2))
+    negated, drawn = (graph.value(torch.float32, [2]) for _ in range(2))
+    graph.add_node("aten::neg", weight, results=[negated])
+    graph.add_node("aten::bernoulli", negated, results=[drawn])
+    graph.add_output("y", drawn)
+    tensors = constants.fold(graph.build()).tensors
     assert [each.tolist() for each in tensors.values()] == [[-1, -1], [1, 1]]

@@ -1,6 +1,5 @@
 """The symbols for the inputs' sizes, and what a trace has made of them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import sympy
@@ -8,8 +7,9 @@ import sympy
 from fatwood._capture import sizes
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Input, Size
-from fatwood._capture.graph import Json
-from fatwood._capture.tracer import Tracer, expression
+from fatwood._capture.symbolic import expression
+from fatwood._capture.tracer import Tracer
+from fatwood._graph import Graph
 
 
 class Dimensions:
@@ -41,10 +41,10 @@ class Dimensions:
     def _vary(self, size: Size, example: int, name: str) -> Any:
         root, remainder = divmod(example - size.shift, size.scale)
         if size.root is None:
-            symbol = self._tracer.symbol(max(example, 2))
+            symbol = self._tracer.stand_ins.symbol(max(example, 2))
         else:
             if size.root not in self._roots:
-                self._roots[size.root] = (self._tracer.symbol(max(root, 2)), root)
+                self._roots[size.root] = (self._tracer.stand_ins.symbol(max(root, 2)), root)
                 self._names[expression(self._roots[size.root][0])] = size.root
             if remainder or self._roots[size.root][1] != root:
                 raise ValueError(
@@ -74,8 +74,8 @@ class Dimensions:
                     solved = {key: each.xreplace(change) for key, each in solved.items()}
         return solved
 
-    def settle(self, stages: Sequence[Json]) -> tuple[sizes.Encoder, bool]:
-        """Puts the guards in, and tells whether they take the examples themselves."""
+    def settle(self, traced_graph: Graph) -> tuple[Graph, bool]:
+        """The graph with its guards and its symbols' names, and whether it takes the examples."""
         solved = self._solutions()
         guards = [(each.xreplace(solved), s) for each, s in self._declared + self._tracer.guards()]
         guards = [guard for guard in guards if guard[0] != sympy.true]
@@ -89,8 +89,8 @@ class Dimensions:
                 fits &= examples.setdefault(final, final if final.is_Number else example) == example
         fits &= all(condition.subs(examples) != sympy.false for condition, _ in guards)
 
-        sizes.place_guards(stages, guards, solved)
-        return sizes.Encoder(solved, self._names), fits
+        guarded = sizes.with_guards(traced_graph, guards, solved)
+        return sizes.Encoder(solved, self._names).graph(guarded), fits
 
     def _report_fixed(self, given: Input, index: int, size: Size, traced: Any) -> None:
         symbols: set[Any] = getattr(traced, "free_symbols", set())

@@ -47,15 +47,15 @@ def capture(
                     "transformers, pass use_cache=False."
                 )
             graph.add_output(name_of(path), current.tracer.value_of(value))
-            return {form: len(graph.stage["outputs"]) - 1}
+            return {form: len(graph.stage.outputs) - 1}
 
         tensors = [current.add_input(each) for each in examples.inputs]
         with torch.no_grad():
             output = current.forward(
                 lambda: _trees.describe(examples.call(current.model, tensors), add_output)
             )
-        graph.json["python"] = {"inputs": list(examples.trees.items()), "output": output}
+        graph.python = {"inputs": list(examples.trees.items()), "output": output}
 
-    stored, _ = session.capture("inference", model, held, examples.inputs, record, passes)
+    stored = session.capture("inference", model, held, examples.inputs, record, passes).stored
     tensors = [*(each.tensor for each in held), *(each.example for each in examples.inputs)]
     return stored, str(session.device_of(tensors))

@@ -4,7 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy
 import torch
@@ -13,15 +13,14 @@ from torch.nn import functional
 
 from fatwood._capture import branches, draws, errors
 from fatwood._capture.errors import CaptureError
-from fatwood._capture.shapes import Shapes, expression
+from fatwood._capture.recorder import Recorder
+from fatwood._capture.shapes import Shapes
 from fatwood._capture.sizes import Guard
+from fatwood._capture.stand_ins import StandIns
+from fatwood._capture.symbolic import expression
+from fatwood._graph import Builder
 from fatwood._internals import eager, tracing
 from fatwood._internals.eager import tree_leaves
-from fatwood._passes.analysis import operands, tagged, values_in
-
-if TYPE_CHECKING:
-    from fatwood._capture.graph import Graph
-    from fatwood._capture.tracer import Tracer
 
 _ORDERS = {f"aten::{name}": getattr(operator, name) for name in ("ge", "gt", "le", "lt")}
 _ORDINARY_COUNT = sympy.Integer(7)
@@ -44,9 +43,15 @@ def _asked_by_model() -> bool:
 
 class Questions:
     def __init__(
-        self, tracer: "Tracer", graph: "Graph", shapes: Shapes, choices: branches.Choices
+        self,
+        graph: Builder,
+        stand_ins: StandIns,
+        recorder: Recorder,
+        shapes: Shapes,
+        choices: branches.Choices,
     ) -> None:
-        self._tracer, self._graph, self._shapes, self._choices = tracer, graph, shapes, choices
+        self._graph, self._stand_ins, self._recorder = graph, stand_ins, recorder
+        self._shapes, self._choices = shapes, choices
         self._claims: list[tuple[branches.Site, Any, str]] = []
         self._ranges: dict[Any, tuple[float, float]] = {}  # Of draws, by storage or by symbol.
         self._truths: dict[int, bool] = {}  # Of their comparisons that are certain, by storage.
@@ -182,15 +187,15 @@ class Questions:
     ) -> None:
         """The traced strides are eager torch's as long as the inputs' are those of the trace."""
         self.on_strides()
-        stages, source = self._graph.json["stages"], errors.current_source()
-        needed = {self._tracer.value_of(tensor)["value"]}
-        for node in reversed([node for stage in stages for node in stage["nodes"]]):
-            if not needed.isdisjoint(values_in(node["results"])):
-                needed.update(values_in(operands(node)))
-        given = tagged([stage["inputs"] for stage in stages], "value")
-        inputs = [self._tracer.tensor_of(x) for x in given if x["value"] in needed]
+        stages, source = self._graph.stages, errors.current_source()
+        needed = {self._stand_ins.value_of(tensor)}
+        for node in reversed([node for stage in stages for node in stage.nodes]):
+            if not needed.isdisjoint(node.defines):
+                needed.update(node.reads)
+        given = (input.value for stage in stages for input in stage.inputs)
+        inputs = [self._stand_ins.tensor_of(value) for value in given if value in needed]
         for input in inputs:
-            self._tracer.check_strides(input, with_offset)
+            self._recorder.check_strides(input, with_offset)
         for size in () if for_all_sizes else [n for x in (tensor, *inputs) for n in x.shape]:
             if isinstance(size, torch.SymInt):  # A dimension of size 1 has any stride.
                 self._shapes.conditions.append((sympy.Ne(expression(size), 1), source))

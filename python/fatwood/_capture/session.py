@@ -4,24 +4,26 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import sympy
 import torch
 
-from fatwood import _C
+from fatwood import _C, _rows
 from fatwood._capture import draws, rehearsal, state, twin, weights
 from fatwood._capture.branches import Choices, Explorer
 from fatwood._capture.digest import Digest
 from fatwood._capture.dimensions import Dimensions
 from fatwood._capture.errors import CaptureError, Retrace
 from fatwood._capture.examples import Input
-from fatwood._capture.graph import Graph, reference
-from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer, dense, expression, untraced
+from fatwood._capture.modes import untraced
+from fatwood._capture.stand_ins import dense
+from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer
 from fatwood._capture.weights import Weight
+from fatwood._graph import Builder, Graph, Node, file
 from fatwood._internals import eager
-from fatwood._passes import Passes
+from fatwood._passes import Passes, optimize
 
 T = TypeVar("T")
 
@@ -49,11 +51,17 @@ class Subject:
         return [*(weight.tensor for weight in self.held), *(x.example for x in self.inputs)]
 
 
+class Capture(NamedTuple):
+    stored: _C.StoredProgram
+    graph: Graph  # The first that it holds.
+    builder: Builder  # Of the trace that was kept.
+
+
 class Session:
     """One trace. `model` is the twin to call."""
 
     def __init__(self, subject: Subject, small: int, choices: Choices) -> None:
-        self.graph = Graph(subject.kind)
+        self.graph = Builder(subject.kind)
         self.graph.begin_stage("forward")
         self.device = device_of(subject.tensors())
         self.choices = choices
@@ -80,7 +88,6 @@ class Session:
                 self.tracer.questions.counters.add(id(module.num_batches_tracked))
 
     def _stand_in(self, weight: Weight) -> torch.Tensor:
-        binding = self.graph.add_weight(weight.name, weight.role, weight.tensor)
         is_trained = self._subject.kind == "training" and weight.role == "parameter"
         if is_trained and weight.subclassed:
             raise CaptureError(
@@ -92,7 +99,9 @@ class Session:
                 f"Cannot capture the model. `{weight.name}` has a hook for its accumulated "
                 "gradient, which a program would not call. Remove it, or use register_hook."
             )
-        fake = self.tracer.stand_in(binding, weight.tensor, is_trained, self._subject.keeps_layouts)
+        fake = self.tracer.stand_ins.add_weight(
+            weight.name, weight.role, weight.tensor, self._subject.keeps_layouts
+        ).requires_grad_(is_trained)
         is_parameter = isinstance(weight.tensor, torch.nn.Parameter)
         for name, value in {**vars(weight.tensor), eager.IS_PARAMETER: is_parameter}.items():
             vars(fake).setdefault(name, value)
@@ -113,7 +122,7 @@ class Session:
         return copied
 
     def add_input(self, given: Input, requires_grad: bool = False) -> torch.Tensor:
-        shape = self.dimensions.shape_of(given, len(self.graph.stage["inputs"]))
+        shape = self.dimensions.shape_of(given, len(self.graph.stage.inputs))
         example = dense(given.example, given.name)
         if weights.overrides_ops(example):
             raise CaptureError(
@@ -135,8 +144,8 @@ class Session:
         like: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """An input whose sizes are those of tensors in the trace."""
-        binding = self.graph.add_input(name, self.graph.value(dtype, list(map(expression, shape))))
-        return self.tracer.tensor(binding, shape, dtype, device, requires_grad, like)
+        fake = self.tracer.stand_ins.add_given(name, "input", shape, dtype, device, like)
+        return fake.requires_grad_(requires_grad)
 
     def forward(self, function: Callable[[], T]) -> T:
         """Traces `function`, with what it does to the model's buffers."""
@@ -156,8 +165,8 @@ class Session:
                     rehearsal.check(self.graph, self.tracer, watch, result, again)
                     self._subject.steady |= suspects
                     raise Retrace
-        for binding, old, new in assigned:
-            self._write_back(binding, old, new)
+        for index, old, new in assigned:
+            self._write_back(index, old, new)
         return result
 
     def backward(self, function: Callable[[], T]) -> T:
@@ -184,39 +193,35 @@ class Session:
 
         return self.tracer.run_traced(run)
 
-    def _take_assigned(self) -> list[tuple[dict[str, Any], torch.Tensor, Any]]:
-        """The weights that the model has assigned to. It gets their stand-ins back."""
+    def _take_assigned(self) -> list[tuple[int, torch.Tensor, Any]]:
+        """The weights that the model has assigned to, by index. It gets their stand-ins back."""
         found = {}
-        for weight, binding in zip(self._subject.held, self.graph.json["weights"], strict=False):
+        for index, weight in enumerate(self._subject.held):
             for original, key in weight.places:
                 holder, fake = self._twin.of(original), self.fakes[weight.name]
                 if holder is not original and holder.get(key) is not fake:
-                    found[weight.name] = binding, fake, holder.get(key)
+                    found[weight.name] = index, fake, holder.get(key)
                     holder[key] = fake
         return list(found.values())
 
     def digest(self, sizes_of: dict[Any, Any] | None = None) -> object:
-        stages = self.graph.json["stages"]
-        nodes = [node for stage in stages for node in stage["nodes"]]
-        outputs = [reference(output) for stage in stages for output in stage["outputs"]]
-        return Digest(self.graph, sizes_of).of(nodes, outputs), self.graph.json.get("python")
+        graph = self.graph.build()
+        return Digest(graph, sizes_of).of(graph.nodes, graph.returned), graph.python
 
-    def _write_back(self, weight: dict[str, Any], old: torch.Tensor, new: Any) -> None:
+    def _write_back(self, index: int, old: torch.Tensor, new: Any) -> None:
         """The model assigned to a buffer. Its other code keeps a copy of the old values."""
+        weight = self.graph.weights[index]
         same = isinstance(new, torch.Tensor) and (new.dtype, new.shape) == (old.dtype, old.shape)
-        if weight["role"] != "buffer" or not same:
+        if weight.role != "buffer" or not same:
             raise CaptureError(
-                f"The model replaces `{weight['name']}`, and a program can replace only a buffer, "
+                f"The model replaces `{weight.name}`, and a program can replace only a buffer, "
                 "with a tensor of the same type and shape."
             )
-        source = reference(self.tracer.value_of(new))
-        copy = {key: weight[key] for key in ("value", "type", "shape")}
-        self.tracer.rename(old, copy)
-        weight["value"] = self.graph.value(old.dtype, ())["value"]
-        nodes = self.graph.stage["nodes"]
-        self.graph.add_node("aten::clone", reference(weight), results=[copy])
-        nodes.insert(0, nodes.pop())
-        self.graph.add_node("aten::copy_", reference(weight), source, results=[None])
+        source, copy = self.tracer.value_of(new), weight.value
+        buffer = self.graph.value(copy.dtype, copy.shape, copy.strides)
+        self.graph.weights[index] = replace(weight, value=buffer)
+        self.graph.stage.nodes.insert(0, Node("aten::clone", [buffer], [copy]))
+        self.graph.add_node("aten::copy_", buffer, source, results=[None])
 
     def admit_batch_of_one(self, trace_as_one: Callable[[dict[Any, Any]], "Session"]) -> None:
         """Libraries test for a batch of 1 to skip an expand. Where that is all, the guard goes."""
@@ -239,11 +244,16 @@ class Session:
                 if condition not in (sympy.Ne(batch, 1), batch > 1, batch >= 2)
             ]
 
-    def finish(self, passes: Passes) -> tuple[_C.StoredProgram, bool]:
+    def finish(self, passes: Passes) -> tuple[Capture, bool]:
         """Also tells whether the program takes the examples themselves."""
-        encoder, fits = self.dimensions.settle(self.graph.json["stages"])
+        graph, fits = self.dimensions.settle(self.graph.build())
+        stored = filter(graph.stores, graph.weights)
+        copies = {weight.name: weights.snapshot(graph.tensors[weight.name]) for weight in stored}
         try:
-            return self.graph.assemble(passes, encoder), fits
+            graph = optimize(replace(graph, tensors=copies), passes)
+            if graph.kind == "inference":
+                graph = _rows.with_proof(graph)
+            return Capture(file.assemble(graph), graph, self.graph), fits
         except _C.FormatError as error:
             raise CaptureError(f"Cannot capture the model. {error}") from None
 
@@ -255,7 +265,7 @@ def capture(
     inputs: Collection[Input],
     record: Callable[[Session], None],
     passes: Passes | None,
-) -> tuple[_C.StoredProgram, Graph]:
+) -> Capture:
     """Has `record` fill a session.
 
     A size of 1 in an example may be a batch, or may be there to broadcast. So this tries it as
@@ -272,33 +282,34 @@ def capture(
                 record(session)
                 return session
 
-    def attempt(small: int) -> tuple[Session, _C.StoredProgram, bool]:
+    def attempt(small: int) -> tuple[Session, Capture, bool]:
         explorer = Explorer(functools.partial(trace, small))
         session = explorer.explore()
         session.admit_batch_of_one(functools.partial(trace, small, session.choices.again()))
-        stored, fits = session.finish(passes or Passes())
+        finished, fits = session.finish(passes or Passes())
+        stored = finished.stored
         for other in explorer.alternatives if kind == "inference" else ():
             with contextlib.suppress(CaptureError, ValueError):  # Its guard then refuses that way.
-                stored = _C.join_programs([stored, other.finish(passes or Passes())[0]])
-        return session, stored, fits
+                stored = _C.join_programs([stored, other.finish(passes or Passes())[0].stored])
+        return session, finished._replace(stored=stored), fits
 
     has_small = any(
         0 in given.sizes and len(given.example) < 2 and not given.sizes[0].required
         for given in inputs
     )
-    outcomes: list[tuple[_C.StoredProgram, Session]] = []
+    outcomes: list[tuple[Capture, Session]] = []
     for small in sorted({len(inputs), 1, 0}, reverse=True) if has_small else [0]:
         try:
             with ONE_AT_A_TIME, torch.inference_mode(False):
-                session, stored, fits = attempt(small)
+                session, finished, fits = attempt(small)
         except CaptureError:
             if small == 0 and not outcomes:
                 raise
             continue
-        outcomes.insert(0 if fits else len(outcomes), (stored, session))
+        outcomes.insert(0 if fits else len(outcomes), (finished, session))
         if fits:
             break
-    stored, session = outcomes[0]
+    finished, session = outcomes[0]
     for text in session.dimensions.warnings:
         warnings.warn(text, stacklevel=4 if kind == "inference" else 5)
-    return stored, session.graph
+    return finished

@@ -12,19 +12,12 @@ from types import FrameType
 from typing import Any
 
 import sympy
-import torch
 
 from fatwood._capture import errors
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.sizes import Guard
 from fatwood._internals import tracing
 from fatwood._internals.tracing import Max, Mod, PythonMod, ValueRanges
-
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
-
-def expression(size: Any) -> Any:
-    return size.node.expr if isinstance(size, SYMBOLIC) else size
 
 
 @functools.lru_cache(maxsize=4096)

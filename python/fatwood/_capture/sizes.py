@@ -1,12 +1,15 @@
 """Writes sympy's expressions as a program's, and puts each guard where it can first be checked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sympy
 
 from fatwood._capture.errors import CaptureError
-from fatwood._capture.graph import Json, number
+from fatwood._graph import Computed, Given, Graph, Node, Stage, Symbol, Value, mapped
+from fatwood._graph.expressions import Expression
+from fatwood._graph.values import Operand, Result
 
 # By the name of the class, in sympy or in torch.
 _FUNCTIONS = {
@@ -54,12 +57,56 @@ class Encoder:
         self._names: dict[Any, str] = {
             solved[symbol]: name for symbol, name in reversed(list(names.items()))
         }
-        self._known: dict[Any, Any] = {}
+        self._known: dict[Any, Expression] = {}
+        self._values: dict[Value, Value] = {}
 
-    def __call__(self, expression: Any) -> Any:
-        if expression not in self._known:
-            self._known[expression] = self._encode(expression.xreplace(self._solved))
-        return self._known[expression]
+    def graph(self, traced: Graph) -> Graph:
+        """Symbols are named in the order that they appear."""
+        weights = list(map(self._given, traced.weights))
+        return replace(traced, weights=weights, stages=list(map(self._stage, traced.stages)))
+
+    def _given(self, given: Given) -> Given:
+        return replace(given, value=self._result(given.value))
+
+    def _stage(self, stage: Stage) -> Stage:
+        inputs, nodes = list(map(self._given, stage.inputs)), list(map(self._node, stage.nodes))
+        return replace(stage, inputs=inputs, nodes=nodes).returning(self._values)
+
+    def _node(self, node: Node) -> Node:
+        args, results = mapped(node.args, self._operand), mapped(node.results, self._result)
+        kwargs = {name: mapped(operand, self._operand) for name, operand in node.kwargs.items()}
+        return Node(node.op, args, results, kwargs, node.source, node.module)
+
+    def _operand(self, operand: Operand) -> Operand:
+        if isinstance(operand, Computed):
+            return Computed(self._expression(operand.expression))
+        return self._values.get(operand, operand) if isinstance(operand, Value) else operand
+
+    def _result(self, result: Result) -> Result:
+        if not isinstance(result, Value):
+            return result and Symbol(self._expression(result.name))
+        shape = tuple(map(self._expression, result.shape))
+        self._values[result] = Value(result.number, result.dtype, shape, self._strides(result))
+        return self._values[result]
+
+    def _strides(self, value: Value) -> tuple[Expression, ...] | None:
+        """None if they do not follow from the program's sizes. No file needs them."""
+        if value.strides is None:
+            return None
+        new = [x for x in value.strides if isinstance(x, sympy.Basic) and x not in self._known]
+        if any(x.xreplace(self._solved).free_symbols - self._names.keys() for x in new):
+            return None
+        try:
+            return tuple(map(self._expression, value.strides))
+        except CaptureError:
+            return None
+
+    def _expression(self, traced: Any) -> Expression:
+        if not isinstance(traced, sympy.Basic):
+            return traced
+        if traced not in self._known:
+            self._known[traced] = self._encode(traced.xreplace(self._solved))
+        return self._known[traced]
 
     def _name(self, symbol: Any) -> str:
         index = 0
@@ -69,58 +116,48 @@ class Encoder:
             index += 1
         return self._names[symbol]
 
-    def _encode(self, expression: Any) -> Any:
+    def _encode(self, expression: Any) -> Expression:
         if expression in (sympy.true, sympy.false):
             return bool(expression)
         if expression.is_Symbol:
             return self._name(expression)
         if expression.is_Number:
-            return int(expression) if expression.is_Integer else number(float(expression))
+            return int(expression) if expression.is_Integer else float(expression)
         kind = type(expression).__name__
         if kind == "Mul" and (denominator := sympy.fraction(expression)[1]) != 1:
-            return ["/", self._encode(expression * denominator), self._encode(denominator)]
+            return "/", self._encode(expression * denominator), self._encode(denominator)
         if kind == "Piecewise":  # torch writes a truth value as a number so.
             (first, condition), *rest = expression.args
             chosen, other = self._encode(condition), self._encode(sympy.Piecewise(*rest))
-            return ["+", ["*", chosen, self._encode(first)], ["*", ["not", chosen], other]]
+            return "+", ("*", chosen, self._encode(first)), ("*", ("not", chosen), other)
         ordered = expression.as_ordered_terms() if kind == "Add" else expression.args
-        operands = [self._encode(each) for each in ordered]
+        operands = list(map(self._encode, ordered))
         if kind == "Abs":
-            return ["max", *operands, ["*", -1, *operands]]
+            return "max", *operands, ("*", -1, *operands)
         if kind not in _FUNCTIONS:
             raise CaptureError(
                 f"Cannot capture the model. It computes {expression} from sizes, and a program "
                 f"has no {kind}. Compute that with tensors, or fix the size."
             )
-        return [_FUNCTIONS[kind], *operands]
+        return _FUNCTIONS[kind], *operands
 
 
-def _symbols(item: Any) -> Iterator[Any]:
-    """Those that inputs or results name."""
-    if isinstance(item, list):
-        for each in item:
-            yield from _symbols(each)
-    elif item is not None:
-        for size in [item["symbol"]] if "symbol" in item else item["shape"]:
-            yield from getattr(size, "free_symbols", ())
-
-
-def place_guards(
-    stages: Sequence[Json], guards: Sequence[Guard], solved: Mapping[Any, Any]
-) -> None:
+def with_guards(graph: Graph, guards: Sequence[Guard], solved: Mapping[Any, Any]) -> Graph:
     """Guards on inputs come before any node, so that a refused call changes nothing."""
     waiting = dict(reversed(guards))
     defined: set[Any] = set()
 
-    def ready(bindings: list[Any]) -> Iterator[Json]:
-        if new := set(_symbols(bindings)) - defined:
-            defined.update(new, *(solved.get(each, each).free_symbols for each in new))
-            for condition in [each for each in reversed(waiting) if each.free_symbols <= defined]:
-                source = waiting.pop(condition)
-                yield {"guard": condition, **({"source": source} if source else {})}
+    def ready(values: Iterable[Value], numbers: Sequence[Any] = ()) -> Iterator[Node]:
+        sizes = [*numbers, *(size for value in values for size in value.shape)]
+        if new := {x for size in sizes for x in getattr(size, "free_symbols", ())} - defined:
+            defined.update(new, *(solved.get(symbol, symbol).free_symbols for symbol in new))
+            for condition in [x for x in reversed(waiting) if x.free_symbols <= defined]:
+                yield Node.guard(condition, waiting.pop(condition))
 
-    for stage in stages:
-        nodes = list(ready(stage["inputs"]))
-        for node in stage["nodes"]:
-            nodes += [node, *ready(node["results"])]
-        stage["nodes"] = nodes
+    stages = []
+    for stage in graph.stages:
+        nodes = list(ready(given.value for given in stage.inputs))
+        for node in stage.nodes:
+            nodes += [node, *(ready(node.defines, node.numbers) if waiting else ())]
+        stages.append(replace(stage, nodes=nodes))
+    return replace(graph, stages=stages)

@@ -19,8 +19,8 @@ import torch
 
 from fatwood._capture import draws, errors, twin
 from fatwood._capture.errors import CaptureError, Retrace, is_library
-from fatwood._capture.shapes import SYMBOLIC, expression
-from fatwood._capture.tracer import is_traced
+from fatwood._capture.modes import is_traced
+from fatwood._capture.symbolic import SYMBOLIC, expression
 from fatwood._internals import eager
 from fatwood._internals.eager import tree_leaves, tree_map_only
 

@@ -6,14 +6,14 @@ from typing import Any
 import sympy
 import torch
 
-from fatwood._capture import tracer
+from fatwood._capture import modes, symbolic
 from fatwood._internals import eager, tracing
 from fatwood._internals.tracing import current_shapes as current_shapes
 
 
 def has_example(number: Any) -> bool:
     """Whether it follows from the inputs' sizes."""
-    return not (isinstance(number, tracer.SYMBOLIC) and tracing.unbacked_symbols(number))
+    return not (isinstance(number, symbolic.SYMBOLIC) and tracing.unbacked_symbols(number))
 
 
 def known_answer(test: Any) -> bool | None:
@@ -50,10 +50,10 @@ def suppose(question: Any, answer: Any) -> None:
 
 
 def memory_of(tensor: torch.Tensor) -> int:
-    with tracer.untraced():
+    with modes.untraced():
         return eager.memory_of(tensor)
 
 
 def is_expanded(tensor: torch.Tensor) -> bool:
-    with tracer.untraced():
+    with modes.untraced():
         return any(isinstance(stride, int) and stride == 0 for stride in tensor.stride())

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from fatwood._capture.errors import CaptureError
+from fatwood._graph.graph import Role
 from fatwood._internals import eager
 
 
@@ -14,7 +15,7 @@ from fatwood._internals import eager
 class Weight:
     names: list[str]  # Several if it is tied.
     tensor: torch.Tensor
-    role: str  # "parameter", "frozen" or "buffer".
+    role: Role  # "parameter", "frozen" or "buffer".
     persistent: bool
     places: list[tuple[dict[str, Any], str]]  # The dicts in modules that hold it, with its keys.
     # The name of the weight whose class gives ops another meaning, if it is that or a part of it.
@@ -23,6 +24,10 @@ class Weight:
     @property
     def name(self) -> str:
         return self.names[0]
+
+
+def snapshot(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
 def overrides_ops(tensor: torch.Tensor) -> bool:
@@ -54,7 +59,7 @@ def weights_of(model: torch.nn.Module) -> list[Weight]:
                 whole = f"{prefix}.{key}" if prefix else key
                 if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
                     raise CaptureError(f"`{whole}` has no values yet. Initialise the model first.")
-                role = "parameter" if tensor.requires_grad else "frozen"
+                role: Role = "parameter" if tensor.requires_grad else "frozen"
                 role = role if holder is parameters else "buffer"
                 persistent = eager.is_persistent(module, key)
                 subclassed = whole if overrides_ops(tensor) else ""

@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import json
 import time
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 import fatwood
 from fatwood import _C, _sniffing
 from fatwood._cli import tensors
+from fatwood._graph import file
 from fatwood.training._arrays import to_numpy
 
 Facts = dict[str, Any]
@@ -24,8 +24,8 @@ def _load(options: argparse.Namespace) -> _C.Program:
 
 
 def _placed(program: _C.Program, inputs: list[torch.Tensor], device: str) -> list[torch.Tensor]:
-    wanted = json.loads(program.stored().text())["stages"][0]["inputs"]
-    return [x if each.get("host") else x.to(device) for x, each in zip(inputs, wanted, strict=True)]
+    wanted = file.graph_of(program.stored()).stages[0].inputs
+    return [x if given.on_host else x.to(device) for x, given in zip(inputs, wanted, strict=True)]
 
 
 def info(options: argparse.Namespace) -> Facts:
@@ -38,14 +38,14 @@ def inspect(options: argparse.Namespace) -> Facts | str:
         return stored.show()
     inputs, outputs = stored.signature()
     weights = stored.tensors().values()
-    graphs = [json.loads(graph.text()) for graph in stored.graphs()]
-    nodes = [node for graph in graphs for node in graph["stages"][0]["nodes"]]
+    graphs = list(map(file.graph_of, stored.graphs()))
+    ops = [node.op for graph in graphs for node in graph.nodes if not node.is_guard]
     return {
         "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
         "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
         "weights": {"tensors": len(weights), "bytes": sum(each.nbytes for each in weights)},
         **({"graphs": len(graphs)} if len(graphs) > 1 else {}),
-        "ops": dict(collections.Counter(n["op"] for n in nodes if "op" in n).most_common()),
+        "ops": dict(collections.Counter(ops).most_common()),
     }
 
 

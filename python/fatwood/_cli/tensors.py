@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fatwood import _C
-from fatwood._capture.graph import torch_name
+from fatwood._graph.values import torch_name
 from fatwood.training._arrays import to_numpy, to_tensor
 
 Port = tuple[str, torch.dtype, Sequence[int | str]]

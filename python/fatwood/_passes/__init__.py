@@ -1,22 +1,16 @@
 """The passes over a captured graph. Each is a function from a graph to a new one."""
 
-import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from fatwood import _C
-from fatwood._passes import constants, duplicates, fusion
-from fatwood._passes.analysis import Draft
+from fatwood._graph import Graph, file
+from fatwood._passes import constants, dead_code, duplicates, fusion
 
-
-def _remove_dead_code(draft: Draft) -> Draft:
-    return Draft(json.loads(_C.prune_graph(draft.text())), draft.tensors)
-
-
-_IN_ORDER: dict[str, Callable[[Draft], Draft]] = {
+_IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "fold_constants": constants.fold,
     "merge_duplicates": duplicates.merge,
-    "remove_dead_code": _remove_dead_code,
+    "remove_dead_code": dead_code.remove,
     "fuse": fusion.fuse,
 }
 
@@ -42,15 +36,10 @@ class Passes:
             raise ValueError(f"print_after has {name!r}. It can have {['capture', *_IN_ORDER]}.")
 
 
-def optimize(draft: Draft, passes: Passes) -> Draft:
+def optimize(graph: Graph, passes: Passes) -> Graph:
     for name in ("capture", *_IN_ORDER):
         if getattr(passes, name, False):
-            draft = _IN_ORDER[name](draft)
+            graph = _IN_ORDER[name](graph)
         if name in passes.print_after:
-            print(f"After {name}: {_C.show_graph(draft.text())}")
-    settings = {
-        **draft.json["settings"],
-        "direct": passes.direct_kernels,
-        "inputs_may_overlap": True,
-    }
-    return Draft({**draft.json, "settings": settings}, draft.tensors)
+            print(f"After {name}: {_C.show_graph(file.write(graph))}")
+    return graph.with_settings(direct=passes.direct_kernels, inputs_may_overlap=True)

@@ -1,66 +1,63 @@
 """Computes, once, what depends on constants alone."""
 
 import math
+from dataclasses import replace
+
+import torch
 
 from fatwood import _C
-from fatwood._passes.analysis import Analysis, Draft, Json, is_pure, operands, tagged, values_in
+from fatwood._graph import Given, Graph, Node, Output, Stage, Value, file
 
 # A larger result is cheaper to compute again than to store.
 MAX_ELEMENTS = 1 << 18
 
 
-def _is_foldable(node: Json, known: set[int], facts: Analysis) -> bool:
-    if not is_pure(node) or not known.issuperset(values_in(operands(node))):
-        return False
-    results = list(tagged(node["results"], "value"))
-    memories = facts.memories(results)
-    return not (
-        any(tagged(operands(node), "size"))
-        or any(tagged(node["results"], "symbol"))
-        or not all(isinstance(size, int) for each in results for size in each["shape"])
-        or any(math.prod(each["shape"]) > MAX_ELEMENTS for each in results)
-        or any(each["type"] in ("complex32", "complex128") for each in results)
-        or facts.touches_host(node)
-        or not (memories | facts.memories(operands(node))).isdisjoint(facts.changed)
-        or not memories.isdisjoint(facts.returned)
-        or any(memory in facts.strides_matter_until for memory in memories)
+def _can_be_stored(value: Value) -> bool:
+    return (
+        all(isinstance(size, int) for size in value.shape)
+        and math.prod(value.shape) <= MAX_ELEMENTS
+        and value.dtype not in (torch.complex32, torch.complex128)
     )
 
 
-def fold(draft: Draft) -> Draft:
-    facts = Analysis(draft.json)
-    constants = [each for each in draft.json["weights"] if each["role"] == "constant"]
-    known = set(values_in(constants))
-    folded = []
-    for node in facts.nodes:
-        if _is_foldable(node, known, facts):
-            folded.append(node)
-            known.update(values_in(node["results"]))
-    if not folded:
-        return draft
+def _is_foldable(node: Node, known: set[Value], graph: Graph) -> bool:
+    if not node.is_pure or not known.issuperset(node.reads):
+        return False
+    aliases = graph.aliases
+    memories = aliases.memories(node.defines)
+    return (
+        not (node.expressions or node.numbers or graph.touches_host(node))
+        and all(map(_can_be_stored, node.defines))
+        and (memories | aliases.memories(node.reads)).isdisjoint(aliases.changed)
+        and memories.isdisjoint(aliases.returned)
+        and memories.isdisjoint(graph.strides_matter_until)
+    )
 
-    gone = set(map(id, folded))
-    stages = [
-        stage | {"nodes": [node for node in stage["nodes"] if id(node) not in gone]}
-        for stage in draft.json["stages"]
-    ]
-    read = {v for stage in stages for node in stage["nodes"] for v in values_in(operands(node))}
+
+def fold(graph: Graph) -> Graph:
+    constants = [weight for weight in graph.weights if weight.role == "constant"]
+    known = {constant.value for constant in constants}
+    folded = []
+    for node in graph.nodes:
+        if _is_foldable(node, known, graph):
+            folded.append(node)
+            known.update(node.defines)
+    if not folded:
+        return graph
+
+    gone = set(folded)
+    rest = graph.rewritten(lambda node: [] if node in gone else [node])
     suffix = ".folded"  # A graph that was folded before may have numbered its values anew.
-    while any(each["name"].endswith(suffix) for each in draft.json["weights"]):
+    while any(weight.name.endswith(suffix) for weight in graph.weights):
         suffix += ".again"
     weights = [
-        {"name": f"constant/{each['value']}{suffix}", "role": "constant", **each}
-        for each in tagged([node["results"] for node in folded], "value")
-        if each["value"] in read
+        Given(f"constant/{value.number}{suffix}", value, "constant")
+        for node in folded
+        for value in node.defines
+        if value in rest.last_read
     ]
-    outputs = [{"name": each["name"], "value": each["value"]} for each in weights]
-    forward = {"name": "forward", "inputs": [], "nodes": folded, "outputs": outputs}
-    part = Draft(
-        {"kind": "inference", "weights": constants, "stages": [forward], "settings": {}}, {}
-    )
-    tensors = {each["name"]: draft.tensors[each["name"]] for each in constants}
-    results = _C.Program(_C.assemble_program(part.text(), tensors), "cpu", False).run([])
-    return Draft(
-        draft.json | {"weights": draft.json["weights"] + weights, "stages": stages},
-        {**draft.tensors, **{w["name"]: each for w, each in zip(weights, results, strict=True)}},
-    )
+    stage = Stage("forward", [], folded, [Output(weight.name, weight.value) for weight in weights])
+    part = Graph("inference", constants, [stage], tensors=graph.tensors)
+    results = _C.Program(file.assemble(part), "cpu", False).run([])
+    tensors = {weight.name: result for weight, result in zip(weights, results, strict=True)}
+    return replace(rest, weights=[*graph.weights, *weights], tensors={**graph.tensors, **tensors})

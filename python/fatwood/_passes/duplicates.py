@@ -1,31 +1,31 @@
 """Keeps the first of the nodes in a stage that compute the same thing."""
 
-import json
+from dataclasses import replace
 
-from fatwood._passes.analysis import Analysis, Draft, is_pure, operands, renamed, tagged, values_in
+from fatwood._graph import Graph, Node, Value
 
 
-def merge(draft: Draft) -> Draft:
-    facts = Analysis(draft.json)
-    names: dict[int, int] = {}
+def merge(graph: Graph) -> Graph:
+    aliases = graph.aliases
+    earlier: dict[Value, Value] = {}
     stages = []
-    for stage in draft.json["stages"]:
-        first: dict[str, list[int]] = {}
+    for stage in graph.stages:
+        first: dict[str, Node] = {}
         nodes = []
-        for original in stage["nodes"]:
-            node, results = renamed(original, names), values_in(original.get("results"))
+        for node in (original.reading(earlier) for original in stage.nodes):
+            made = aliases.memories(node.defines)
             # Two outputs stay two tensors, since the caller may change one.
             if (
-                is_pure(node)
-                and facts.memories([operands(node), node["results"]]).isdisjoint(facts.changed)
-                and facts.memories(node["results"]).isdisjoint(facts.returned)
-                and not any(tagged(node["results"], "symbol"))
+                node.is_pure
+                and not node.numbers
+                and (made | aliases.memories(node.reads)).isdisjoint(aliases.changed)
+                and made.isdisjoint(aliases.returned)
             ):
-                shapes = [each["shape"] for each in tagged(node["results"], "value")]
-                key = json.dumps([node["op"], node["args"], node.get("kwargs"), shapes])
-                if first.setdefault(key, results) is not results:
-                    names.update(zip(results, first[key], strict=True))
+                # As text, since Python takes 1, 1.0 and True to be equal, and 0.0 and -0.0.
+                key = repr((node.op, node.args, node.kwargs, [v.shape for v in node.defines]))
+                if first.setdefault(key, node) is not node:
+                    earlier.update(zip(node.defines, first[key].defines, strict=True))
                     continue
             nodes.append(node)
-        stages.append(stage | {"nodes": nodes})
-    return draft.with_stages(stages)
+        stages.append(replace(stage, nodes=nodes))
+    return replace(graph, stages=stages)

@@ -3,33 +3,27 @@
 import json
 
 from fatwood import _C
-from fatwood._passes.analysis import Draft
+from fatwood._graph import Graph, file
 
 
-def with_proof(draft: Draft) -> Draft:
+def with_proof(graph: Graph) -> Graph:
     """An inference graph, with what the batcher needs to know among its settings."""
-    if "rows" in draft.json["settings"]:
-        return draft
+    if "rows" in graph.settings:
+        return graph
     from fatwood._rows import proof  # It imports sympy, which takes a while.
 
-    found = proof.prove(draft)
-    settings = draft.json["settings"] | ({"rows": found} if found else {})
-    return Draft(draft.json | {"settings": settings}, draft.tensors)
-
-
-def _drafts(stored: _C.StoredProgram) -> list[Draft]:
-    return [Draft(json.loads(part.text()), part.tensors()) for part in stored.graphs()]
+    found = proof.prove(graph)
+    return graph.with_settings(rows=found) if found else graph
 
 
 def proofs_of(stored: _C.StoredProgram) -> list[str]:
     """One for each graph, as JSON. A file from an older release has none, so they are made now."""
-    return [json.dumps(with_proof(x).json["settings"].get("rows")) for x in _drafts(stored)]
+    graphs = map(file.graph_of, stored.graphs())
+    return [json.dumps(with_proof(graph).settings.get("rows")) for graph in graphs]
 
 
 def proven(stored: _C.StoredProgram) -> _C.StoredProgram:
     """The same program, with a proof in each graph that has a batch size."""
-    drafts = _drafts(stored)
-    proved = list(map(with_proof, drafts))
-    if [draft.json["settings"] for draft in drafts] == [draft.json["settings"] for draft in proved]:
-        return stored
-    return stored.with_graphs([draft.text() for draft in proved])
+    graphs = list(map(file.graph_of, stored.graphs()))
+    proved = list(map(with_proof, graphs))
+    return stored if proved == graphs else stored.with_graphs(list(map(file.write, proved)))

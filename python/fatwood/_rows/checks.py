@@ -4,10 +4,13 @@ Such a check, as in `assert (x >= 0).all()`, may see joined requests: a batch th
 """
 
 from collections.abc import Iterable
-from typing import Any
 
-from fatwood._passes.analysis import Json, arguments, operands, tagged, values_in
-from fatwood._rows.flow import name_of
+import torch
+
+from fatwood import _op_table
+from fatwood._graph import Computed, Node, Value, values_in
+from fatwood._graph.expressions import Expression
+from fatwood._graph.values import Operand
 from fatwood._rows.states import Rows
 from fatwood._rows.walk import Walk
 
@@ -18,19 +21,11 @@ AT_MOST: Order = frozenset({-1})
 AT_LEAST: Order = frozenset({1})
 UNKNOWN: Order = AT_MOST | AT_LEAST
 
-_REDUCTIONS = {
-    **dict.fromkeys(("_is_all_true", "all", "amin", "min"), AT_MOST),
-    **dict.fromkeys(("_is_any_true", "any", "amax", "max"), AT_LEAST),
-}
-_KEEPS = {"_local_scalar_dense", "alias", "clone", "reshape", "squeeze", "unsqueeze", "view"}
-
-# Whether each operand makes the result rise or fall, for ops and for functions of symbols.
+# Whether each operand makes a function of symbols rise or fall. The op table has those of ops.
 _SLOPES = {
-    **dict.fromkeys(("logical_not", "bitwise_not", "not"), (-1,)),
-    **dict.fromkeys(("logical_and", "bitwise_and", "and"), (1, 1)),
-    **dict.fromkeys(("logical_or", "bitwise_or", "or"), (1, 1)),
-    **dict.fromkeys(("lt", "le", "<", "<="), (-1, 1)),
-    **dict.fromkeys(("gt", "ge", ">", ">="), (1, -1)),
+    "not": (-1,),
+    **dict.fromkeys(("<", "<="), (-1, 1)),
+    **dict.fromkeys((">", ">="), (1, -1)),
 }
 
 
@@ -38,55 +33,52 @@ def _combined(orders: Iterable[Order], slopes: Iterable[int]) -> Order:
     return frozenset(sign * slope for x, slope in zip(orders, slopes, strict=True) for sign in x)
 
 
+def _type(operand: Operand) -> torch.dtype | None:
+    values = values_in(operand)
+    return values[0].dtype if values else None
+
+
 class Checks:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
-        self._readers = {
-            result["symbol"]: node
-            for node in walk.facts.nodes
-            for result in tagged(node.get("results"), "symbol")
-        }
+        self._readers = {symbol: node for node in walk.graph.nodes for symbol in node.numbers}
 
-    def is_safe(self, node: Json) -> bool:
+    def is_safe(self, node: Node) -> bool:
         """For a guard, or a node that only asserts."""
-        if "guard" in node:
-            return self._of_expression(node["guard"]) <= AT_MOST
-        is_assertion = name_of(node) in ("_assert_async", "_assert_scalar")
-        return is_assertion and self._of_operand(node["args"][0]) <= AT_MOST
+        is_assertion = node.is_guard or node.name in ("_assert_async", "_assert_scalar")
+        return is_assertion and self._of_operand(node.args[0]) <= AT_MOST
 
-    def _type(self, item: Any) -> str:
-        values = values_in(item)
-        return self._walk.facts.bindings[values[0]]["type"] if values else ""
-
-    def _of_operand(self, item: Any) -> Order:
-        if not isinstance(item, dict) or "value" not in item:
-            return self._of_expression(item.get("size") if isinstance(item, dict) else item)
-        facts, value = self._walk.facts, item["value"]
-        if self._walk.state(value) is None:
+    def _of_operand(self, operand: Operand) -> Order:
+        if isinstance(operand, Computed):
+            return self._of_expression(operand.expression)
+        if not isinstance(operand, Value) or self._walk.state(operand) is None:
             return SAME
-        if facts.defined_at[value] < 0 or facts.memory(value) in facts.written:
+        graph = self._walk.graph
+        node = graph.producer(operand)
+        if not node or graph.aliases.memory(operand) in graph.aliases.written:
             return UNKNOWN
-        node = facts.nodes[facts.defined_at[value]]
-        return self._of_node(node) if values_in(node["results"])[0] == value else UNKNOWN
+        return self._of_node(node) if node.defines[0] is operand else UNKNOWN
 
-    def _of_node(self, node: Json) -> Order:
-        name, (first, *_) = name_of(node), node["args"] or [None]
-        if name in _REDUCTIONS and len(read := values_in(operands(node))) == 1:
+    def _of_node(self, node: Node) -> Order:
+        first, *_ = node.args or [None]
+        if node.family in _op_table.EXTREME and len(node.reads) == 1:
+            dtype, compares = node.reads[0].dtype, node.name.endswith(("min", "max"))
             # A NaN in one row would hide the others from `not max > limit`.
-            if "float" in self._type(first) and name.endswith(("min", "max")):
+            if node.arguments.get("dim") or (compares and dtype.is_floating_point):
                 return UNKNOWN
-            has_rows = isinstance(self._walk.settled(read[0]), Rows)
-            is_truth = self._type(first) == "bool" or name.endswith(("min", "max"))
+            has_rows = isinstance(self._walk.settled(node.reads[0]), Rows)
+            is_truth = dtype == torch.bool or compares
             inner = SAME if has_rows else self._of_operand(first) if is_truth else UNKNOWN
-            return _REDUCTIONS[name] | inner if not arguments(node).get("dim") else UNKNOWN
-        if name in _KEEPS:
+            return inner | (AT_MOST if _op_table.EXTREME[node.family] == "least" else AT_LEAST)
+        if _op_table.ELEMENTS.get(node.family) == "kept":
             return self._of_operand(first)
-        is_logical = name.startswith(("logical", "bitwise"))
-        if name in _SLOPES and not (is_logical and {*map(self._type, node["args"])} != {"bool"}):
-            return _combined(map(self._of_operand, node["args"]), _SLOPES[name])
+        is_logical = node.name.startswith(("logical", "bitwise"))
+        slopes = _op_table.SLOPES.get(node.family)
+        if slopes and not (is_logical and set(map(_type, node.args)) != {torch.bool}):
+            return _combined(map(self._of_operand, node.args), slopes)
         return UNKNOWN
 
-    def _of_expression(self, expression: Any) -> Order:
+    def _of_expression(self, expression: Expression) -> Order:
         match expression:
             case str() if expression in self._walk.numbers:
                 node = self._readers.get(expression)
@@ -106,4 +98,4 @@ class Checks:
         return SAME
 
     def _is_truth(self, symbol: str) -> bool:
-        return symbol in self._readers and self._type(self._readers[symbol]["args"]) == "bool"
+        return symbol in self._readers and _type(self._readers[symbol].args) == torch.bool

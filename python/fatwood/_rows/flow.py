@@ -1,85 +1,62 @@
-"""What a node reads and makes, and which values descend from which."""
+"""Which values descend from which, and how messages name a node."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from fatwood import _op_table
-from fatwood._passes import analysis
-from fatwood._passes.analysis import Analysis, Json, arguments, operands, tagged, values_in
-from fatwood._rows.sizes import symbols_in
+from fatwood._graph import Node, Value
+from fatwood._graph.aliases import Aliases
+from fatwood._graph.code import FUSED
+from fatwood._graph.expressions import symbols_in
+from fatwood._graph.operators import GUARD
 from fatwood.distributed._patterns import Row
 
 
-def described(node: Json) -> str:
-    name = {"fatwood::fused": "An elementwise op", None: "A condition"}.get(node.get("op"))
-    return f"{name or node['op']} ({node.get('source') or 'in the model'})"
+def described(node: Node) -> str:
+    name = {FUSED: "An elementwise op", GUARD: "A condition"}.get(node.op, node.op)
+    return f"{name} ({node.source or 'in the model'})"
 
 
-def name_of(node: Json) -> str:
-    """Such as "add", for aten::add_.Tensor too."""
-    name: str = node.get("op", "")
-    return name.partition(".")[0].removeprefix("aten::").removesuffix("_")
+def _rows_of(node: Node) -> list[Row]:
+    rows = _op_table.APART.get(node.family, []) + _op_table.SHARDING.get(node.family, [])
+    return list(map(Row._make, rows))
 
 
-def _rows_of(node: Json) -> list[Row]:
-    key = node["op"].partition(".")[0].removesuffix("_")
-    return list(map(Row._make, _op_table.APART.get(key, []) + _op_table.SHARDING.get(key, [])))
-
-
-def has_rule(node: Json) -> bool:
+def has_rule(node: Node) -> bool:
     """Whether the op table names its op, for these arguments or for others."""
-    return node["op"] == "fatwood::fused" or bool(_rows_of(node))
+    return bool(_rows_of(node))
 
 
-def written_by(node: Json) -> list[int]:
-    """Batch norm changes its statistics only in training."""
-    found = analysis.written_by(node)
-    return [] if found and "batch_norm" in node["op"] and not is_training(node) else found
+def symbols_read(node: Node) -> Iterator[str]:
+    for expression in node.expressions:
+        yield from symbols_in(expression)
 
 
-def is_training(node: Json) -> bool:
-    return bool(arguments(node).get("training", True))
-
-
-def made_by(node: Json) -> list[int]:
-    """Its results, and what it changes."""
-    return values_in(node.get("results")) + written_by(node)
-
-
-def sizes_read(node: Json) -> list[Any]:
-    """The expressions that it reads."""
-    return [node.get("guard"), *(item["size"] for item in tagged(operands(node), "size"))]
-
-
-def symbols_of(bindings: Any) -> Iterator[str]:
-    for binding in tagged(bindings, "symbol"):
-        yield binding["symbol"]
-    for binding in tagged(bindings, "shape"):
-        for size in binding["shape"]:
-            yield from symbols_in(size)
+def symbols_of_results(node: Node) -> Iterator[str]:
+    yield from node.numbers
+    for value in node.defines:
+        yield from value.symbols()
 
 
 class Descendants:
     """What may depend on the elements of some values. Give it each node in turn."""
 
-    def __init__(self, facts: Analysis, sources: Collection[int]) -> None:
-        self._facts = facts
-        self._memories = set(map(facts.memory, sources))
+    def __init__(self, aliases: Aliases, sources: Collection[Value]) -> None:
+        self._aliases = aliases
+        self._memories = aliases.memories(sources)
         self._symbols: set[str] = set()
 
-    def __contains__(self, value: Any) -> bool:
-        return self._facts.memory(value) in self._memories
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and self._aliases.memory(value) in self._memories
 
-    def reach(self, node: Json) -> bool:
+    def reach(self, node: Node) -> bool:
         """Whether it reads one of them."""
-        read = [] if any(row.shape_only for row in _rows_of(node)) else values_in(operands(node))
-        return any(value in self for value in read) or any(
-            name in self._symbols for size in sizes_read(node) for name in symbols_in(size)
-        )
+        read = [] if any(row.shape_only for row in _rows_of(node)) else node.reads
+        reads_symbol = not self._symbols.isdisjoint(symbols_read(node))
+        return reads_symbol or any(value in self for value in read)
 
-    def add_value(self, value: int) -> None:
-        self._memories.add(self._facts.memory(value))
+    def add_value(self, value: Value) -> None:
+        self._memories.add(self._aliases.memory(value))
 
-    def add(self, node: Json) -> None:
-        self._memories.update(map(self._facts.memory, made_by(node)))
-        self._symbols.update(result["symbol"] for result in tagged(node["results"], "symbol"))
+    def add(self, node: Node) -> None:
+        self._memories |= self._aliases.memories(node.makes)
+        self._symbols.update(node.numbers)

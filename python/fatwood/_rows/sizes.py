@@ -4,20 +4,13 @@ Each factor of a size that has no factors itself, such as `batch` or `length - 1
 larger than any real size. Rules that were written for fixed shapes then hold for all shapes.
 """
 
-import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import sympy
 
-
-def symbols_in(expression: Any) -> Iterator[str]:
-    if isinstance(expression, str):
-        yield expression
-    elif isinstance(expression, list):
-        for operand in expression[1:]:
-            yield from symbols_in(operand)
+from fatwood._graph.expressions import Expression, symbols_in
 
 
 class Sizes:
@@ -31,10 +24,10 @@ class Sizes:
         self._uneven = 1  # The product of the primes that do, other than its own.
         self.batch = self._prime(self.symbol)
 
-    def of(self, expression: Any) -> int:
+    def of(self, expression: Expression) -> int:
         if isinstance(expression, int):
             return expression
-        key = json.dumps(expression)
+        key = repr(expression)
         if key not in self._known:
             polynomial = self.polynomial(expression)
             scale, factors = (1, [(polynomial, 1)])
@@ -44,7 +37,7 @@ class Sizes:
             self._known[key] = abs(int(scale)) * math.prod(primes)
         return self._known[key]
 
-    def mentions_batch(self, expression: Any) -> bool:
+    def mentions_batch(self, expression: Expression) -> bool:
         return not self._names.isdisjoint(symbols_in(expression))
 
     def has_rows(self, size: int) -> bool:
@@ -63,7 +56,7 @@ class Sizes:
                 self._uneven *= self._primes[factor]
         return self._primes[factor]
 
-    def polynomial(self, expression: Any) -> Any:
+    def polynomial(self, expression: Expression) -> Any:
         """It has whole coefficients. What is no such polynomial becomes a symbol."""
         match expression:
             case int():
@@ -80,7 +73,7 @@ class Sizes:
                 quotient = sympy.cancel(self.polynomial(above) / self.polynomial(below))
                 if quotient.as_numer_denom()[1] == 1:
                     return quotient
-        symbol = sympy.Symbol(json.dumps(expression))
+        symbol = sympy.Symbol(repr(expression))
         if self.mentions_batch(expression):
             self._irregular.add(symbol)
         return symbol

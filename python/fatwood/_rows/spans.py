@@ -3,17 +3,16 @@
 Models write that as `x[arange(batch), i]`, and ONNX as `x.flatten()[arange(batch) * length + i]`.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import sympy
 import torch
 
+from fatwood import _op_table
+from fatwood._graph import Computed, Node, Value
 from fatwood._rows.sizes import Sizes
 from fatwood.distributed._patterns import Call, Shaped
 
-_MOVES = {"_to_copy", "_unsafe_view", "alias", "clone", "contiguous", "expand", "permute"}
-_MOVES |= {"reshape", "select", "slice", "squeeze", "t", "transpose", "unsqueeze", "view"}
 _MOST_ELEMENTS = 1 << 16  # Of a constant that is searched for its bounds.
 
 
@@ -33,13 +32,13 @@ FALSE = _exactly(0)
 
 
 class Spans:
-    def __init__(self, sizes: Sizes, bindings: Mapping[int, Any], names: set[str]) -> None:
+    def __init__(self, sizes: Sizes, names: set[str]) -> None:
         """`names` are the symbols that are sizes of inputs."""
-        self.known: dict[int, Span] = {}
-        self._sizes, self._bindings = sizes, bindings
+        self.known: dict[Value, Span] = {}
+        self._sizes = sizes
         self._natural = set(map(sizes.polynomial, names))
 
-    def add_constant(self, value: int, tensor: torch.Tensor) -> None:
+    def add_constant(self, value: Value, tensor: torch.Tensor) -> None:
         if tensor.dtype == torch.int64 and 0 < tensor.numel() <= _MOST_ELEMENTS:
             self.known[value] = Span(*map(sympy.Integer, (0, int(tensor.min()), int(tensor.max()))))
 
@@ -47,8 +46,8 @@ class Spans:
         """Of an argument."""
         if isinstance(item, Shaped):
             return self.known.get(item.value)
-        if isinstance(item, dict) and "size" in item:
-            return _exactly(self._sizes.polynomial(item["size"]))
+        if isinstance(item, Computed):
+            return _exactly(self._sizes.polynomial(item.expression))
         return _exactly(item) if type(item) is int else None
 
     def stays_within(self, index: Shaped, source: Shaped, dim: int) -> bool:
@@ -61,8 +60,9 @@ class Spans:
             and self._is_natural(span.step - 1 - span.high)
         )
 
-    def infer(self, name: str, call: Call) -> Span | None:
-        """Of the only result of the op with that name."""
+    def infer(self, node: Node, call: Call) -> Span | None:
+        """Of its only result."""
+        name = node.name
         given, (result, *others) = call.arguments, call.results or [None]
         if others or not result or result.dtype not in (torch.int64, torch.bool):
             return None
@@ -70,7 +70,7 @@ class Spans:
         if result.dtype == torch.bool:
             is_natural = own and self._is_natural(own.step) and self._is_natural(own.low)
             return FALSE if name == "lt" and is_natural and other == FALSE else None
-        if name in _MOVES:
+        if node.family in _op_table.ELEMENTS or name == "_to_copy":
             return own
         if name == "arange" and (given.get("start", 0), given.get("step", 1)) == (0, 1):
             if self.of(given["end"]) == _exactly(self._sizes.symbol):
@@ -92,7 +92,7 @@ class Spans:
         return Span(*(sympy.expand(part * factor.low) for part in span))
 
     def _size(self, tensor: Shaped, dim: int) -> Any:
-        return self._sizes.polynomial(self._bindings[tensor.value]["shape"][dim])
+        return self._sizes.polynomial(tensor.value.shape[dim])
 
     def _is_natural(self, polynomial: Any) -> bool:
         expanded = sympy.expand(polynomial)

@@ -6,7 +6,7 @@ It is the same in every piece (None), split as the batch is (Rows), or neither (
 import enum
 from dataclasses import dataclass
 
-from fatwood._passes.analysis import Json
+from fatwood._graph import Node
 from fatwood._rows.flow import described
 
 ANY = 0  # The `outer` of a value that does not vary along its dimension.
@@ -18,7 +18,7 @@ class Rows:
 
     dim: int
     outer: int = 1
-    numbered_by: Json | None = None  # Its elements depend on their rows' numbers, from this node.
+    numbered_by: Node | None = None  # Its elements depend on their rows' numbers, from this node.
 
 
 class Cause(enum.Enum):
@@ -42,7 +42,7 @@ class Cause(enum.Enum):
 
 @dataclass(frozen=True)
 class Mixed:
-    node: Json
+    node: Node
     cause: Cause
 
     def __str__(self) -> str:

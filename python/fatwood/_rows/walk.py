@@ -3,22 +3,22 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 
-from fatwood._internals import eager
-from fatwood._passes.analysis import Analysis, Draft, Json, arguments, operands, tagged, values_in
-from fatwood._rows.flow import is_training, made_by, name_of, sizes_read, symbols_of, written_by
-from fatwood._rows.sizes import Sizes, symbols_in
+from fatwood._graph import Computed, Graph, Node, Value, flattened, mapped
+from fatwood._graph.aliases import Memory
+from fatwood._graph.operators import overload_named
+from fatwood._graph.values import Operand
+from fatwood._rows.flow import symbols_of_results, symbols_read
+from fatwood._rows.sizes import Sizes
 from fatwood._rows.spans import FALSE, Span, Spans
 from fatwood._rows.states import ANY, Cause, Mixed, Rows, State
 from fatwood.distributed import _patterns
 from fatwood.distributed._decompositions import MEAN
 from fatwood.distributed._patterns import Call, Row, Shaped
-from fatwood.distributed._planning import nodes
 
-_TABLE = -1  # The number of a value that no graph has, and that is the same in every piece.
+_TABLE = Value(-1, torch.float32, ())  # No graph has it, and it is the same in every piece.
 
 
 class Walk:
@@ -27,72 +27,65 @@ class Walk:
     With `takes_numbers`, its owner gives every piece the whole batch's size where that is a number.
     """
 
-    def __init__(self, draft: Draft, batch: Collection[str], takes_numbers: bool = False) -> None:
-        graph = draft.json
-        self.facts, self.sizes = Analysis(graph), Sizes(batch)
+    def __init__(self, graph: Graph, batch: Collection[str], takes_numbers: bool = False) -> None:
+        self.graph, self.sizes, self._memory = graph, Sizes(batch), graph.aliases.memory
         self.numbers: dict[str, Mixed] = {}  # The symbols that differ between pieces.
         self._takes_numbers = takes_numbers
-        self._states: dict[int, State] = {}
-        self._spoiled: dict[int, Mixed] = {}  # By memory.
-        self._first: dict[int, State] = {}  # Of each memory's first value.
-        self._written = {self.facts.memory(v) for n in self.facts.nodes for v in written_by(n)}
+        self._states: dict[Value, State] = {}
+        self._spoiled: dict[Memory, Mixed] = {}
+        self._first: dict[Memory, State] = {}  # Of each memory's first value.
+        self._written = {self._memory(value) for node in graph.nodes for value in node.changes}
         self._symbols: set[str] = set()
-        for given in [*graph["weights"], *graph["stages"][0]["inputs"]]:
-            self._symbols.update(symbols_of(given))
-            self._set(given["value"], self.by_shape(given["value"], {"op": given["name"]}, 1))
+        for given in [*graph.weights, *graph.stages[0].inputs]:
+            self._symbols.update(given.value.symbols())
+            self._set(given.value, self.by_shape(given.value, Node(given.name, []), 1))
         self.given_symbols = frozenset(self._symbols)
-        self._spans = Spans(self.sizes, self.facts.bindings, self._symbols)
-        for weight in graph["weights"]:
-            if weight["role"] == "constant" and not self.is_written(weight["value"]):
-                self._spans.add_constant(weight["value"], draft.tensors[weight["name"]])
+        self._spans = Spans(self.sizes, self._symbols)
+        for weight in graph.weights:
+            if weight.role == "constant" and not self.is_written(weight.value):
+                self._spans.add_constant(weight.value, graph.tensors[weight.name])
 
-    def shape(self, value: int) -> tuple[int, ...]:
-        return tuple(map(self.sizes.of, self.facts.bindings[value]["shape"]))
+    def shape(self, value: Value) -> tuple[int, ...]:
+        return tuple(map(self.sizes.of, value.shape))
 
-    def is_written(self, value: int) -> bool:
-        return self.facts.memory(value) in self._written
+    def is_written(self, value: Value) -> bool:
+        return self._memory(value) in self._written
 
-    def state(self, value: int) -> State:
-        return self._spoiled.get(self.facts.memory(value)) or self._states.get(value)
+    def state(self, value: Value) -> State:
+        return self._spoiled.get(self._memory(value)) or self._states.get(value)
 
-    def settled(self, value: int) -> State:
+    def settled(self, value: Value) -> State:
         """For a use that is not as an index."""
         found = self.state(value)
         if isinstance(found, Rows) and found.numbered_by:
             return Mixed(found.numbered_by, Cause.POSITION)
         return found
 
-    def by_shape(self, value: int, node: Json, outer: int) -> State:
+    def by_shape(self, value: Value, node: Node, outer: int) -> State:
         shape = self.shape(value)
         if not self.sizes.is_regular(shape):
             return Mixed(node, Cause.RESIZES)
         dims = [dim for dim, size in enumerate(shape) if self.sizes.has_rows(size)]
         return Rows(dims[0], outer) if dims else None
 
-    def call_of(self, node: Json) -> Call:
-        def stand_in(item: Any) -> Any:
-            if isinstance(item, list):
-                return list(map(stand_in, item))
-            if not isinstance(item, dict) or "value" not in item:
-                return item
-            value = item["value"]
-            dtype = getattr(torch, self.facts.bindings[value]["type"])
-            return Shaped(value, self.shape(value), dtype)
+    def call_of(self, node: Node) -> Call:
+        def stand_in(leaf: Operand) -> Operand:
+            return Shaped(leaf, self.shape(leaf), leaf.dtype) if isinstance(leaf, Value) else leaf
 
-        named = {name: stand_in(item) for name, item in arguments(node).items()}
-        if name_of(node) == "cat":  # It skips empty vectors.
+        named = {name: mapped(operand, stand_in) for name, operand in node.arguments.items()}
+        if node.name == "cat":  # It skips empty vectors.
             named["tensors"] = [x for x in named["tensors"] if x.shape != (0,)]
-        results = [stand_in(item) for item in nodes.flattened(node["results"])]
+        results = list(map(stand_in, flattened(node.results)))
         results = [result if isinstance(result, Shaped) else None for result in results]
         if not any(results) and isinstance(own := named.get("self"), Shaped):
-            results = [own] if own.value in written_by(node) else results
-        return Call(nodes.op_named(node["op"]), named, results)
+            results = [own] if own.value in node.changes else results
+        return Call(overload_named(node.op), named, results)
 
-    def infer(self, node: Json) -> dict[int, State]:
+    def infer(self, node: Node) -> dict[Value, State]:
         """The state of each value that the node makes or changes."""
-        made, call = made_by(node), self.call_of(node)
-        span = self._spans.infer(name_of(node), call)
-        found: dict[int, State] | State
+        made, call = node.makes, self.call_of(node)
+        span = self._spans.infer(node, call)
+        found: dict[Value, State] | State
         if (chosen := self._chosen(node, call)) is not None:
             span, found = self._spans.of(chosen), self.state(chosen.value)
         else:
@@ -103,10 +96,10 @@ class Walk:
             return dict.fromkeys(made, found)
         return {value: found.get(value, Mixed(node, Cause.COMBINES)) for value in made}
 
-    def note(self, node: Json, states: Mapping[int, State]) -> None:
-        written = written_by(node)
+    def note(self, node: Node, states: Mapping[Value, State]) -> None:
+        written = node.changes
         for value, state in states.items():
-            memory = self.facts.memory(value)
+            memory = self._memory(value)
             if isinstance(state, Rows) and memory in self._written:
                 state = replace(state, outer=state.outer or 1)
                 state = Mixed(state.numbered_by, Cause.POSITION) if state.numbered_by else state
@@ -115,42 +108,43 @@ class Walk:
             if value in written and isinstance(state, Mixed):
                 self._spoiled.setdefault(memory, state)
             self._set(value, state)
-        if fresh := set(symbols_of(node["results"])) - self._symbols:
+        if fresh := set(symbols_of_results(node)) - self._symbols:
             self._symbols |= fresh
             if fault := self.fault_in(node):
                 self.numbers |= dict.fromkeys(fresh, fault)
 
-    def fault_in(self, node: Json) -> Mixed | None:
+    def fault_in(self, node: Node) -> Mixed | None:
         """Unless all that it reads is the same in every piece."""
         if fault := self._number_in(node):
             return fault
-        states = [self.settled(value) for value in values_in(operands(node))]
+        states = [self.settled(value) for value in node.reads]
         fault = next((state for state in states if isinstance(state, Mixed)), None)
-        if not fault and (any(states) or any(map(self.sizes.mentions_batch, sizes_read(node)))):
+        if not fault and (any(states) or any(map(self.sizes.mentions_batch, node.expressions))):
             return Mixed(node, Cause.READS if any(states) else Cause.NUMBER)
         return fault
 
-    def _set(self, value: int, state: State) -> None:
+    def _set(self, value: Value, state: State) -> None:
         self._states[value] = state
-        self._first.setdefault(self.facts.memory(value), state)
+        self._first.setdefault(self._memory(value), state)
 
-    def _number_in(self, node: Json) -> Mixed | None:
+    def _number_in(self, node: Node) -> Mixed | None:
         if not self.numbers:
             return None
-        names = [name for size in sizes_read(node) for name in symbols_in(size)]
-        names += symbols_of(node.get("results"))
+        names = [*symbols_read(node), *symbols_of_results(node)]
         return next((self.numbers[name] for name in names if name in self.numbers), None)
 
-    def _chosen(self, node: Json, call: Call) -> Shaped | None:
+    def _chosen(self, node: Node, call: Call) -> Shaped | None:
         """The operand that it returns, if it is a `where` whose condition never holds."""
-        if node["op"] != "aten::where.self" or self._spans.of(call.arguments["condition"]) != FALSE:
+        if node.op != "aten::where.self" or self._spans.of(call.arguments["condition"]) != FALSE:
             return None
         other, (result,) = call.arguments["other"], call.results
         return other if (other.shape, other.dtype) == (result.shape, result.dtype) else None
 
-    def _with_numbers(self, node: Json, call: Call, span: Span | None) -> dict[int, State] | State:
+    def _with_numbers(
+        self, node: Node, call: Call, span: Span | None
+    ) -> dict[Value, State] | State:
         """Rows' own numbers may go into an index of those rows, and into nothing else."""
-        if name_of(node) == "arange" and self.fault_in(node):
+        if node.name == "arange" and self.fault_in(node):
             return Rows(0, numbered_by=node) if span and span.step else Mixed(node, Cause.POSITION)
         row = _patterns.row_for(call, apart=True)
         numbered = {
@@ -170,10 +164,10 @@ class Walk:
         return replace(state, numbered_by=fault.node) if span.step else state
 
     def _picked(
-        self, node: Json, call: Call, row: Row, numbered: Collection[int]
-    ) -> dict[int, State] | None:
+        self, node: Node, call: Call, row: Row, numbered: Collection[Value]
+    ) -> dict[Value, State] | None:
         """If each row indexes its own part of a tensor, that is as good as a table for all rows."""
-        if row.rule not in ("index", "pick") and name_of(node) != "embedding":
+        if row.rule not in ("index", "pick") and node.name != "embedding":
             return None
         given, key = call.arguments, "self" if "self" in call.arguments else "weight"
         source, indices = given[key], given.get("indices", given.get("index"))
@@ -198,7 +192,7 @@ class Walk:
             return None
         return {result.value: Rows(own.dim)} if writes else found
 
-    def _infer(self, node: Json, call: Call, row: Row | None) -> dict[int, State] | State:
+    def _infer(self, node: Node, call: Call, row: Row | None) -> dict[Value, State] | State:
         """One state stands for all that the node makes."""
         read = [] if row and row.shape_only else [x.value for _, x in call.operands()]
         states = [self.state(value) for value in read]
@@ -207,30 +201,30 @@ class Walk:
             return fault
         counted = {
             name
-            for name, given in arguments(node).items()
-            if any(self.sizes.mentions_batch(item["size"]) for item in tagged(given, "size"))
+            for name, operand in (node.arguments.items() if node.expressions else ())
+            for leaf in flattened(operand)
+            if isinstance(leaf, Computed) and self.sizes.mentions_batch(leaf.expression)
         }
         shaped = {x.value: self.by_shape(x.value, node, ANY) for x in call.results if x}
-        if counted - self._sizes_among(call, row):
+        if counted - self._sizes_among(node, call, row):
             return Mixed(node, Cause.NUMBER)
         if not any(states):
             return self._without_rows(node, call, row, shaped)
         if row is None or row.rule == "whole":
             return Mixed(node, Cause.UNKNOWN)
-        if name_of(node) == "fatwood::ctc_loss" and len(call.arguments["targets"].shape) < 2:
+        if node.name == "fatwood::ctc_loss" and len(call.arguments["targets"].shape) < 2:
             return Mixed(node, Cause.COMBINES)  # Each row's targets begin where the last row's end.
         if fault := next((x for x in shaped.values() if isinstance(x, Mixed)), None):
             return fault
         is_reshape = row.rule == "reshape"
         found = self._reshaped(node, call) if is_reshape else self._by_labels(node, call, row)
-        if isinstance(found, Mixed) and "batch_norm" in node["op"] and is_training(node):
+        if isinstance(found, Mixed) and "batch_norm" in node.op and node.is_training:
             return Mixed(node, Cause.NORMALISES)
         return found
 
-    def _sizes_among(self, call: Call, row: Row | None) -> set[str]:
+    def _sizes_among(self, node: Node, call: Call, row: Row | None) -> set[str]:
         """The arguments that may follow from the batch size."""
-        schema = eager.schema_of(call.op).arguments
-        found = {x.name for x in schema if self._takes_numbers and nodes.is_number(x)}
+        found = set(node.operator.numeric if self._takes_numbers else ())
         if row and row.rule == "reshape":
             found |= {"shape", "size"}
         if row and row.rule == "slice" and len(set(call.shapes())) == 1:
@@ -238,9 +232,9 @@ class Walk:
         return found | set(row.sized.split() if row else ())
 
     def _without_rows(
-        self, node: Json, call: Call, row: Row | None, shaped: Mapping[int, State]
-    ) -> dict[int, State] | State:
-        if row is None and not node["op"].startswith("aten::"):  # It may keep state of its own.
+        self, node: Node, call: Call, row: Row | None, shaped: Mapping[Value, State]
+    ) -> dict[Value, State] | State:
+        if row is None and not node.op.startswith("aten::"):  # It may keep state of its own.
             return Mixed(node, Cause.UNKNOWN)
         if not any(shaped.values()):
             return Mixed(node, Cause.DRAWS) if call.is_random() else None
@@ -256,7 +250,7 @@ class Walk:
             return Rows(own.dim, own.outer) if isinstance(own, Rows) else state
         return state
 
-    def _reshaped(self, node: Json, call: Call) -> dict[int, State] | Mixed:
+    def _reshaped(self, node: Node, call: Call) -> dict[Value, State] | Mixed:
         """Elements keep their order, so the rows stay if as much comes before them, or after."""
         source, (result,), batch = call.arguments["self"], call.results, self.sizes.batch
         own, new = self.state(source.value), self.by_shape(result.value, node, 1)
@@ -273,7 +267,7 @@ class Walk:
                 return {result.value: Rows(new.dim, room // (after // behind))}
         return Mixed(node, Cause.INTERLEAVES)
 
-    def _by_labels(self, node: Json, call: Call, row: Row) -> dict[int, State] | Mixed:
+    def _by_labels(self, node: Node, call: Call, row: Row) -> dict[Value, State] | Mixed:
         try:
             pattern = _patterns.pattern_of(call, row)
         except (LookupError, TypeError, ValueError):  # An overload that the rule is not for.
@@ -299,14 +293,14 @@ class Walk:
         if len(within) > 1 or remainder or (before and size % (before * self.sizes.batch)):
             return Mixed(node, Cause.INTERLEAVES)
 
-        is_mean = name_of(node) == "mean" or call.arguments.get("reduction") == MEAN
+        is_mean = node.name == "mean" or call.arguments.get("reduction") == MEAN
         is_sum = row.rule in ("reduce", "rows") or row.rule not in _patterns.NAMED_RULES
         cause = (Cause.AVERAGES if is_mean else Cause.ADDS) if is_sum else Cause.COMBINES
-        if pattern.added or name_of(node) == "index_add" or call.arguments.get("accumulate"):
+        if pattern.added or node.name == "index_add" or call.arguments.get("accumulate"):
             cause = Cause.SCATTERS
-        states: dict[int, State] = {}
+        states: dict[Value, State] = {}
         for i, tensor in list(enumerate(tensors))[pattern.operands :]:
-            if i in places and is_mean and "backward" in node["op"] and not self._takes_numbers:
+            if i in places and is_mean and "backward" in node.op and not self._takes_numbers:
                 states[tensor.value] = Mixed(node, Cause.NUMBER)
             elif i in places:
                 states[tensor.value] = Rows(places[i][0], places[i][1] * before)

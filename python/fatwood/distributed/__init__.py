@@ -1,7 +1,5 @@
 """Tensors and training across processes. docs/distributed.md and parallelism.md are the guides."""
 
-from typing import Any
-
 from fatwood.distributed import sbp
 from fatwood.distributed._collectives import (
     all_gather,
@@ -19,7 +17,7 @@ from fatwood.distributed._layout import Placement as placement
 from fatwood.distributed._measure import measure_costs
 from fatwood.distributed._plan import Plan
 from fatwood.distributed._planners import pipeline, plan
-from fatwood.distributed._tensor import GlobalTensor, to_global
+from fatwood.distributed._tensor import GlobalTensor, from_dtensor, to_global
 from fatwood.distributed._trainer import Trainer
 
 __all__ = [
@@ -47,10 +45,3 @@ __all__ = [
     "to_global",
     "world_size",
 ]
-
-
-def from_dtensor(tensor: Any) -> GlobalTensor:
-    """The same values as a global tensor, on the ranks of the DTensor's mesh."""
-    from fatwood.distributed import _dtensor  # Importing DTensor takes a second.
-
-    return _dtensor.from_dtensor(tensor)

@@ -1,6 +1,5 @@
-"""To and from torch's DTensor, whose uneven splits are not balanced."""
+"""Between a rank's piece and torch's DTensor, whose uneven splits are not balanced."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -10,7 +9,6 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from fatwood.distributed._layout import BROADCAST, PARTIAL, Layout, Placement
-from fatwood.distributed._tensor import GlobalTensor, boxed, wrapped
 
 
 def _placements(codes: tuple[int, ...], partial: Any) -> list[Any]:
@@ -32,22 +30,23 @@ def _placement_of(mesh: DeviceMesh) -> Placement:
     return placement
 
 
-def to_dtensor(tensor: GlobalTensor, mesh: DeviceMesh | None) -> DTensor:
-    mesh = _mesh(tensor.placement, torch.distributed.group.WORLD) if mesh is None else mesh
-    placement, codes = _placement_of(mesh), tensor._layout.codes
-    if len(placement.shape) != len(codes):
-        raise ValueError(f"The mesh is {placement}, and the tensor is on {tensor.placement}.")
-    tensor = boxed(tensor, Layout(tensor._layout.shape, placement, codes, chunked=True))
-    return DTensor.from_local(
-        tensor.to_local(),
-        mesh,
-        _placements(codes, Partial()),
-        shape=tensor.shape,
-        stride=tensor.stride(),
-    )
+def mesh_for(layout: Layout, mesh: DeviceMesh | None) -> tuple[DeviceMesh, Layout]:
+    """By default one of the layout's ranks. A DTensor on it needs the pieces of the new layout."""
+    mesh = _mesh(layout.placement, torch.distributed.group.WORLD) if mesh is None else mesh
+    placement = _placement_of(mesh)
+    if len(placement.shape) != len(layout.codes):
+        raise ValueError(f"The mesh is {placement}, and the tensor is on {layout.placement}.")
+    return mesh, Layout(layout.shape, placement, layout.codes, chunked=True)
 
 
-def from_dtensor(tensor: DTensor) -> GlobalTensor:
+def from_piece(
+    piece: torch.Tensor, mesh: DeviceMesh, layout: Layout, strides: tuple[int, ...]
+) -> DTensor:
+    placements, shape = _placements(layout.codes, Partial()), torch.Size(layout.shape)
+    return DTensor.from_local(piece, mesh, placements, shape=shape, stride=strides)
+
+
+def piece_of(tensor: DTensor) -> tuple[torch.Tensor, Layout]:
     if not isinstance(tensor, DTensor):
         raise TypeError(f"This is a {type(tensor).__name__}. For a rank's piece, use to_global.")
     mesh, placement = tensor.device_mesh, _placement_of(tensor.device_mesh)
@@ -57,6 +56,5 @@ def from_dtensor(tensor: DTensor) -> GlobalTensor:
         for each in tensor.placements
     )
     tensor = tensor.redistribute(mesh, _placements(codes, Partial()))  # Such as a partial maximum.
-    layout = Layout(tuple(tensor.shape), placement, codes)
-    local = tensor.to_local(grad_placements=_placements(codes, Replicate()))
-    return boxed(wrapped(local, dataclasses.replace(layout, chunked=True)), layout)
+    piece = tensor.to_local(grad_placements=_placements(codes, Replicate()))
+    return piece, Layout(tuple(tensor.shape), placement, codes, chunked=True)

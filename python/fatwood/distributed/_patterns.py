@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fatwood import _op_table
+from fatwood._graph import Value
 from fatwood._internals import eager
 from fatwood.distributed._layout import Shape
 
@@ -33,7 +34,7 @@ class Row(NamedTuple):
 class Shaped:
     """Stands for a value of a graph, whose sizes may be too large for a tensor's."""
 
-    value: int
+    value: Value
     shape: Shape
     dtype: torch.dtype
 
@@ -84,8 +85,6 @@ def row_for(call: Call, apart: bool = False) -> Row | None:
     schema = eager.schema_of(call.op)
     if any(each.is_out for each in schema.arguments):
         return None
-    if schema.name == "fatwood::fused":
-        return Row("*", "inputs" if _is_linear(call.arguments["code"]) else "", "", {}, False)
     name = schema.name.removesuffix("_")
     rows = (_op_table.APART.get(name, []) if apart else []) + _op_table.SHARDING.get(name, [])
     if torch.Tag.pointwise in call.op.tags:
@@ -94,14 +93,6 @@ def row_for(call: Call, apart: bool = False) -> Row | None:
         if all(call.arguments.get(key) == value for key, value in row.when.items()):
             return row
     return None
-
-
-def _is_linear(code: str) -> bool:
-    """Whether fused code only adds its inputs, and scales them by numbers."""
-    tensor = r"[xv]\d+"
-    forms = rf"(add|sub)\({tensor}, {tensor}, c\d+\)|(mul|div)\({tensor}, c\d+\)|neg\({tensor}\)"
-    lines = code.removeprefix("double: ").split("; ")
-    return all(re.fullmatch(rf"{forms}|b?float\d+\({tensor}\)", line) for line in lines)
 
 
 def _expand(term: str, shape: Shape) -> list[Label | None]:
@@ -289,9 +280,6 @@ def _scales_safely(call: Call) -> bool:
     factors = [given[key] for key in ("alpha", "beta") if key in given]
     divisors = [given["other"]] if name == "aten::div" else []
     factors += [given["other"]] if name == "aten::mul" else []
-    if name == "fatwood::fused":
-        factors = given["scalars"]
-        divisors = [factors[int(i)] for i in re.findall(r"div\(\w+, c(\d+)\)", given["code"])]
     if not all(isinstance(number, int | float) for number in [*factors, *divisors]):
         return False
     types = [x.dtype for x in call.results if x is not None and x.dtype.is_floating_point]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from fatwood import _C
+from fatwood._graph import Given, Graph, file
 from fatwood._passes import Passes, optimize
-from fatwood._passes.analysis import Analysis, Draft, Json
 from fatwood.distributed import _transfer
 from fatwood.distributed._layout import Layout, Placement
 from fatwood.distributed._tensor import GlobalTensor
@@ -33,10 +33,6 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def assembled(draft: Draft) -> _C.StoredProgram:
-    return _C.assemble_program(draft.text(), {k: x.contiguous() for k, x in draft.tensors.items()})
-
-
 class Plan(abc.ABC):
     """What `plan` and `pipeline` return, and a Trainer runs. Print it to see what was chosen.
 
@@ -55,22 +51,19 @@ class Plan(abc.ABC):
         cost: float,
         memory: int,
         gap: float,
-        step: Draft,
-        optimizer: Draft,
-        inputs: list[Json],
+        step: Graph,
+        optimizer: Graph,
+        inputs: Sequence[Given],
         homes: Mapping[str, "Tiling"],
     ) -> None:
         """Private."""
         self.placement, self.cost, self.memory, self.gap = placement, cost, memory, gap
         self._optimizer, self._inputs, self._homes = optimizer, inputs, homes
-        self._weights = {
-            each["name"]: each for each in step.json["weights"] if each["name"] in homes
-        }
-        forward, backward = step.json["stages"]
-        self._gradients = [each["name"] for each in backward["outputs"]]
-        loss = Analysis(step.json).bindings[forward["outputs"][0]["value"]]
-        self._loss_type, self._loss_shape = getattr(torch, loss["type"]), loss["shape"]
-        self._is_direct = bool(step.json["settings"].get("direct"))
+        self._weights = {weight.name: weight for weight in step.weights if weight.name in homes}
+        forward, backward = step.stages
+        self._gradients = [output.name for output in backward.outputs]
+        self._loss_type, self._loss_shape = forward.returned[0].dtype, forward.returned[0].shape
+        self._is_direct = bool(step.settings.get("direct"))
 
     def show_program(self, rank: int) -> str:
         """The training program of that rank, as text."""
@@ -88,10 +81,12 @@ class Plan(abc.ABC):
 
     def _program(self, rank: int) -> _C.StoredProgram:
         passes = Passes(direct_kernels=self._is_direct)
-        return assembled(optimize(self._lower(rank), passes))
+        return file.assemble(optimize(self._lower(rank), passes))
 
     def _fingerprint(self) -> str:
-        facts = [self._signature(), self._inputs, self._weights, self._optimizer.json]
+        given = [*self._inputs, *self._weights.values()]
+        kinds = [(x.name, x.role, str(x.value.dtype), x.value.shape) for x in given]
+        facts = [self._signature(), kinds, file.write(self._optimizer)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     def _piece_of_input(self, name: str, given: torch.Tensor) -> torch.Tensor:
@@ -102,7 +97,7 @@ class Plan(abc.ABC):
         return _transfer.convert(given._piece(), given._layout, whole)
 
     @abc.abstractmethod
-    def _lower(self, rank: int) -> Draft: ...
+    def _lower(self, rank: int) -> Graph: ...
 
     @abc.abstractmethod
     def _signature(self) -> object:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from fatwood import _C
-from fatwood._capture.graph import torch_name
-from fatwood._passes.analysis import Json
+from fatwood._graph import Given
+from fatwood._graph.values import torch_name
 from fatwood.distributed import _job, _transfer
 from fatwood.distributed._layout import ABSENT, Layout, Placement
 from fatwood.distributed._plan import Plan
@@ -22,13 +22,13 @@ def _on_rank_0(home: Tiling) -> Layout:
     return Layout.whole(home.layout.shape, Placement("cpu", [0]))
 
 
-def _moments(plan: Plan) -> list[Json]:
-    return [each for each in plan._optimizer.json["weights"] if each["role"] == "moment"]
+def _moments(plan: Plan) -> list[Given]:
+    return [weight for weight in plan._optimizer.weights if weight.role == "moment"]
 
 
-def _check_fit(path: Any, held: Mapping[str, torch.Tensor], wanted: Iterable[Json]) -> None:
+def _check_fit(path: Any, held: Mapping[str, torch.Tensor], wanted: Iterable[Given]) -> None:
     have = {name: [torch_name(each.dtype), list(each.shape)] for name, each in held.items()}
-    need = {each["name"]: [each["type"], each["shape"]] for each in wanted}
+    need = {x.name: [torch_name(x.value.dtype), list(x.value.shape)] for x in wanted}
     for name in sorted(have.keys() | need.keys()):
         if (has := have.get(name, "nothing")) != (needs := need.get(name, "nothing")):
             raise _C.FormatError(
@@ -48,12 +48,12 @@ def _read(path: Any, plan: Plan, whole: dict[str, torch.Tensor]) -> dict[str, An
             f"`{os.fsdecode(path)}` was saved between a backward pass and its optimizer's step. "
             "Take that step in one process, and save it again."
         )
-    steps, rate = 0, plan._optimizer.json["settings"]["learning_rate"]
+    steps, rate = 0, plan._optimizer.settings["learning_rate"]
     if saved := native.optimizer():
         steps, rate, moments = saved
         _check_fit(path, moments, _moments(plan))
         whole.update(moments)
-    roles = {name: each["role"] for name, each in plan._weights.items()}
+    roles = {name: weight.role for name, weight in plan._weights.items()}
     return {
         "weights": [(n, x, role if role == "transient" else roles[n]) for n, x, role in weights],
         "properties": native.properties(),
@@ -82,27 +82,27 @@ class State:
         facts = _job.from_first_rank(lambda: _read(path, plan, whole))
         has_moments, rank = facts.pop("has_moments"), _job.rank()
         pieces: dict[str, torch.Tensor] = {}
-        for each in [*plan._weights.values(), *_moments(plan)]:
-            name, home = each["name"], plan._homes[parameter_of(each)]
-            if each["role"] == "moment" and not has_moments:
-                pieces[name] = torch.zeros_like(pieces[parameter_of(each)])
+        for weight in [*plan._weights.values(), *_moments(plan)]:
+            name, home = weight.name, plan._homes[parameter_of(weight)]
+            if weight.role == "moment" and not has_moments:
+                pieces[name] = torch.zeros_like(pieces[parameter_of(weight)])
                 continue
-            nothing = torch.empty(ABSENT, dtype=getattr(torch, each["type"]))
+            nothing = torch.empty(ABSENT, dtype=weight.value.dtype)
             own = whole.pop(name).reshape(home.layout.shape) if rank == 0 else nothing
             own = _transfer.convert(own, _on_rank_0(home), home.layout)
             pieces[name] = own.reshape(home.local_shape(rank))
         return cls(plan, pieces, **facts)
 
-    def _collect(self, binding: Json) -> torch.Tensor:
+    def _collect(self, weight: Given) -> torch.Tensor:
         """The whole on rank 0, and nothing on the others."""
-        home, rank = self.plan._homes[parameter_of(binding)], _job.rank()
-        own = self.pieces[binding["name"]].reshape(home.layout.local_shape(rank))
+        home, rank = self.plan._homes[parameter_of(weight)], _job.rank()
+        own = self.pieces[weight.name].reshape(home.layout.local_shape(rank))
         whole = _transfer.convert(own, home.layout, _on_rank_0(home))
         return whole.reshape(home.shape) if rank == 0 else whole
 
     def save(self, path: str | os.PathLike[str], with_optimizer: bool) -> None:
         weights = [(*each, self._collect(self.plan._weights[each[0]])) for each in self.weights]
-        moments = {x["name"]: self._collect(x) for x in _moments(self.plan) if with_optimizer}
+        moments = {x.name: self._collect(x) for x in _moments(self.plan) if with_optimizer}
 
         def write() -> None:
             native = _C.new_checkpoint(weights, self.seed)

@@ -114,7 +114,9 @@ class GlobalTensor(torch.Tensor):
         """The same values as a DTensor, by default on a mesh of the placement's ranks."""
         from fatwood.distributed import _dtensor
 
-        return _dtensor.to_dtensor(self, device_mesh)
+        mesh, layout = _dtensor.mesh_for(self._layout, device_mesh)
+        chunked = boxed(self, layout)
+        return _dtensor.from_piece(chunked.to_local(), mesh, layout, chunked.stride())
 
     def __repr__(self) -> str:  # type: ignore[override]
         """It shows this rank's piece, so that one rank can print it without the others."""
@@ -153,6 +155,14 @@ class _GradientBoxer:
             return None
         found = boxed(gradient, _of_gradient(leaf._layout))
         return found.clone() if found._origin else found
+
+
+def from_dtensor(tensor: Any) -> GlobalTensor:
+    """The same values as a global tensor, on the ranks of the DTensor's mesh."""
+    from fatwood.distributed import _dtensor  # Importing DTensor takes a second.
+
+    piece, layout = _dtensor.piece_of(tensor)
+    return boxed(wrapped(piece, layout), dataclasses.replace(layout, chunked=False))
 
 
 def boxed(tensor: torch.Tensor, target: Layout) -> GlobalTensor:

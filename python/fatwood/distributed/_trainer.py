@@ -7,9 +7,10 @@ import zlib
 import torch
 
 from fatwood import _C, _build, _trees
-from fatwood._capture.graph import torch_name
+from fatwood._graph import file
+from fatwood._graph.values import torch_name
 from fatwood.distributed import _job
-from fatwood.distributed._plan import Plan, assembled
+from fatwood.distributed._plan import Plan
 from fatwood.distributed._tensor import GlobalTensor
 from fatwood.profiler import span
 from fatwood.training._arrays import Array, to_tensor
@@ -45,7 +46,7 @@ class Trainer:
         self._state = _state.State.load(checkpoint, plan)
         self._programs: list[_C.RankProgram] = []
         if rank in ranks:
-            update = assembled(optimizer.lower(plan._optimizer, plan._homes, rank, ranks))
+            update = file.assemble(optimizer.lower(plan._optimizer, plan._homes, rank, ranks))
             self._programs = [
                 _C.RankProgram(each, str(self._device), self._state.pieces)
                 for each in (plan._program(rank), update)
@@ -69,8 +70,8 @@ class Trainer:
     def _pieces(self, given: list[Array | torch.Tensor]) -> list[torch.Tensor]:
         wanted = self._plan._inputs
         tensors = [
-            x if isinstance(x, torch.Tensor) else to_tensor(x, each["name"])
-            for x, each in zip(given, wanted, strict=True)
+            x if isinstance(x, torch.Tensor) else to_tensor(x, input.name)
+            for x, input in zip(given, wanted, strict=True)
         ]
         kinds = [f"{torch_name(each.dtype)}{list(each.shape)}" for each in tensors]
         # Ranks that each shuffled for themselves would pair one's rows with another's labels.
@@ -81,23 +82,23 @@ class Trainer:
         )
         _job.agree(claim, _job.everyone())
         pieces = []
-        for each, kind, tensor in zip(wanted, kinds, tensors, strict=True):
-            if kind != f"{each['type']}{each['shape']}":
+        for input, kind, tensor in zip(wanted, kinds, tensors, strict=True):
+            if kind != (planned := f"{torch_name(input.value.dtype)}{list(input.value.shape)}"):
                 raise ValueError(
-                    f"The input `{each['name']}` is {kind}, and the plan is for {each['type']}"
-                    f"{each['shape']}. Drop or pad a last, smaller batch."
+                    f"The input `{input.name}` is {kind}, and the plan is for {planned}. Drop or "
+                    "pad a last, smaller batch."
                 )
-            piece = self._plan._piece_of_input(each["name"], tensor).detach()
-            pieces.append(piece.to("cpu" if each.get("host") else self._device))
+            piece = self._plan._piece_of_input(input.name, tensor).detach()
+            pieces.append(piece.to("cpu" if input.on_host else self._device))
         return pieces
 
     def _update(self, gradients: list[torch.Tensor]) -> None:
         by_name = dict(zip(self._plan._gradients, gradients, strict=True))
         taken: list[torch.Tensor] = []
         memories = set()
-        for each in self._plan._optimizer.json["stages"][0]["inputs"]:
+        for input in self._plan._optimizer.stages[0].inputs:
             # Clipping changes them in place, and two parameters may have been given one gradient.
-            gradient = by_name[each["name"]].contiguous()
+            gradient = by_name[input.name].contiguous()
             taken.append(gradient.clone() if gradient.data_ptr() in memories else gradient)
             memories.add(gradient.data_ptr())
         run = self._programs[1].start(0)
@@ -110,7 +111,7 @@ class Trainer:
         Each input is a global tensor, or the whole batch on every rank.
         """
         plan, state, everyone = self._plan, self._state, _job.everyone()
-        pieces = self._pieces(list(_trees.bind([x["name"] for x in plan._inputs], inputs, named)))
+        pieces = self._pieces(list(_trees.bind([x.name for x in plan._inputs], inputs, named)))
         if self._programs:
             turn = state.train_steps * len(everyone) + _job.rank()
             seed = (state.seed + turn * _SEED_STRIDE) % 2**62  # Micro-batches count on from it.

@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
-from fatwood._capture import suppositions, tracer
+from fatwood._capture import suppositions, symbolic
 from fatwood.onnx import _tensors, _values
 from fatwood.onnx._ops.registry import Call
 
 
 def _truncated(a: Any, b: Any) -> Any:
-    if tracer.is_certain(a >= 0) and tracer.is_certain(b >= 0):
+    if symbolic.is_certain(a >= 0) and symbolic.is_certain(b >= 0):
         return a // b
     return abs(a) // abs(b) * (1 if bool(a >= 0) == bool(b >= 0) else -1)
 
 
 def _equal(a: Any, b: Any) -> Any:
     """Exporters test each size of an Expand for -1."""
-    return False if tracer.is_certain(a >= 0) and isinstance(b, int) and b < 0 else a == b
+    return False if symbolic.is_certain(a >= 0) and isinstance(b, int) and b < 0 else a == b
 
 
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {

@@ -1,7 +1,7 @@
 """The way back to ONNX: an eval program carries its model's graph, for the trained weights."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ import torch
 from google.protobuf.message import EncodeError
 
 from fatwood import _C
-from fatwood._passes.analysis import Analysis
+from fatwood._graph import Given, Value, file
 from fatwood.onnx import _files, _order
 from fatwood.onnx._errors import UnsupportedError, shown
 
 GRAPH = "fatwood/onnx"
+PLAN = "fatwood.training"  # The key of what onnxblock leaves in a model's metadata.
 
 
 def embedded(
@@ -33,11 +34,10 @@ def embedded(
             "The initializers that are neither trained nor frozen pass the limit of 2 GiB. List "
             "the large ones in frozen_params."
         ) from None
-    graph = json.loads(program.text())
-    value = max(Analysis(graph).bindings, default=0) + 1
-    weight = {"name": GRAPH, "role": "constant", "value": value, "host": True}
-    graph["weights"].append(weight | {"type": "uint8", "shape": [len(data)]})
-    return _C.assemble_program(json.dumps(graph), program.tensors() | {GRAPH: data})
+    graph = file.graph_of(program)
+    value = Value(next(graph.unused_numbers()), data.dtype, (len(data),))
+    held = [*graph.weights, Given(GRAPH, value, "constant", on_host=True)]
+    return file.assemble(replace(graph, weights=held, tensors={**graph.tensors, GRAPH: data}))
 
 
 def set_eval_mode(nodes: Sequence[onnx.NodeProto]) -> None:

@@ -10,7 +10,7 @@ import onnx
 import torch
 from onnx import AttributeProto, helper
 
-from fatwood._capture import errors, suppositions, tracer
+from fatwood._capture import errors, modes, suppositions
 from fatwood._capture.errors import CaptureError
 from fatwood._internals.eager import tree_leaves
 from fatwood.onnx import _arithmetic, _checks, _order, _tensors, _values
@@ -40,7 +40,7 @@ class _Body:
     def __call__(self, *inputs: Any, of: int = 1) -> list[Any]:
         """`of` is how many such calls are to come, so that too many are refused at the first."""
         self._owner.spend_iteration(of)
-        with tracer.untraced():
+        with modes.untraced():
             own = _tensors.initializers(self._graph)
         own.update(zip((each.name for each in self._graph.input), inputs, strict=False))
         scope = dataclasses.replace(
@@ -157,7 +157,7 @@ class Interpreter:
         return frozenset().union(*found)
 
     def _note(self, result: Any, origins: frozenset[str]) -> None:
-        if isinstance(result, torch.Tensor) and tracer.is_traced(result):
+        if isinstance(result, torch.Tensor) and modes.is_traced(result):
             self._origins.setdefault(id(result), (result, origins))
             sizes = [size for size in result.shape if isinstance(size, int)]
             _tensors.check_shape(sizes, "Its result")
@@ -228,7 +228,7 @@ class Interpreter:
             return _Body(self, value, scope)
         if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
             is_dense = attribute.type == AttributeProto.TENSOR
-            with tracer.untraced():
+            with modes.untraced():
                 return (_tensors.from_proto if is_dense else _tensors.from_sparse)(value)
         if attribute.type == AttributeProto.STRINGS:
             return [each.decode() for each in value]
@@ -264,7 +264,7 @@ class Interpreter:
 
         if is_known and translation.folds(arguments):
             if not is_symbolic:
-                with tracer.untraced():
+                with modes.untraced():
                     return list(apply())
             moved = data[:1] if translation.folding is Folding.PICKS else data
             others = (each for i, each in enumerate(inputs) if i not in moved)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fatwood._capture import suppositions, tracer
+from fatwood._capture import modes, suppositions, symbolic
 from fatwood._capture.errors import CaptureError
 from fatwood.onnx import _values
 
@@ -59,7 +59,7 @@ class Path:
         self.suspects: list[Any] = []  # Conditions that held where it failed.
         self._visits: collections.Counter[object] = collections.Counter()
         self.input_sizes = {
-            name: list(map(tracer.expression, x.shape))
+            name: list(map(symbolic.expression, x.shape))
             for name, x in inputs.items()
             if isinstance(x, Tensor)
         }
@@ -120,15 +120,15 @@ class Path:
         """The node may need a size of 1, and torch's tests for that leave no guard."""
         self.is_blamed |= has_tested
         sizes = [size for size in _sizes_in(inputs) if isinstance(size, torch.SymInt)]
-        derived = [size for size in sizes if not tracer.expression(size).is_Symbol]
+        derived = [size for size in sizes if not symbolic.expression(size).is_Symbol]
         if not (self.is_blamed or self.suspects):
-            self.suspects = [tracer.expression(size != 1) for size in derived]
+            self.suspects = [symbolic.expression(size != 1) for size in derived]
 
     def _compare(self, place: object, numbers: list[Any]) -> None:
         if not self._shapes:
             self._seen[place] = numbers
         elif self._real and len(seen := self._real._seen.get(place, ())) == len(numbers):
-            self._symbols.update(zip(map(tracer.expression, numbers), seen, strict=True))
+            self._symbols.update(zip(map(symbolic.expression, numbers), seen, strict=True))
 
     def _answer(self, question: Any) -> Any:
         return suppositions.answer_at(question, lambda s: self._symbols.get(s, _USUAL_COUNT))
@@ -148,11 +148,11 @@ class Path:
         """Its elements, as plain numbers."""
         place, dtype = self._next((self._place, "fixed")), value.dtype
         kind = bool if dtype == torch.bool else float if dtype.is_floating_point else int
-        if isinstance(value, Tensor) and tracer.is_traced(value) and value.numel():
+        if isinstance(value, Tensor) and modes.is_traced(value) and value.numel():
             if id(value) not in self._chosen:
                 taken = self._choose(place, _options(dtype, int(value.numel())))
                 for element, number in zip(value.reshape(-1).unbind(), taken, strict=True):
-                    tracer.require((element == number).long().item() == 1)
+                    symbolic.require((element == number).long().item() == 1)
                 self._chosen[id(value)] = (value, taken)
             return self._chosen[id(value)][1]
         first = self._count()
@@ -172,9 +172,11 @@ class Path:
         is_test = isinstance(number, torch.SymBool)
         if is_test and (known := suppositions.known_answer(number)) is not None:
             return known
-        usual = number.node.pytype(self._answer(tracer.expression(number)))
+        usual = number.node.pytype(self._answer(symbolic.expression(number)))
         (taken,) = self._choose((place, index), [[usual], [not usual]][: 1 + is_test])
-        tracer.require((number if taken else torch.sym_not(number)) if is_test else number == taken)
+        symbolic.require(
+            (number if taken else torch.sym_not(number)) if is_test else number == taken
+        )
         return taken
 
     def _choose(self, place: object, options: list[list[Any]]) -> list[Any]:

@@ -16,10 +16,8 @@ from fatwood.onnx._errors import shown
 from fatwood.onnx._model import Model
 from fatwood.onnx._roles import Role, Roles
 from fatwood.onnx._weights import Weights
-from fatwood.training import _losses, _optimizers, _recipe
+from fatwood.training import _losses, _optimizers, _recipe, onnxblock
 from fatwood.training._recipe import Artifacts, Recipe
-
-PLAN = "fatwood.training"  # The key of what onnxblock leaves in a model's metadata.
 
 _OPTIMIZERS: dict[str, Any] = {"OrtAdamW": _optimizers.OrtAdamW, "SGD": _optimizers.SGD}
 
@@ -43,8 +41,6 @@ def _hold(model: Model, trained: list[str], frozen: list[str]) -> None:
 
 def _with_loss(proto: onnx.ModelProto, recipe: Recipe) -> tuple[onnx.ModelProto, list[str], Recipe]:
     """The model with any loss block in it, and its outputs. With no loss, a step returns all."""
-    from fatwood.training import onnxblock  # It imports this file.
-
     outputs = [each.name for each in proto.graph.output]
     returned = outputs if recipe.loss is None else []
     if isinstance(recipe.loss, onnxblock.Block):
@@ -91,7 +87,7 @@ def program_from(path: str | os.PathLike[str]) -> _C.StoredProgram:
     """Captures a model from one of onnxblock's `to_model_proto`."""
     proto = _files.read(path)
     try:
-        plan = json.loads({each.key: each.value for each in proto.metadata_props}[PLAN])
+        plan = json.loads({each.key: each.value for each in proto.metadata_props}[_export.PLAN])
         if plan["file"] == _recipe.OPTIMIZER:
             like = {
                 name: torch.empty(shape, dtype=getattr(torch, dtype), device="meta")

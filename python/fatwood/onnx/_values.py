@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fatwood._capture import tracer
+from fatwood._capture import modes, symbolic
 from fatwood._capture.errors import CaptureError
 
 # Known tensors up to this size are computed during the trace, since they may turn out to be shapes.
@@ -31,15 +31,15 @@ class Symbolic:
 
 
 def known(items: Sequence[Any], shape: Sequence[int], dtype: torch.dtype) -> Tensor | Symbolic:
-    items = [tracer.settled(each) for each in items]
-    if any(isinstance(each, tracer.SYMBOLIC) for each in items):
+    items = [symbolic.settled(each) for each in items]
+    if any(isinstance(each, symbolic.SYMBOLIC) for each in items):
         return Symbolic(items, tuple(shape), dtype)
-    with tracer.untraced():
+    with modes.untraced():
         return torch.tensor(items, dtype=dtype).reshape(tuple(shape))
 
 
 def is_real(value: Any) -> bool:
-    return isinstance(value, Tensor) and not tracer.is_traced(value)
+    return isinstance(value, Tensor) and not modes.is_traced(value)
 
 
 def is_known(value: Any) -> bool:
@@ -49,12 +49,12 @@ def is_known(value: Any) -> bool:
 def has_shape(value: Tensor, *sizes: Any) -> bool:
     """At all sizes of the inputs."""
     return value.dim() == len(sizes) and all(
-        tracer.is_certain(a == b) for a, b in zip(value.shape, sizes, strict=True)
+        symbolic.is_certain(a == b) for a, b in zip(value.shape, sizes, strict=True)
     )
 
 
 def at_least_zero(size: Any) -> Any:
-    return size if tracer.is_certain(size >= 0) else torch.sym_max(size, 0)
+    return size if symbolic.is_certain(size >= 0) else torch.sym_max(size, 0)
 
 
 def tensor(value: Any) -> Any:
@@ -72,9 +72,9 @@ def numbers(value: Tensor | Symbolic) -> list[Any]:
         return list(value.items)
     if value.numel() > SMALL:
         raise CaptureError(f"It takes a few numbers, and is given {value.numel()}.")
-    if tracer.is_traced(value):
+    if modes.is_traced(value):
         return [each.item() for each in value.reshape(-1).unbind()]
-    with tracer.untraced():
+    with modes.untraced():
         return list(value.reshape(-1).tolist())
 
 
@@ -87,7 +87,7 @@ def rearranged(function: Callable[..., Any], values: Sequence[Tensor | Symbolic]
     """Runs an op that only moves elements, on their positions."""
     items: list[Any] = []
     positions = []
-    with tracer.untraced():
+    with modes.untraced():
         for value in values:
             first = len(items)
             items += numbers(value)

@@ -8,9 +8,18 @@ from typing import Any
 import torch
 
 from fatwood import _C
-from fatwood._capture.graph import Graph, Json, reference, torch_name
-
-Tensors = list[Json]
+from fatwood._graph import Builder, Computed, Given, Value, file
+from fatwood._graph.code import (
+    FUSED_IN_PLACE,
+    INPUT,
+    SCALAR,
+    STATEMENT,
+    Code,
+    Register,
+    Statement,
+    Store,
+)
+from fatwood._graph.graph import Role
 
 
 def _check(settings: "AdamW | SGD", **rates: float) -> None:
@@ -63,25 +72,25 @@ class SGD:
 
 class _Writer:
     def __init__(self, parameters: Mapping[str, torch.Tensor]) -> None:
-        self.graph = Graph("optimizer")
+        self.graph = Builder("optimizer")
         self.like = parameters
         self.parameters = self.weights("parameter", "")
         self.graph.begin_stage("norm")
         self.gradients = [
-            reference(self.graph.add_input(name, self.graph.value(each.dtype, each.shape)))
-            for name, each in parameters.items()
+            self.graph.add_given(Given(name, self.graph.value(like.dtype, like.shape)))
+            for name, like in parameters.items()
         ]
 
-    def weights(self, role: str, prefix: str) -> Tensors:
+    def weights(self, role: Role, prefix: str) -> list[Value]:
         add = self.graph.add_weight
-        return [reference(add(prefix + name, role, each)) for name, each in self.like.items()]
+        return [add(prefix + name, role, like) for name, like in self.like.items()]
 
-    def as_real(self, tensor: Json, like: torch.Tensor) -> Json:
-        if not like.is_complex():
-            return tensor
-        parts = self.graph.value(like.dtype.to_real(), (*like.shape, 2))
-        self.graph.add_node("aten::view_as_real", tensor, results=[parts])
-        return reference(parts)
+    def as_real(self, value: Value) -> Value:
+        if not value.dtype.is_complex:
+            return value
+        parts = self.graph.value(value.dtype.to_real(), (*value.shape, 2))
+        self.graph.add_node("aten::view_as_real", value, results=[parts])
+        return parts
 
     def norm(self) -> Callable[[float], None]:
         """Makes the norm an output. The result clips by it, as `clip_grad_norm_` does."""
@@ -90,14 +99,14 @@ class _Writer:
         for each in types:
             widest = torch.promote_types(widest, each)
 
-        def call(op: str, *args: object, shape: tuple[int, ...] = ()) -> Json:
+        def call(op: str, *args: object, shape: tuple[int, ...] = ()) -> Value:
             result = self.graph.value(widest, shape)
             self.graph.add_node(op, *args, results=[result])
-            return reference(result)
+            return result
 
         norms = [self.graph.value(each, ()) for each in types]
         self.graph.add_node("aten::_foreach_norm.Scalar", self.gradients, 2, results=[norms])
-        stacked = call("aten::stack", list(map(reference, norms)), shape=(len(norms),))
+        stacked = call("aten::stack", norms, shape=(len(norms),))
         total = call("aten::linalg_vector_norm", stacked, 2)
         self.graph.add_output("norm", total)
 
@@ -113,15 +122,15 @@ def _rates(settings: AdamW) -> dict[str, object]:
     """The arguments with which torch's form of the step computes that of `settings`."""
     eps, decay = float(settings.eps), float(settings.weight_decay)
     if not isinstance(settings, OrtAdamW):
-        return {"lr": {"size": "lr"}, "eps": eps, "weight_decay": decay}
-    first, second = (["+", 1, ["*", -1, ["pow", float(beta), "step"]]] for beta in settings.betas)
-    factor: object = ["+", 1, ["*", -decay, "lr"]]
+        return {"lr": Computed("lr"), "eps": eps, "weight_decay": decay}
+    first, second = (("+", 1, ("*", -1, ("pow", float(beta), "step"))) for beta in settings.betas)
+    factor: object = ("+", 1, ("*", -decay, "lr"))
     if not settings.bias_correction:
-        factor = ["/", ["*", factor, first], ["sqrt", second]]
+        factor = ("/", ("*", factor, first), ("sqrt", second))
     return {
-        "lr": {"size": ["*", "lr", factor]},
-        "eps": {"size": ["/", eps, ["sqrt", second]]},
-        "weight_decay": {"size": ["/", decay, factor]},
+        "lr": Computed(("*", "lr", factor)),
+        "eps": Computed(("/", eps, ("sqrt", second))),
+        "weight_decay": Computed(("/", decay, factor)),
     }
 
 
@@ -134,7 +143,7 @@ def _adamw(writer: _Writer, settings: AdamW) -> None:
         writer.weights("moment", "exp_avg/"),
         writer.weights("moment", "exp_avg_sq/"),
         [],
-        [{"size": "step"}] * len(writer.parameters),
+        [Computed("step")] * len(writer.parameters),
         beta1=float(settings.betas[0]),
         beta2=float(settings.betas[1]),
         **rates,
@@ -146,32 +155,29 @@ def _sgd(writer: _Writer, settings: SGD) -> None:
     columns = [writer.parameters]
     if settings.momentum:
         columns.append(writer.weights("moment", "momentum_buffer/"))
-    lines: list[str] = []
+    statements: list[Statement] = []
     scalars: list[object] = []
 
-    def add(a: str, b: str, factor: object) -> str:
-        lines.append(f"add({a}, {b}, c{len(scalars)})")
+    def emit(formula: str, *operands: Register, factor: object) -> Register:
+        statements.append(Statement(formula, (*operands, Register(SCALAR, len(scalars)))))
         scalars.append(factor)
-        return f"v{len(lines) - 1}"
+        return Register(STATEMENT, len(statements) - 1)
 
-    step, results = f"x{len(columns)}", []
+    parameter, step, results = Register(INPUT, 0), Register(INPUT, len(columns)), []
     if settings.weight_decay:
-        step = add(step, "x0", float(settings.weight_decay))
-    if settings.momentum:
-        lines.append(
-            f"mul(x1, c{len(scalars)})"
-        )  # Apart from the sum, so it is rounded as torch's.
-        scalars.append(float(settings.momentum))
-        results.append(add(f"v{len(lines) - 1}", step, 1))
-        step = add(step, results[0], float(settings.momentum)) if settings.nesterov else results[0]
-    results.insert(0, add("x0", step, {"size": ["*", -1, "lr"]}))
+        step = emit("add", step, parameter, factor=float(settings.weight_decay))
+    if momentum := float(settings.momentum):
+        # Apart from the sum, so it is rounded as torch's.
+        decayed = emit("mul", Register(INPUT, 1), factor=momentum)
+        results.append(emit("add", decayed, step, factor=1))
+        step = emit("add", step, results[0], factor=momentum) if settings.nesterov else results[0]
+    results.insert(0, emit("add", parameter, step, factor=Computed(("*", -1, "lr"))))
 
-    for like, *tensors in zip(writer.like.values(), *columns, writer.gradients, strict=True):
-        *targets, gradient = (writer.as_real(each, like) for each in tensors)
-        kind = torch_name(like.dtype.to_real())
-        code = "; ".join([*lines, *(f"{kind}({each})" for each in results)])
-        prefix = "double: " if kind == "float64" else ""
-        writer.graph.add_node("fatwood::fused_", targets, [gradient], scalars, prefix + code)
+    for values in zip(*columns, writer.gradients, strict=True):
+        *targets, gradient = map(writer.as_real, values)
+        stores = tuple(Store(gradient.dtype, result) for result in results)
+        code = Code(tuple(statements), stores, torch.promote_types(gradient.dtype, torch.float32))
+        writer.graph.add_node(FUSED_IN_PLACE, targets, [gradient], scalars, code)
 
 
 def program_for(
@@ -179,15 +185,14 @@ def program_for(
 ) -> _C.StoredProgram:
     writer = _Writer(parameters)
     graph = writer.graph
-    graph.json["settings"] = {"learning_rate": float(settings.lr), "scales_loss": scales_loss}
+    graph.settings = {"learning_rate": float(settings.lr), "scales_loss": scales_loss}
     clip = writer.norm() if scales_loss or settings.max_grad_norm else None
     graph.begin_stage("update")
-    for name in ("lr", "step"):
-        graph.add_input(name, {"symbol": name})
+    graph.stage.numbers = {"lr": "lr", "step": "step"}
     if clip and settings.max_grad_norm:
         clip(float(settings.max_grad_norm))
     if isinstance(settings, AdamW):
         _adamw(writer, settings)
     else:
         _sgd(writer, settings)
-    return graph.assemble(None)
+    return file.assemble(graph.build())

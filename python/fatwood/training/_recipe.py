@@ -9,7 +9,7 @@ import torch
 from fatwood import _C
 from fatwood._capture import weights
 from fatwood._capture.examples import Examples
-from fatwood._capture.graph import snapshot
+from fatwood._capture.weights import snapshot
 from fatwood._passes import Passes
 from fatwood.training import _losses, _optimizers
 from fatwood.training._checkpoint import new_checkpoint

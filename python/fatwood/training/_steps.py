@@ -60,10 +60,10 @@ class Steps:
 
     def training(self) -> tuple[_C.StoredProgram, list[str]]:
         """The program, and the parameters that get a gradient."""
-        stored, graph = session.capture(
+        stored, graph, _ = session.capture(
             "training", self.model, self.weights, self._inputs(), self._record_training, self.passes
         )
-        return stored, [each["name"] for each in graph.stage["outputs"] if "of_input" not in each]
+        return stored, [output.name for output in graph.stages[-1].outputs if not output.of_input]
 
     def evaluation(self) -> _C.StoredProgram:
         return session.capture(
@@ -73,7 +73,7 @@ class Steps:
             self._inputs(),
             self._record_evaluation,
             self.passes,
-        )[0]
+        ).stored
 
     def _target_names(self) -> list[str]:
         if not self.loss:
@@ -154,7 +154,7 @@ class Steps:
         current.model.eval()
         with torch.no_grad():
             _, returned, outputs = self._forward(current, False)
-        current.graph.json["settings"]["returned"] = len(returned)
+        current.graph.settings["returned"] = len(returned)
         for name, tensor in {**returned, **outputs}.items():
             current.graph.add_output(name, current.tracer.value_of(tensor))
 
@@ -169,7 +169,7 @@ class Steps:
             graph.add_output(name, tracer.value_of(tensor))
 
         graph.begin_stage("backward")
-        graph.json["settings"]["scales_loss"] = self.scales_loss
+        graph.settings["scales_loss"] = self.scales_loss
         roots = returned if self.is_external else {"loss": returned["loss"]}
         roots = {name: tensor for name, tensor in roots.items() if tensor.requires_grad}
         if not roots:
@@ -177,13 +177,12 @@ class Steps:
                 "The loss depends on nothing that is trained. Check requires_grad and "
                 "frozen_params, and that the model does not detach its output."
             )
-        leaves: list[tuple[str, dict[str, bool], torch.Tensor]]
-        leaves = [(name, {}, each) for name, each in current.fakes.items() if each.requires_grad]
-        leaves += [(name, {"of_input": True}, x) for name, x in inputs.items() if x.requires_grad]
+        leaves = [(name, False, fake) for name, fake in current.fakes.items() if fake.requires_grad]
+        leaves += [(name, True, fake) for name, fake in inputs.items() if fake.requires_grad]
         gradients = self._backward(current, roots, [tensor for *_, tensor in leaves])
-        for (name, marks, _), gradient in zip(leaves, gradients, strict=True):
+        for (name, of_input, _), gradient in zip(leaves, gradients, strict=True):
             if gradient is not None:
-                graph.add_output(name, tracer.value_of(gradient), **marks)
+                graph.add_output(name, tracer.value_of(gradient), of_input)
 
     def _backward(
         self, current: session.Session, roots: Outputs, leaves: list[torch.Tensor]

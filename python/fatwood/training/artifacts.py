@@ -11,7 +11,7 @@ import torch
 
 from fatwood import _C, _build
 from fatwood._capture.examples import Examples, Size
-from fatwood._capture.graph import torch_name
+from fatwood._graph.values import torch_name
 from fatwood._passes import Passes
 from fatwood.training import _losses
 from fatwood.training._arrays import to_tensor

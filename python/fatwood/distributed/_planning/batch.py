@@ -10,9 +10,10 @@ The backward pass of a micro-batch then has the whole batch's gradients for its 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from fatwood._passes.analysis import Draft, Json, arguments, operands, values_in
+from fatwood._graph import Graph, Node, Value
+from fatwood._graph.operators import CHECK_STRIDES
 from fatwood._rows.checks import Checks
-from fatwood._rows.flow import Descendants, described, has_rule, made_by, name_of
+from fatwood._rows.flow import Descendants, described, has_rule
 from fatwood._rows.states import ANY, Cause, Mixed, Rows, State
 from fatwood._rows.walk import Walk
 from fatwood.distributed._decompositions import MEAN
@@ -25,12 +26,12 @@ _FIXES = {
 }
 
 
-def batch_symbols(graph: Json, shapes: Sequence[Shape], parts: int) -> set[str]:
+def batch_symbols(graph: Graph, shapes: Sequence[Shape], parts: int) -> set[str]:
     """The first size to vary in dimension 0 of an input, and the others there that equal it."""
     firsts = [
-        (given["shape"][0], shape[0])
-        for given, shape in zip(graph["stages"][0]["inputs"], shapes, strict=True)
-        if shape and isinstance(given["shape"][0], str)
+        (given.value.shape[0], shape[0])
+        for given, shape in zip(graph.stages[0].inputs, shapes, strict=True)
+        if shape and isinstance(given.value.shape[0], str)
     ]
     if not firsts:
         raise ValueError(
@@ -50,7 +51,7 @@ def _refuse(fault: Mixed | str) -> ValueError:
     return ValueError(f"Micro-batches would change this step: {fault}. {fix}{_ADVICE}")
 
 
-def _blame(node: Json, states: dict[int, State], cause: Cause) -> None:
+def _blame(node: Node, states: dict[Value, State], cause: Cause) -> None:
     """Unless an earlier node is at fault."""
     for value, state in states.items():
         if not isinstance(state, Mixed) or state.node is node:
@@ -64,9 +65,9 @@ class Handling:
     on_whole: bool = False  # It reads only the inputs, and so can run on the whole batch.
     on_part: bool = True  # If not, the micro-batch takes its results from the whole.
     is_void: bool = False  # On a micro-batch its results would mean nothing.
-    sums: list[int] = field(default_factory=list)  # Its results that add up the rows.
-    means: list[int] = field(default_factory=list)  # Those that average them.
-    shares: list[int] = field(default_factory=list)  # Gradients of such a mean.
+    sums: list[Value] = field(default_factory=list)  # Its results that add up the rows.
+    means: list[Value] = field(default_factory=list)  # Those that average them.
+    shares: list[Value] = field(default_factory=list)  # Gradients of such a mean.
 
 
 class Division:
@@ -80,48 +81,47 @@ class Division:
         averages_gradients: Or else they are added. It is so if a part of one comes from no row.
     """
 
-    def __init__(self, step: Draft, batch: Collection[str]) -> None:
-        forward, backward = step.json["stages"]
+    def __init__(self, step: Graph, batch: Collection[str]) -> None:
+        forward, backward = step.stages
         self._walk = walk = Walk(step, batch, takes_numbers=True)
-        facts, self._checks = walk.facts, Checks(walk)
-        states = [walk.state(value) for value in values_in(forward["inputs"])]
+        aliases, self._checks = step.aliases, Checks(walk)
+        states = [walk.state(given.value) for given in forward.inputs]
         self.cuts = [state.dim if isinstance(state, Rows) else None for state in states]
         self.needs_totals = self.averages_gradients = False
 
-        given = [*step.json["weights"], *forward["inputs"]]
-        changing = [x["value"] for x in given if walk.is_written(x["value"])]
-        self.state = [x for x in step.json["weights"] if x["value"] in changing]
-        sources = [x["value"] for x in given if x.get("role") in ("parameter", "frozen")]
+        changing = [given.value for given in step.given if walk.is_written(given.value)]
+        self.state = [weight.value for weight in step.weights if weight.value in changing]
+        sources = [x.value for x in step.weights if x.role in ("parameter", "frozen")]
         sources += [value for value in changing if not walk.state(value)]
-        self._own = Descendants(facts, sources)  # What only a micro-batch computes.
-        self._estimates, self._terms = Descendants(facts, ()), Descendants(facts, ())
-        self._batched = {facts.memory(v) for v in facts.bindings if self._has_batch(v)}
+        self._own = Descendants(aliases, sources)  # What only a micro-batch computes.
+        self._estimates, self._terms = Descendants(aliases, ()), Descendants(aliases, ())
+        self._batched = aliases.memories(filter(self._has_batch, step.defined_at))
 
-        self.handlings = [self._handle(node, False) for node in forward["nodes"]]
-        self.handlings += [self._handle(node, True) for node in backward["nodes"]]
-        for value in values_in([forward["outputs"], self.state, backward["outputs"]]):
+        self.handlings = [self._handle(node, False) for node in forward.nodes]
+        self.handlings += [self._handle(node, True) for node in backward.nodes]
+        for value in [*forward.returned, *self.state, *backward.returned]:
             if isinstance(fault := walk.settled(value), Mixed):
                 raise _refuse(fault)
-        self.needs_totals |= any(value in self._estimates for value in values_in(self.state))
-        self.needs_totals |= any(v in self._estimates for v in values_in(backward["outputs"]))
-        self.averages_gradients |= any(v not in self._terms for v in values_in(backward["outputs"]))
+        self.needs_totals |= any(value in self._estimates for value in self.state)
+        self.needs_totals |= any(value in self._estimates for value in backward.returned)
+        self.averages_gradients |= any(value not in self._terms for value in backward.returned)
 
-    def _has_batch(self, value: int) -> bool:
-        return any(map(self._walk.sizes.mentions_batch, self._walk.facts.bindings[value]["shape"]))
+    def _has_batch(self, value: Value) -> bool:
+        return any(map(self._walk.sizes.mentions_batch, value.shape))
 
-    def _is_one_for_all(self, node: Json) -> bool:
+    def _is_one_for_all(self, node: Node) -> bool:
         """Whether the whole batch's results can stand for a micro-batch's own."""
-        memory, is_written = self._walk.facts.memory, self._walk.is_written
+        memory, is_written = self._walk.graph.aliases.memory, self._walk.is_written
         return not any(
             self._has_batch(value) or (is_written(value) and memory(value) in self._batched)
-            for value in made_by(node)
+            for value in node.makes
         )
 
-    def _handle(self, node: Json, is_backward: bool) -> Handling:
-        if "op" not in node or node["op"] == "fatwood::check_strides":
+    def _handle(self, node: Node, is_backward: bool) -> Handling:
+        if node.is_guard or node.op == CHECK_STRIDES:
             return Handling(on_part=False)
         walk, call = self._walk, self._walk.call_of(node)
-        is_known = node["op"].startswith("aten::") or has_rule(node)
+        is_known = node.op.startswith("aten::") or has_rule(node)
         handling = Handling(is_known and not (self._own.reach(node) or call.is_random()))
         states = walk.infer(node)
         if handling.on_whole and self._is_one_for_all(node):
@@ -133,7 +133,7 @@ class Division:
             self._own.add(node)
             if not states and (fault := walk.fault_in(node)) and not self._checks.is_safe(node):
                 raise _refuse(f"{fault}, which {described(node)} then tests")
-        if is_backward and "backward" in node["op"] and not has_rule(node):
+        if is_backward and "backward" in node.op and not has_rule(node):
             states = self._by_calculus(node, states)
         self._follow_sums(node, states, is_backward)
         for value, state in states.items():
@@ -151,35 +151,35 @@ class Division:
         return handling
 
     @staticmethod
-    def _is_gradient_of_mean(node: Json) -> bool:
+    def _is_gradient_of_mean(node: Node) -> bool:
         """Cross-entropy's is given its divisor. The others count their own elements."""
-        given = arguments(node)
+        given = node.arguments
         is_mean = given.get("reduction") == MEAN and "total_weight" not in given
-        return is_mean and "backward" in node["op"]
+        return is_mean and "backward" in node.op
 
-    def _by_calculus(self, node: Json, states: dict[int, State]) -> dict[int, State]:
+    def _by_calculus(self, node: Node, states: dict[Value, State]) -> dict[Value, State]:
         """If an op keeps rows apart, its gradient does too, and adds them up for its weights."""
-        read = [self._walk.settled(value) for value in values_in(operands(node))]
-        is_torchs = node["op"].startswith(("aten::", "fatwood::"))
+        read = [self._walk.settled(value) for value in node.reads]
+        is_torchs = node.op.startswith(("aten::", "fatwood::"))
         if not is_torchs or any(isinstance(state, Mixed) for state in read):
             return states
         summed = Mixed(node, Cause.ADDS) if any(read) else None
         return {value: self._walk.by_shape(value, node, ANY) or summed for value in states}
 
-    def _follow_sums(self, node: Json, states: dict[int, State], is_backward: bool) -> None:
-        name, call = name_of(node), self._walk.call_of(node)
-        has_rows = any(isinstance(self._walk.state(v), Rows) for v in values_in(operands(node)))
+    def _follow_sums(self, node: Node, states: dict[Value, State], is_backward: bool) -> None:
+        call = self._walk.call_of(node)
+        has_rows = any(isinstance(self._walk.state(v), Rows) for v in node.reads)
         has_rows |= any(map(self._has_batch, states))
         if self._estimates.reach(node) and is_backward:
             self.needs_totals = True
         elif self._estimates.reach(node):
-            self.needs_totals |= not affine.is_affine(name, call, self._estimates)
+            self.needs_totals |= not affine.is_affine(node, call, self._estimates)
             self._estimates.add(node)
             if has_rows:
                 _blame(node, states, Cause.SPREADS)
         if self._terms.reach(node):
-            is_torchs = node["op"].startswith("aten::") and "backward" in name
-            if has_rows or not (is_torchs or affine.is_affine(name, call, self._terms)):
+            is_torchs = node.op.startswith("aten::") and "backward" in node.name
+            if has_rows or not (is_torchs or affine.is_affine(node, call, self._terms)):
                 _blame(node, states, Cause.SPREADS if has_rows else Cause.BENDS)
-            self.averages_gradients |= not affine.is_linear(name, call, self._terms)
+            self.averages_gradients |= not affine.is_linear(node, call, self._terms)
             self._terms.add(node)

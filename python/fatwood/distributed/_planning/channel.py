@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fatwood._passes.analysis import Json
+from fatwood._graph import Value
 from fatwood.distributed import _job
 from fatwood.profiler import span
 
@@ -30,7 +30,7 @@ class Channel:
             self.send([torch.zeros(1, dtype=torch.uint8, device=self._device)])
             self.settle()
         else:
-            self.receive([{"type": "uint8", "shape": [1]}])
+            self.receive([Value(0, torch.uint8, (1,))])
         _CONNECTED.add(self._group)
 
     def _wait(self, start: Any) -> Any:
@@ -52,12 +52,9 @@ class Channel:
         while len(self._sending) > left:
             self._wait(lambda: [each.wait() for each in self._sending.popleft()])
 
-    def receive(self, ports: Sequence[Json]) -> list[torch.Tensor]:
+    def receive(self, values: Sequence[Value]) -> list[torch.Tensor]:
         peer = int(self._source > self._target)
-        tensors = [
-            torch.empty(x["shape"], dtype=getattr(torch, x["type"]), device=self._device)
-            for x in ports
-        ]
+        tensors = [torch.empty(x.shape, dtype=x.dtype, device=self._device) for x in values]
         dense = [each.view(-1).view(torch.uint8) for each in tensors if each.numel()]
         with span("wait"):
             self._wait(lambda: [x.wait() for x in [self._group.recv([y], peer, 0) for y in dense]])

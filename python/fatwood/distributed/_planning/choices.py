@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from fatwood._passes.analysis import Analysis, Draft, Json, arguments, is_view, values_in
+from fatwood._graph import Given, Graph, Node, Stage, Value, values_in
 from fatwood.distributed import _costs, _patterns, _signatures
 from fatwood.distributed._costs import Costs, Times
 from fatwood.distributed._layout import BROADCAST, PARTIAL, Codes, Layout, Placement, largest_piece
@@ -33,108 +34,100 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
-    values: Sequence[int]  # Operands first.
+    values: Sequence[Value]  # Operands first.
     options: Sequence[Sequence[Codes]]  # Each has codes for each value.
     reads: Sequence[Port] = ()
-    node: Json | None = None  # With none, its one value is given, or is boxed from `reads`.
+    node: Node | None = None  # With none, its one value is given, or is boxed from `reads`.
 
 
 class Delivery(NamedTuple):
     """A gradient or a buffer's new value, which ends in the layout of its weight."""
 
     port: Port
-    weight: Json
+    weight: Given
     is_gradient: bool
 
 
-def read_by(node: Json) -> list[int]:
+def read_by(node: Node) -> list[Value]:
     """In the order of the op's schema."""
-    return values_in(list(arguments(node).values()))
+    return values_in(list(node.arguments.values()))
 
 
 class Choices:
-    def __init__(self, step: Draft, placement: Placement, costs: Costs, moments: int) -> None:
+    def __init__(self, step: Graph, placement: Placement, costs: Costs, moments: int) -> None:
         """The optimizer keeps `moments` tensors for each parameter."""
         self.step, self.placement, self._costs = step, placement, costs
         self.problem = Problem()
         self.all: list[Choice] = []
         self.stages: list[list[int | Delivery]] = []  # What each does, in order.
-        self.given: dict[int, int] = {}  # The choice of each weight and input.
+        self.given: dict[Value, int] = {}  # The choice of each weight and input.
         self.unsplit: set[str] = set()  # Ops with no rule.
-        facts = Analysis(step.json)
-        self.bindings = facts.bindings
         self._boxing_times = functools.cache(self._all_boxing_times)
         self._layouts = functools.cache(self._layouts_of)
 
-        forward, backward = step.json["stages"]
-        self._weights = {each["value"]: each for each in step.json["weights"]}
-        by_name = {each["name"]: each for each in step.json["weights"]}
-        self.calls = {id(n): nodes.call_of(n, self.bindings) for n in facts.nodes}
-        self.rows = {key: _patterns.row_for(call) for key, call in self.calls.items()}
-        self._patterns = {k: _patterns.pattern_of(c, self.rows[k]) for k, c in self.calls.items()}
-        self._factor(
-            [(each["value"], by_name[each["name"]]["value"]) for each in backward["outputs"]]
-        )
+        forward, backward = step.stages
+        self._weights = {weight.value: weight for weight in step.weights}
+        by_name = {weight.name: weight for weight in step.weights}
+        self.calls = {node: nodes.call_of(node) for node in step.nodes}
+        self.rows = {node: _patterns.row_for(call) for node, call in self.calls.items()}
+        self._patterns = {n: _patterns.pattern_of(c, self.rows[n]) for n, c in self.calls.items()}
+        self._factor([(output.value, by_name[output.name].value) for output in backward.outputs])
 
-        trained = {each["name"] for each in backward["outputs"]}
-        for binding in [*step.json["weights"], *forward["inputs"]]:
-            copies = 2 + moments if "role" in binding and binding["name"] in trained else 1
-            layouts = self._layouts(finer(self.factored[binding["value"]]), False)
-            if binding.get("role") == "constant":
+        trained = {output.name for output in backward.outputs}
+        for held in step.given:
+            copies = 2 + moments if held.role != "input" and held.name in trained else 1
+            layouts = self._layouts(finer(self.factored[held.value]), False)
+            if held.role == "constant":
                 layouts = layouts[:1]
-            self.given[binding["value"]] = self._hold(binding["value"], layouts, copies).choice
+            self.given[held.value] = self._hold(held.value, layouts, copies).choice
         given = {value: Port(choice, 0) for value, choice in self.given.items()}
 
         readers = [
-            collections.Counter(
-                [v for node in stage["nodes"] for v in read_by(node)] + values_in(stage["outputs"])
-            )
-            for stage in (forward, backward)
+            collections.Counter([v for node in stage.nodes for v in node.reads] + stage.returned)
+            for stage in step.stages
         ]
         self._ports = dict(given)
-        self._saved: dict[int, Port] = {}
+        self._saved: dict[Value, Port] = {}
         self._add_stage(forward, readers[0], readers[1].keys() - given.keys())
-        loss = forward["outputs"][0]["value"]
+        loss = forward.returned[0]
         whole = [(BROADCAST,) * len(placement.shape)]
         self.loss = self._hold(loss, whole, 0, self._ports[loss])
         self._ports = given | self._saved
         self._add_stage(backward, readers[1], set())
-        for each in backward["outputs"]:
-            self._deliver(self._ports[each["value"]], by_name[each["name"]], True)
+        for output in backward.outputs:
+            self._deliver(self._ports[output.value], by_name[output.name], True)
 
-    def _factor(self, gradients: list[tuple[int, int]]) -> None:
+    def _factor(self, gradients: list[tuple[Value, Value]]) -> None:
         uses: list[factors.Use] = [
-            (self._patterns[id(node)], read_by(node) + values_in(node["results"]))
-            for stage in self.step.json["stages"]
-            for node in stage["nodes"]
+            (self._patterns[node], read_by(node) + node.defines) for node in self.step.nodes
         ]
-        shapes = {value: tuple(each["shape"]) for value, each in self.bindings.items()}
+        shapes = {value: value.shape for value in self.step.defined_at}
         for pair in gradients:
             shape = shapes[pair[0]]
             labels = tuple((d, n, ((0, d, 1), (1, d, 1))) for d, n in enumerate(shape) if n > 1)
             uses.append((_patterns.Pattern((shape, shape), 1, labels), pair))
         self.factored = factors.factor(shapes, uses)
 
-    def _add_stage(self, stage: Json, readers: Mapping[int, int], saved: set[int]) -> None:
+    def _add_stage(self, stage: Stage, readers: Mapping[Value, int], saved: set[Value]) -> None:
         self.stages.append([])
         shared = {value for value, count in readers.items() if count + (value in saved) > 1}
 
-        def share(value: int) -> None:
+        def share(value: Value) -> None:
             if value in shared:
                 shared.remove(value)
                 self._ports[value] = self._hold(
                     value, self._layouts_for(value), 0, self._ports[value]
                 )
 
-        for node in stage["nodes"]:
-            if node["op"] == UPDATE:
+        for node in stage.nodes:
+            if node.op == UPDATE:
                 weight, source = read_by(node)
                 self._deliver(self._ports[source], self._weights[weight], False)
                 continue
             for value in read_by(node):
                 share(value)
             self._add_node(node)
-            for value in saved.intersection(values_in(node["results"])):
+            for value in filter(saved.__contains__, node.defines):
                 share(value)
                 self._saved[value] = self._hold(
                     value, self._layouts_for(value), 1, self._ports[value]
@@ -154,8 +147,8 @@ class Choices:
             )
         ]
 
-    def _layouts_for(self, value: int) -> list[Codes]:
-        return self._layouts(finer(self.factored[value]), self.bindings[value]["type"] != "bool")
+    def _layouts_for(self, value: Value) -> list[Codes]:
+        return self._layouts(finer(self.factored[value]), value.dtype != torch.bool)
 
     def _all_boxing_times(
         self, shape: tuple[int, ...], width: int, is_gradient: bool
@@ -167,13 +160,13 @@ class Choices:
             return places, buckets.boxing_times(size, mesh, self._costs, every)
         return places, _costs.boxing_times(size, mesh, self._costs, every, every)
 
-    def _bytes(self, value: int, codes: Codes) -> int:
+    def _bytes(self, value: Value, codes: Codes) -> int:
         elements = largest_piece(finer(self.factored[value]), self.placement.shape, codes)
-        return elements * nodes.width_of(self.bindings[value])
+        return elements * value.dtype.itemsize
 
     def _link(self, source: Port, target: Port, is_gradient: bool = False) -> None:
         value = self.all[source.choice].values[source.tensor]
-        shape, width = finer(self.factored[value]), nodes.width_of(self.bindings[value])
+        shape, width = finer(self.factored[value]), value.dtype.itemsize
         places, times = self._boxing_times(shape, width, is_gradient)
         rows, columns = (
             [places[option[port.tensor]] for option in self.all[port.choice].options]
@@ -191,7 +184,7 @@ class Choices:
         return index
 
     def _hold(
-        self, value: int, layouts: list[Codes], copies: int, source: Port | None = None
+        self, value: Value, layouts: list[Codes], copies: int, source: Port | None = None
     ) -> Port:
         sizes = [self._bytes(value, codes) for codes in layouts]
         # The optimizer reads all the copies of a parameter, and writes all but its gradient.
@@ -199,25 +192,22 @@ class Choices:
         choice = Choice([value], [[codes] for codes in layouts], [source] if source else [])
         return Port(self._add(choice, times, [copies * n for n in sizes]), 0)
 
-    def _deliver(self, port: Port, weight: Json, is_gradient: bool) -> None:
-        if (
-            self.factored[weight["value"]]
-            != self.factored[self.all[port.choice].values[port.tensor]]
-        ):
+    def _deliver(self, port: Port, weight: Given, is_gradient: bool) -> None:
+        if self.factored[weight.value] != self.factored[self.all[port.choice].values[port.tensor]]:
             raise ValueError(
-                f"The step reshapes `{weight['name']}` in ways that have no common split."
+                f"The step reshapes `{weight.name}` in ways that have no common split."
             )
-        self._link(port, Port(self.given[weight["value"]], 0), is_gradient)
+        self._link(port, Port(self.given[weight.value], 0), is_gradient)
         self.stages[-1].append(Delivery(port, weight, is_gradient))
 
-    def _add_node(self, node: Json) -> None:
-        call, pattern, costs = self.calls[id(node)], self._patterns[id(node)], self._costs
-        values = read_by(node) + values_in(node["results"])
+    def _add_node(self, node: Node) -> None:
+        call, pattern, costs = self.calls[node], self._patterns[node], self._costs
+        values = read_by(node) + node.defines
         splits = factors.splits_of(pattern, [self.factored[value] for value in values])
         found = list(_signatures.signatures(pattern, splits, self.placement.shape, False))
-        if self.rows[id(node)] is None:
-            self.unsplit.add(node["op"])
-        flops, touched = work.flops_of(call), [] if is_view(node) else values
+        if self.rows[node] is None:
+            self.unsplit.add(node.op)
+        flops, touched = work.flops_of(call), [] if node.is_view else values
         times = []
         for codes, share in found:
             sizes = [self._bytes(value, each) for value, each in zip(touched, codes, strict=False)]

@@ -12,19 +12,20 @@ from dataclasses import dataclass
 
 import torch
 
+from fatwood._graph import Value
 from fatwood.distributed._layout import ABSENT, Layout, Shape, brief
 from fatwood.distributed._patterns import Pattern
 from fatwood.distributed._signatures import Split
 
 Factored = tuple[Shape, ...]  # The factors of each dimension, the outermost first.
-Use = tuple[Pattern, Sequence[int]]  # A pattern, and the value of each of its tensors.
+Use = tuple[Pattern, Sequence[Value]]  # A pattern, and the value of each of its tensors.
 
 
 def finer(factored: Factored) -> Shape:
     return tuple(size for factors in factored for size in factors)
 
 
-def factor(shapes: Mapping[int, Shape], uses: Sequence[Use]) -> dict[int, Factored]:
+def factor(shapes: Mapping[Value, Shape], uses: Sequence[Use]) -> dict[Value, Factored]:
     # A cut is the product of the factors before it. Those of a dimension divide one another.
     cuts = {value: [{1, size or 1} for size in shape] for value, shape in shapes.items()}
     labels = [

@@ -3,10 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from fatwood._capture.graph import reference
-from fatwood._passes.analysis import Draft, Json, arguments
+from fatwood._graph import Given, Graph, Node, Output, Stage, Value, mapped
 from fatwood.distributed import _boxing, _patterns
 from fatwood.distributed._planning import buckets, nodes
 from fatwood.distributed._planning.choices import Choices, Delivery, Port
@@ -15,56 +15,54 @@ from fatwood.distributed._planning.problem import Picks
 from fatwood.distributed._planning.step import UPDATE
 
 
-def _filled(item: Any, bindings: Iterator[Json]) -> Any:
-    """With the next of `bindings` in place of each value."""
-    if isinstance(item, list):
-        return [_filled(each, bindings) for each in item]
-    return next(bindings) if isinstance(item, dict) and "value" in item else item
+def _filled(item: Any, values: Iterator[Value]) -> Any:
+    """With the next of `values` in place of each that it has."""
+    return mapped(item, lambda leaf: next(values) if isinstance(leaf, Value) else leaf)
 
 
 class _Lowering:
     def __init__(self, choices: Choices, picks: Picks, rank: int) -> None:
         self._choices, self._picks, self._rank = choices, picks, rank
         self._numbers = itertools.count()
-        self._held: dict[Port, Json] = {}
-        self._nodes: list[Json] = []
+        self._held: dict[Port, Value] = {}
+        self._nodes: list[Node] = []
 
     def _tiling(self, port: Port) -> Tiling:
         return self._choices.tiling(port, self._picks[port.choice])
 
-    def _define(self, like: Json, shape: Sequence[int]) -> Json:
-        return {"value": next(self._numbers), "type": like["type"], "shape": list(shape)}
+    def _define(self, like: Value, shape: Sequence[int]) -> Value:
+        return Value(next(self._numbers), like.dtype, tuple(shape))
 
-    def _apply(self, op: str, tensor: Json, settings: Sequence[Any], shape: Sequence[int]) -> Json:
+    def _apply(
+        self, op: str, tensor: Value, settings: Sequence[Any], shape: Sequence[int]
+    ) -> Value:
         result = self._define(tensor, shape)
-        args = [reference(tensor), *(list(x) if isinstance(x, tuple) else x for x in settings)]
-        self._nodes.append({"op": op, "args": args, "results": [result]})
+        args = [tensor, *(list(x) if isinstance(x, tuple) else x for x in settings)]
+        self._nodes.append(Node(op, args, [result]))
         return result
 
-    def _reshaped(self, tensor: Json, shape: Sequence[int]) -> Json:
-        is_same = tensor["shape"] == list(shape)
+    def _reshaped(self, tensor: Value, shape: Sequence[int]) -> Value:
+        is_same = tensor.shape == tuple(shape)
         return tensor if is_same else self._apply("aten::reshape", tensor, [shape], shape)
 
-    def _box(self, tensor: Json, boxing: _boxing.Boxing, source: Tiling, target: Tiling) -> Json:
+    def _box(self, tensor: Value, boxing: _boxing.Boxing, source: Tiling, target: Tiling) -> Value:
         if calls := boxing.calls_of(self._rank):
             tensor = self._reshaped(tensor, source.layout.local_shape(self._rank))
         for call in calls:
             tensor = self._apply(f"fatwood_comm::{call.op}", tensor, call.arguments, call.shape)
         return self._reshaped(tensor, target.local_shape(self._rank))
 
-    def _read(self, port: Port, reader: Port) -> Json:
+    def _read(self, port: Port, reader: Port) -> Value:
         source, target = self._tiling(port), self._tiling(reader)
         if source == target:
             return self._held[port]
         boxing = _boxing.between(source.layout, target.layout)
         return self._box(self._held[port], boxing, source, target)
 
-    def _give(self, binding: Json) -> Json:
-        port = Port(self._choices.given[binding["value"]], 0)
-        self._held[port] = binding | self._define(
-            binding, self._tiling(port).local_shape(self._rank)
-        )
-        return self._held[port]
+    def _give(self, given: Given) -> Given:
+        port = Port(self._choices.given[given.value], 0)
+        self._held[port] = self._define(given.value, self._tiling(port).local_shape(self._rank))
+        return replace(given, value=self._held[port])
 
     def _run(self, index: int) -> None:
         choice = self._choices.all[index]
@@ -74,24 +72,17 @@ class _Lowering:
             return
         ports = [Port(index, i) for i in range(len(read), len(choice.values))]
         shapes = [self._tiling(port).local_shape(self._rank) for port in ports]
-        likes = [self._choices.bindings[value] for value in choice.values[len(read) :]]
-        results = list(map(self._define, likes, shapes))
+        results = list(map(self._define, choice.values[len(read) :], shapes))
 
-        call, references = self._choices.calls[id(node)], map(reference, read)
-        op, changes = _patterns.for_pieces(call, self._choices.rows[id(node)], shapes)
-        named = {
-            name: _filled(each, references) for name, each in arguments(node).items()
-        } | changes
+        call, pieces = self._choices.calls[node], iter(read)
+        op, changes = _patterns.for_pieces(call, self._choices.rows[node], shapes)
+        named = {name: _filled(x, pieces) for name, x in node.arguments.items()} | changes
         if op is call.op:
-            keywords = {name: named[name] for name in node.get("kwargs", ())}
-            node = node | {"args": list(named.values())[: len(node["args"])], "kwargs": keywords}
+            keywords = {name: named[name] for name in node.kwargs}
+            node = replace(node, args=list(named.values())[: len(node.args)], kwargs=keywords)
         else:
-            node = node | {
-                "op": op.name(),
-                "args": [named["self"], *changes.values()],
-                "kwargs": {},
-            }
-        self._nodes.append(node | {"results": _filled(node["results"], iter(results))})
+            node = replace(node, op=op.name(), args=[named["self"], *changes.values()], kwargs={})
+        self._nodes.append(replace(node, results=_filled(node.results, iter(results))))
         for port, result in zip(ports, results, strict=True):
             if call.is_random():
                 tiling = self._tiling(port)
@@ -100,60 +91,58 @@ class _Lowering:
                 )
             self._held[port] = result
 
-    def _summed(self, terms: list[Json], ranks: buckets.Ranks) -> list[Json]:
-        sizes = [math.prod(each["shape"]) for each in terms]
+    def _summed(self, terms: list[Value], ranks: buckets.Ranks) -> list[Value]:
+        sizes = [math.prod(term.shape) for term in terms]
         joined, *others = flat = [self._reshaped(x, [n]) for x, n in zip(terms, sizes, strict=True)]
         if others:
             joined = self._define(joined, [sum(sizes)])
-            args = [list(map(reference, flat))]
-            self._nodes.append({"op": "aten::cat", "args": args, "results": [joined]})
-        total = self._apply("fatwood_comm::all_reduce", joined, [ranks, False], joined["shape"])
+            self._nodes.append(Node("aten::cat", [flat], [joined]))
+        total = self._apply("fatwood_comm::all_reduce", joined, [ranks, False], joined.shape)
         runs = itertools.pairwise([0, *itertools.accumulate(sizes)])
         return [
-            self._reshaped(self._apply("aten::slice.Tensor", total, [0, a, b], [b - a]), x["shape"])
+            self._reshaped(self._apply("aten::slice.Tensor", total, [0, a, b], [b - a]), x.shape)
             for x, (a, b) in zip(terms, runs, strict=True)
         ]
 
     def _home(self, delivery: Delivery) -> Port:
-        return Port(self._choices.given[delivery.weight["value"]], 0)
+        return Port(self._choices.given[delivery.weight.value], 0)
 
-    def _gradients(self, deliveries: list[Delivery]) -> list[Json]:
+    def _gradients(self, deliveries: list[Delivery]) -> list[Output]:
         values, terms = {}, {}
-        for each in deliveries:
-            name, home = each.weight["name"], self._home(each)
-            source, target = self._tiling(each.port).layout, self._tiling(home).layout
+        for delivery in deliveries:
+            name, home = delivery.weight.name, self._home(delivery)
+            source, target = self._tiling(delivery.port).layout, self._tiling(home).layout
             if ranks := buckets.adders(source, target, self._rank):
-                values[name] = self._held[each.port]
+                values[name] = self._held[delivery.port]
                 terms[name] = ranks, nodes.without_data(values[name])
             else:
-                values[name] = self._read(each.port, home)
+                values[name] = self._read(delivery.port, home)
         for ranks, names in buckets.fill(terms):
             sums = self._summed([values[name] for name in names], ranks)
             values.update(zip(names, sums, strict=True))
-        return [{"name": name, **reference(value)} for name, value in values.items()]
+        return [Output(name, value) for name, value in values.items()]
 
-    def graph(self) -> Json:
-        whole = self._choices.step.json
-        weights = list(map(self._give, whole["weights"]))
+    def graph(self) -> Graph:
+        whole = self._choices.step
+        weights = list(map(self._give, whole.weights))
         stages = []
-        for stage, items in zip(whole["stages"], self._choices.stages, strict=True):
-            inputs, gradients, self._nodes = list(map(self._give, stage["inputs"])), [], []
+        for stage, items in zip(whole.stages, self._choices.stages, strict=True):
+            inputs, gradients, self._nodes = list(map(self._give, stage.inputs)), [], []
             for item in items:
                 if not isinstance(item, Delivery):
                     self._run(item)
                 elif item.is_gradient:
                     gradients.append(item)
                 else:
-                    pair = self._held[self._home(item)], self._read(item.port, self._home(item))
-                    args = list(map(reference, pair))
-                    self._nodes.append({"op": UPDATE, "args": args, "results": [None]})
-            if stage["name"] == "forward":
-                outputs = [{"name": "loss", **reference(self._held[self._choices.loss])}]
+                    args = [self._held[self._home(item)], self._read(item.port, self._home(item))]
+                    self._nodes.append(Node(UPDATE, args, [None]))
+            if stage.name == "forward":
+                outputs = [Output("loss", self._held[self._choices.loss])]
             else:
                 outputs = self._gradients(gradients)
-            stages.append(stage | {"inputs": inputs, "nodes": self._nodes, "outputs": outputs})
-        return whole | {"weights": weights, "stages": stages}
+            stages.append(Stage(stage.name, inputs, self._nodes, outputs))
+        return replace(whole, weights=weights, stages=stages)
 
 
-def lower(choices: Choices, picks: Picks, rank: int) -> Draft:
-    return Draft(_Lowering(choices, picks, rank).graph(), choices.step.tensors)
+def lower(choices: Choices, picks: Picks, rank: int) -> Graph:
+    return _Lowering(choices, picks, rank).graph()

@@ -4,192 +4,178 @@ It takes the micro-batch, the whole of each input that was cut, whether it is th
 and any totals. It returns the loss, and an estimate of each of those totals.
 """
 
-import itertools
-import json
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from fatwood import _C
-from fatwood._capture.graph import number, reference
-from fatwood._internals import eager
-from fatwood._passes.analysis import Analysis, Draft, Json, operands, renamed, tagged, values_in
-from fatwood._rows.flow import name_of, written_by
+import torch
+
+from fatwood._graph import Computed, Given, Graph, Node, Output, Place, Value, mapped
+from fatwood._graph.expressions import evaluate
+from fatwood._graph.values import Operand
+from fatwood._passes import dead_code
 from fatwood.distributed._layout import Shape
-from fatwood.distributed._planning import batch, loss, nodes, step
+from fatwood.distributed._planning import batch, loss, step
 
 
 @dataclass(frozen=True)
 class MicroStep:
-    draft: Draft
+    graph: Graph
     cuts: list[int | None]  # For each of the step's inputs: the dimension, if it is cut.
-    totals: list[Json]  # Inputs.
+    totals: list[Given]
     averages_gradients: bool
 
     @property
     def shapes(self) -> list[Shape]:
-        return [tuple(given["shape"]) for given in self.draft.json["stages"][0]["inputs"]]
+        return [given.value.shape for given in self.graph.stages[0].inputs]
 
 
-def _fixed(item: Any, symbols: Mapping[str, int]) -> Any:
-    """An argument or a result, with numbers for its sizes."""
-    if isinstance(item, list):
-        return [_fixed(part, symbols) for part in item]
-    if isinstance(item, dict) and "size" in item:
-        return number(nodes.evaluate(item["size"], symbols))
-    if isinstance(item, dict) and "shape" in item:
-        return item | {"shape": [max(int(nodes.evaluate(n, symbols)), 0) for n in item["shape"]]}
-    return item
+def _shape(value: Value, symbols: Mapping[str, int]) -> Shape:
+    return tuple(max(int(evaluate(size, symbols)), 0) for size in value.shape)
 
 
-def _sized(node: Json, sizes: Mapping[str, int], numbers: Mapping[str, int]) -> Json:
+def _fixed(value: Value, symbols: Mapping[str, int], number: int | None = None) -> Value:
+    return Value(value.number if number is None else number, value.dtype, _shape(value, symbols))
+
+
+def _sized(node: Node, sizes: Mapping[str, int], numbers: Mapping[str, int]) -> Node:
     """Where the batch size is a number to compute with, it is the whole batch's."""
-    schema = eager.schema_of(nodes.op_named(node["op"])).arguments
-    is_range = name_of(node) == "arange"
-    symbols = {x.name: numbers if nodes.is_number(x) and not is_range else sizes for x in schema}
-    args = [_fixed(item, symbols[x.name]) for item, x in zip(node["args"], schema, strict=False)]
-    kwargs = {name: _fixed(item, symbols[name]) for name, item in node.get("kwargs", {}).items()}
-    results = _fixed(node["results"], sizes)
-    if name_of(node) == "squeeze":
-        args, kwargs = [args[0], results[0]["shape"]], {}  # A micro-batch of one row must stay.
-        node = node | {"op": "aten::reshape"}
-    return node | {"args": args, "kwargs": kwargs, "results": results}
+    if node.name == "squeeze":  # A micro-batch of one row must stay.
+        args = [node.args[0], list(_shape(node.defines[0], sizes))]
+        return replace(node, op="aten::reshape", args=args, kwargs={})
+
+    def fixed(name: str, operand: Operand) -> Operand:
+        symbols = numbers if name in node.operator.numeric and node.name != "arange" else sizes
+        return mapped(
+            operand, lambda x: evaluate(x.expression, symbols) if isinstance(x, Computed) else x
+        )
+
+    args = list(map(fixed, node.operator.defaults, node.args))
+    return replace(node, args=args, kwargs={key: fixed(key, x) for key, x in node.kwargs.items()})
 
 
 class _Writer:
+    """Its dicts lead from the step's values to those that it writes."""
+
     def __init__(
         self,
-        graph: Json,
+        graph: Graph,
         division: batch.Division,
         whole: Mapping[str, int],
         part: Mapping[str, int],
     ) -> None:
-        self._division, self._whole, self._part = division, whole, part
-        self._facts = Analysis(graph)
-        self._numbers = itertools.count(max(self._facts.bindings) + 1)
-        self._in_whole: dict[int, int] = {}  # Values that the whole batch has a version of.
-        self._in_part: dict[int, int] = {}  # State, of which each micro-batch changes a copy.
-        self._nodes: list[Json] = []
-        self.totals: list[Json] = []
-        self.estimates: list[Json] = []
+        self._graph, self._division, self._whole, self._part = graph, division, whole, part
+        self._numbers = graph.unused_numbers()
+        self.own: dict[Value, Value] = {weight.value: weight.value for weight in graph.weights}
+        self._in_whole: dict[Value, Value] = {}  # Where the whole batch has another version.
+        self._copies: dict[Value, Value] = {}  # Of state, since each micro-batch changes its own.
+        self._nodes: list[Node] = []
+        self.totals: list[Given] = []
+        self.estimates: list[Output] = []
 
-        given = list(zip(graph["stages"][0]["inputs"], division.cuts, strict=True))
-        self.inputs = [_fixed(x, whole if dim is None else part) for x, dim in given]
-        for binding in (binding for binding, dim in given if dim is not None):
-            self._in_whole[binding["value"]] = next(self._numbers)
-            own = renamed(_fixed(binding, whole), self._in_whole)
-            self.inputs.append(own | {"name": f"whole/{binding['name']}"})
-        self.inputs.append({"name": "micro/is_last", **self._new({"type": "bool", "shape": []})})
-        self._is_last = reference(self.inputs[-1])
+        inputs = list(zip(graph.stages[0].inputs, division.cuts, strict=True))
+        self.own |= {x.value: _fixed(x.value, whole if dim is None else part) for x, dim in inputs}
+        self.inputs = [replace(given, value=self.own[given.value]) for given, _ in inputs]
+        for given in (given for given, dim in inputs if dim is not None):
+            value = self._in_whole[given.value] = _fixed(given.value, whole, next(self._numbers))
+            self.inputs.append(replace(given, name=f"whole/{given.name}", value=value))
+        self._is_last = Value(next(self._numbers), torch.bool, ())
+        self.inputs.append(Given("micro/is_last", self._is_last))
 
-        memory = self._facts.memory
+        memory = graph.aliases.memory
         self._last_writes = {
-            weight["value"]: time
-            for time, node in enumerate(self._facts.nodes)
-            for value in written_by(node)
+            weight: time
+            for time, node in enumerate(graph.nodes)
+            for value in node.changes
             for weight in division.state
-            if memory(value) == memory(weight["value"])
+            if memory(value) == memory(weight)
         }
 
-    def _new(self, like: Json) -> Json:
-        shape = _fixed(like, self._part)["shape"]
-        return {"value": next(self._numbers), "type": like["type"], "shape": shape}
-
-    def _add(self, op: str, *args: Any, like: Json | None = None) -> Json:
+    def _add(self, op: str, *args: Operand, like: Value | None = None) -> Value:
         """With no `like`, it works in place."""
-        result = like and self._new(like)
-        self._nodes.append({"op": op, "args": list(args), "results": [result]})
-        return reference(result or args[0])
+        result = like and _fixed(like, self._part, next(self._numbers))
+        self._nodes.append(Node(op, list(args), [result]))
+        made: Value = result or args[0]
+        return made
 
-    def nodes(self, times: range, parts: int, is_backward: bool) -> list[Json]:
+    def nodes(self, times: range, parts: int, is_backward: bool) -> list[Node]:
         self._nodes = []
         for time in times:
-            node, handling = self._facts.nodes[time], self._division.handlings[time]
+            node, handling = self._graph.nodes[time], self._division.handlings[time]
             if handling.on_whole:
                 self._add_whole(node, handling.on_part)
             if handling.on_part:
                 self._add_part(node, handling.is_void)
             is_scaled = not is_backward or self._division.averages_gradients
             for value in handling.sums * is_scaled:
-                self._add("aten::mul_.Scalar", {"value": value}, parts)
+                self._add("aten::mul_.Scalar", self.own[value], parts)
             for value in handling.shares:
-                self._add("aten::div_.Scalar", {"value": value}, parts)
+                self._add("aten::div_.Scalar", self.own[value], parts)
             if self._division.needs_totals and not is_backward:
                 for value in handling.sums + handling.means:
-                    self._take_total(self._facts.bindings[value])
-            for value in (value for value, last in self._last_writes.items() if last == time):
-                weight, own = self._facts.bindings[value], {"value": self._in_part[value]}
-                kept = self._add(
-                    "aten::where.self", self._is_last, own, reference(weight), like=weight
-                )
-                self._add(step.UPDATE, reference(weight), kept)
+                    self._take_total(self.own[value])
+            for weight in (weight for weight, last in self._last_writes.items() if last == time):
+                copy = self._copies[weight]
+                kept = self._add("aten::where.self", self._is_last, copy, weight, like=weight)
+                self._add(step.UPDATE, weight, kept)
         return self._nodes
 
-    def _add_whole(self, node: Json, is_second: bool) -> None:
-        if is_second:
-            self._in_whole |= {value: next(self._numbers) for value in values_in(node["results"])}
-        names = (
-            self._in_part | self._in_whole
-        )  # It may read the shape of what it has no version of.
-        for value in values_in(operands(node)):
-            if value not in names and _fixed(
-                x := self._facts.bindings[value], self._whole
-            ) != _fixed(x, self._part):
-                names[value] = self._add_void(
-                    _fixed(x, self._whole) | {"value": next(self._numbers)}
-                )
-        own = renamed(_sized(node, self._whole, self._whole), names)
-        self._nodes.append(own | {"results": renamed(own["results"], self._in_whole)})
+    def _add_whole(self, node: Node, is_second: bool) -> None:
+        made = self._in_whole if is_second else self.own
+        for value in node.defines:
+            made[value] = _fixed(value, self._whole, next(self._numbers) if is_second else None)
+        versions = ChainMap({}, self._in_whole, self._copies)
+        for value in node.reads:  # It may read the shape of what it has no version of.
+            if value not in versions and _shape(value, self._whole) != _shape(value, self._part):
+                versions[value] = self._add_void(_fixed(value, self._whole, next(self._numbers)))
+        sized = _sized(node, self._whole, self._whole)
+        self._nodes.append(sized.reading(ChainMap(versions, self.own)).defining(made))
 
-    def _add_void(self, binding: Json) -> int:
-        options = {"dtype": {"dtype": binding["type"]}, "device": {"device": "main"}}
-        node = {"op": "aten::zeros", "args": [binding["shape"]], "kwargs": options}
-        self._nodes.append(node | {"results": [binding]})
-        return int(binding["value"])
+    def _add_void(self, value: Value) -> Value:
+        options = {"dtype": value.dtype, "device": Place.MAIN}
+        self._nodes.append(Node("aten::zeros", [list(value.shape)], [value], options))
+        return value
 
-    def _add_part(self, node: Json, is_void: bool) -> None:
-        for value in (
-            set(values_in(operands(node))) & self._last_writes.keys() - self._in_part.keys()
-        ):
-            copy = self._add("aten::clone", {"value": value}, like=self._facts.bindings[value])
-            self._in_part[value] = copy["value"]
+    def _add_part(self, node: Node, is_void: bool) -> None:
+        for value in node.reads:
+            if value in self._last_writes and value not in self._copies:
+                self._copies[value] = self._add("aten::clone", value, like=value)
+        self.own |= {value: _fixed(value, self._part) for value in node.defines}
         if is_void:
-            for result in tagged(node["results"], "value"):
-                self._add_void(_fixed(result, self._part))
+            for value in node.defines:
+                self._add_void(self.own[value])
         else:
-            self._nodes.append(renamed(_sized(node, self._part, self._whole), self._in_part))
+            sized = _sized(node, self._part, self._whole)
+            self._nodes.append(sized.reading(ChainMap(self._copies, self.own)).defining(self.own))
 
-    def _take_total(self, binding: Json) -> None:
+    def _take_total(self, value: Value) -> None:
         name = f"total/{len(self.totals)}"
-        self.estimates.append(
-            {"name": name, **self._add("aten::clone", reference(binding), like=binding)}
-        )
-        self.totals.append({"name": name, **self._new(binding)})
-        self._add("aten::copy_", reference(binding), reference(self.totals[-1]))
+        self.estimates.append(Output(name, self._add("aten::clone", value, like=value)))
+        self.totals.append(Given(name, replace(value, number=next(self._numbers))))
+        self._add("aten::copy_", value, self.totals[-1].value)
 
 
-def _needed(training: Draft) -> Draft:
+def _needed(training: Graph) -> Graph:
     """Only what the loss and the weights' gradients need."""
-    forward, backward = training.json["stages"]
-    trained = [output for output in backward["outputs"] if not output.get("of_input")]
-    stages = [forward | {"outputs": forward["outputs"][:1]}, backward | {"outputs": trained}]
-    text = Draft(loss.with_counts_apart(training.json | {"stages": stages}), {}).text()
-    return Draft(json.loads(_C.prune_graph(text)), training.tensors)
+    forward, backward = training.stages
+    trained = [output for output in backward.outputs if not output.of_input]
+    stages = [replace(forward, outputs=forward.outputs[:1]), replace(backward, outputs=trained)]
+    return dead_code.remove(loss.with_counts_apart(replace(training, stages=stages)))
 
 
-def micro_step(training: Draft, shapes: Sequence[Shape], parts: int) -> MicroStep:
+def micro_step(training: Graph, shapes: Sequence[Shape], parts: int) -> MicroStep:
     """For a batch of those shapes, in that many parts."""
-    whole = step.symbols_of(training.json, shapes)
-    symbols = batch.batch_symbols(training.json, shapes, parts)
+    whole = step.symbols_of(training, shapes)
+    symbols = batch.batch_symbols(training, shapes, parts)
     part = whole | {name: whole[name] // parts for name in symbols}
     source = _needed(training)
     division = batch.Division(source, symbols)
-    writer = _Writer(source.json, division, whole, part)
-    forward, backward = source.json["stages"]
-    count = len(forward["nodes"])
-    forward = forward | {"nodes": writer.nodes(range(count), parts, False)}
-    forward["inputs"] = writer.inputs + writer.totals
-    forward["outputs"] = forward["outputs"] + writer.estimates
-    times = range(count, len(division.handlings))
-    draft = source.with_stages([forward, backward | {"nodes": writer.nodes(times, parts, True)}])
-    return MicroStep(draft, division.cuts, writer.totals, division.averages_gradients)
+    writer = _Writer(source, division, whole, part)
+    forward, backward = source.stages
+    count = len(forward.nodes)
+    forward = replace(forward, nodes=writer.nodes(range(count), parts, False))
+    backward = replace(backward, nodes=writer.nodes(range(count, len(source.nodes)), parts, True))
+    outputs = [*forward.outputs, *writer.estimates]
+    forward = replace(forward, inputs=writer.inputs + writer.totals, outputs=outputs)
+    graph = replace(source, stages=[stage.returning(writer.own) for stage in (forward, backward)])
+    return MicroStep(graph, division.cuts, writer.totals, division.averages_gradients)

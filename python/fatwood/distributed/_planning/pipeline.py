@@ -1,13 +1,14 @@
 """Plans in which micro-batches pass through stages, one forward and one backward in turn."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from fatwood import _C
-from fatwood._passes.analysis import Analysis, Draft, Json
+from fatwood._graph import Given, Graph, file
 from fatwood.distributed import _job
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import Layout, Placement
@@ -48,35 +49,35 @@ class PipelinePlan(Plan):
             self._micro = own = micro.micro_step(artifacts.training, shapes, self._parts)
             self._divisor = self._parts if own.averages_gradients else 1
             prepared = step.prepare(
-                own.draft, own.shapes, placement.type, False, 1 + len(own.totals)
+                own.graph, own.shapes, placement.type, False, 1 + len(own.totals)
             )
         self._totals = self._micro.totals if self._micro else []
         self._stages = stages.cut(prepared, count, costs)
-        forward, bindings = prepared.json["stages"][0], Analysis(prepared.json).bindings
-        self._given = len(forward["inputs"])
-        self._outputs = [bindings[output["value"]] for output in forward["outputs"]]
+        forward, backward = prepared.stages
+        self._given, self._outputs = len(forward.inputs), forward.returned
 
         homes = {}
-        for each in (x for x in prepared.json["weights"] if x["role"] != "constant"):
-            rows = [row for row, x in zip(self._grid, self._stages, strict=True) if _holds(x, each)]
+        for weight in (weight for weight in prepared.weights if weight.role != "constant"):
+            pairs = zip(self._grid, self._stages, strict=True)
+            rows = [row for row, stage in pairs if _holds(stage, weight)]
             ranks = Placement(
                 placement.type, [rank for row in rows or self._grid[:1] for rank in row]
             )
-            homes[each["name"]] = Tiling.plain(Layout.whole(each["shape"], ranks))
-        trained = (each["name"] for each in prepared.json["stages"][1]["outputs"])
+            homes[weight.name] = Tiling.plain(Layout.whole(weight.value.shape, ranks))
+        trained = (output.name for output in backward.outputs)
         copies = dict.fromkeys(trained, 2 + optimizer.moments_per_parameter(artifacts.optimizer))
         self._memories = [
-            sum(nodes.bytes_of(x) * copies.get(x["name"], 1) for x in each.program.json["weights"])
-            + each.kept_bytes * min(count - index, micro_batches)
-            for index, each in enumerate(self._stages)
+            sum(x.value.nbytes * copies.get(x.name, 1) for x in stage.program.weights)
+            + stage.kept_bytes * min(count - index, micro_batches)
+            for index, stage in enumerate(self._stages)
         ]
         times = [each.seconds + each.forward_seconds * bool(self._totals) for each in self._stages]
         # After the last micro-batch, replicas add up their gradients and the optimizer runs.
         per_byte = 2 * (1 - 1 / len(self._grid[0])) / costs.links[-1].bandwidth
         per_byte += (2 * max(copies.values()) - 1) / costs.memory_bandwidth
         trained_bytes = max(
-            sum(nodes.bytes_of(x) for x in each.program.json["weights"] if x["name"] in copies)
-            for each in self._stages
+            sum(x.value.nbytes for x in stage.program.weights if x.name in copies)
+            for stage in self._stages
         )
         super().__init__(
             placement=placement,
@@ -85,7 +86,10 @@ class PipelinePlan(Plan):
             gap=1 - sum(times) / count / max(times),
             step=prepared,
             optimizer=artifacts.optimizer,
-            inputs=[x | {"shape": list(n)} for x, n in zip(artifacts.inputs, shapes, strict=True)],
+            inputs=[
+                replace(given, value=replace(given.value, shape=shape))
+                for given, shape in zip(artifacts.inputs, shapes, strict=True)
+            ],
             homes=homes,
         )
 
@@ -93,11 +97,12 @@ class PipelinePlan(Plan):
         """Its stage and its replica."""
         return divmod(self.placement._flat.index(rank), len(self._grid[0]))
 
-    def _lower(self, rank: int) -> Draft:
+    def _lower(self, rank: int) -> Graph:
         return self._stages[self._position(rank)[0]].program
 
     def _signature(self) -> object:
-        return [self._micro_batches, self._divisor, [each.program.text() for each in self._stages]]
+        programs = [file.write(stage.program) for stage in self._stages]
+        return [self._micro_batches, self._divisor, programs]
 
     def _channels(self, index: int, replica: int) -> dict[tuple[str, int], Channel]:
         """By their direction, and the stage at the other end."""
@@ -129,12 +134,12 @@ class PipelinePlan(Plan):
         """The means of the step's outputs, and the sums of this stage's gradients."""
         (index, replica), count = self._position(_job.rank()), len(self._grid)
         stage, device = self._stages[index], _job.device_for(self.placement.type)
-        forward, backward = stage.program.json["stages"]
-        arriving = {"forward": forward["inputs"][self._given :], "backward": backward["inputs"]}
+        forward, backward = ([x.value for x in half.inputs] for half in stage.program.stages)
+        arriving = {"forward": forward[self._given :], "backward": backward}
         channels, runs = self._channels(index, replica), {}
         outputs = [
-            torch.zeros(x["shape"], dtype=_widest(getattr(torch, x["type"])), device=device)
-            for x in self._outputs
+            torch.zeros(value.shape, dtype=_widest(value.dtype), device=device)
+            for value in self._outputs
         ]
         sums: dict[str, torch.Tensor] = {}
         for phase, turn in schedule(index, count, self._micro_batches):
@@ -176,7 +181,7 @@ class PipelinePlan(Plan):
         self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
     ) -> tuple[torch.Tensor, list[torch.Tensor]]:
         device = _job.device_for(self.placement.type)
-        totals = [torch.ones_like(nodes.without_data(x), device=device) for x in self._totals]
+        totals = [torch.ones_like(nodes.without_data(x.value), device=device) for x in self._totals]
         if totals:
             found, _ = self._pass(program, inputs, seed, totals, True)
             totals = [mean.to(like.dtype) for mean, like in zip(found, totals, strict=True)]
@@ -189,7 +194,7 @@ class PipelinePlan(Plan):
         rank, gradients, terms = _job.rank(), {}, {}
         device = _job.device_for(self.placement.type)
         for name in self._gradients:
-            home, dtype = self._homes[name], getattr(torch, self._weights[name]["type"])
+            home, dtype = self._homes[name], self._weights[name].value.dtype
             if name in sums:
                 gradients[name] = (
                     sums[name].div_(self._divisor) if self._divisor > 1 else sums[name]
@@ -208,8 +213,8 @@ class PipelinePlan(Plan):
     def _details(self) -> list[str]:
         rows = [("stage", "ranks", "micro-batch", "memory", "weights")]
         for index, stage in enumerate(self._stages):
-            weights = stage.program.json["weights"]
-            names = [each["name"] for each in weights if each["role"] in ("parameter", "frozen")]
+            weights = stage.program.weights
+            names = [weight.name for weight in weights if weight.role in ("parameter", "frozen")]
             held = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
             figures = in_seconds(stage.seconds), in_bytes(self._memories[index])
             rows.append((str(index), str(self._grid[index]), *figures, held))
@@ -223,5 +228,5 @@ def _widest(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float64)
 
 
-def _holds(stage: stages.Stage, weight: Json) -> bool:
-    return weight in stage.program.json["weights"] or weight["name"] in stage.trained
+def _holds(stage: stages.Stage, weight: Given) -> bool:
+    return weight in stage.program.weights or weight.name in stage.trained

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fatwood import _C
-from fatwood._passes.analysis import Draft, Json
+from fatwood._graph import Given, Graph
 from fatwood.distributed import _job, _layout, _transfer
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import BROADCAST, Codes, Placement
@@ -19,17 +19,16 @@ from fatwood.distributed._planning.factors import Tiling
 from fatwood.distributed._tensor import GlobalTensor
 
 
-def _options(choices: Choices, binding: Json, fits: Callable[[Codes], bool]) -> list[int]:
+def _options(choices: Choices, given: Given, fits: Callable[[Codes], bool]) -> list[int]:
     """Those of a weight or an input whose codes, for its own dimensions, fit."""
-    port = Port(choices.given[binding["value"]], 0)
+    port = Port(choices.given[given.value], 0)
     every = range(len(choices.all[port.choice].options))
     return [i for i in every if fits(choices.tiling(port, i).coarse_codes())]
 
 
-def _named(choices: Choices) -> list[Json]:
-    graph = choices.step.json
-    weights = [each for each in graph["weights"] if each["role"] != "constant"]
-    return [*graph["stages"][0]["inputs"], *weights]
+def _named(choices: Choices) -> list[Given]:
+    weights = [weight for weight in choices.step.weights if weight.role != "constant"]
+    return [*choices.step.stages[0].inputs, *weights]
 
 
 def _pinned(choices: Choices, pins: Mapping[str, Any]) -> list[Sequence[int]]:
@@ -38,22 +37,20 @@ def _pinned(choices: Choices, pins: Mapping[str, Any]) -> list[Sequence[int]]:
     mesh = choices.placement.shape
     for pattern, sbp in pins.items():
         named = _named(choices)
-        found = [
-            x for x in named if x["name"] == pattern or fnmatch.fnmatchcase(x["name"], pattern)
-        ]
+        found = [x for x in named if x.name == pattern or fnmatch.fnmatchcase(x.name, pattern)]
         if not found:
             raise ValueError(
                 f"The pin `{pattern}` names no input or weight. There are "
-                f"{[each['name'] for each in named[:8]]}{' and more' * (len(named) > 8)}."
+                f"{[given.name for given in named[:8]]}{' and more' * (len(named) > 8)}."
             )
-        for each in found:
-            given = _layout.codes_of(sbp, choices.placement, len(each["shape"]))
-            codes = tuple(code if n > 1 else BROADCAST for code, n in zip(given, mesh, strict=True))
-            options[choices.given[each["value"]]] = kept = _options(choices, each, codes.__eq__)
+        for given in found:
+            asked = _layout.codes_of(sbp, choices.placement, len(given.value.shape))
+            codes = tuple(code if n > 1 else BROADCAST for code, n in zip(asked, mesh, strict=True))
+            options[choices.given[given.value]] = kept = _options(choices, given, codes.__eq__)
             if not kept:
                 raise ValueError(
-                    f"`{each['name']}` cannot be pinned to {sbp}. It is never a partial sum, and a "
-                    f"split needs a factor for all ranks among {choices.factored[each['value']]}."
+                    f"`{given.name}` cannot be pinned to {sbp}. It is never a partial sum, and a "
+                    f"split needs a factor for all ranks among {choices.factored[given.value]}."
                 )
     return options
 
@@ -62,18 +59,17 @@ def _baselines(choices: Choices) -> dict[str, dict[int, list[int]]]:
     """Data parallelism splits the batch and no weight. Tensor parallelism splits every matrix."""
     real = [axis for axis, count in enumerate(choices.placement.shape) if count > 1]
 
-    def everywhere(each: Json, fits: Callable[[int], bool]) -> list[int]:
-        return _options(choices, each, lambda codes: all(fits(codes[axis]) for axis in real))
+    def everywhere(given: Given, fits: Callable[[int], bool]) -> list[int]:
+        return _options(choices, given, lambda codes: all(fits(codes[axis]) for axis in real))
 
     data, tensor = {}, {}
-    for each in _named(choices):
-        choice, whole = choices.given[each["value"]], everywhere(each, BROADCAST.__eq__)
-        is_matrix = each.get("role") == "parameter" and len(each["shape"]) > 1
-        data[choice] = (
-            whole if "role" in each else everywhere(each, lambda code: code == 0) or whole
-        )
-        if is_matrix or "role" not in each:
-            tensor[choice] = (is_matrix and everywhere(each, lambda code: code >= 0)) or whole
+    for given in _named(choices):
+        choice, whole = choices.given[given.value], everywhere(given, BROADCAST.__eq__)
+        is_input = given.role == "input"
+        is_matrix = given.role == "parameter" and len(given.value.shape) > 1
+        data[choice] = (is_input and everywhere(given, lambda code: code == 0)) or whole
+        if is_matrix or is_input:
+            tensor[choice] = (is_matrix and everywhere(given, lambda code: code >= 0)) or whole
     return {"data parallel": data, "tensor parallel": tensor}
 
 
@@ -126,10 +122,10 @@ class ShardedPlan(Plan):
         self._baselines: dict[str, tuple[float, int]] = found["baselines"]
         self._limit = limit
 
-        def tilings(bindings: list[Json]) -> dict[str, Tiling]:
-            return {x["name"]: self._tiling(Port(choices.given[x["value"]], 0)) for x in bindings}
+        def tilings(held: Sequence[Given]) -> dict[str, Tiling]:
+            return {given.name: self._tiling(Port(choices.given[given.value], 0)) for given in held}
 
-        inputs = prepared.json["stages"][0]["inputs"]
+        inputs = prepared.stages[0].inputs
         self._input_tilings = tilings(inputs)
         cost = choices.problem.time(self._picks)
         super().__init__(
@@ -146,7 +142,7 @@ class ShardedPlan(Plan):
     def _tiling(self, port: Port) -> Tiling:
         return self._choices.tiling(port, self._picks[port.choice])
 
-    def _lower(self, rank: int) -> Draft:
+    def _lower(self, rank: int) -> Graph:
         return lowering.lower(self._choices, self._picks, rank)
 
     def _signature(self) -> object:

@@ -8,11 +8,11 @@ has to travel. Any pair of cuts is correct: a value is handed along to wherever 
 import collections
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fatwood._passes.analysis import Analysis, Draft, Json, is_view, operands, values_in, written_by
+from fatwood._graph import Given, Graph, Node, Output, Value
 from fatwood.distributed._costs import Costs, Times
 from fatwood.distributed._planning import nodes, work
 
@@ -27,46 +27,42 @@ class Stage:
     the next stage, and returns the gradients in `trained` and then what leaves.
     """
 
-    program: Draft
+    program: Graph
     trained: list[str]
     seconds: float  # For one micro-batch.
     forward_seconds: float
     kept_bytes: int  # Between its two passes.
 
 
-def _seconds(node: Json, facts: Analysis, costs: Costs) -> float:
-    touched = [] if is_view(node) else values_in([operands(node), node["results"]])
-    size = sum(nodes.bytes_of(facts.bindings[value]) for value in touched)
-    flops = work.flops_of(nodes.call_of(node, facts.bindings))
+def _seconds(node: Node, costs: Costs) -> float:
+    size = 0 if node.is_view else sum(value.nbytes for value in [*node.reads, *node.defines])
+    flops = work.flops_of(nodes.call_of(node))
     return flops / costs.flops + size / costs.memory_bandwidth
 
 
 class _Uses:
     """Where each value is made or read, as places in the forward pass and in the backward pass."""
 
-    def __init__(self, graph: Json) -> None:
-        self.facts = Analysis(graph)
-        self.places: dict[int, tuple[list[int], list[int]]]
+    def __init__(self, graph: Graph) -> None:
+        self.places: dict[Value, tuple[list[int], list[int]]]
         self.places = collections.defaultdict(lambda: ([], []))
-        self.lengths = [len(stage["nodes"]) for stage in graph["stages"]]
-        for phase, stage in enumerate(graph["stages"]):
-            for place, node in enumerate(stage["nodes"]):
-                for value in values_in([operands(node), node["results"]]):
+        self.lengths = [len(stage.nodes) for stage in graph.stages]
+        self._written = {value for node in graph.nodes for value in node.writes}
+        for phase, stage in enumerate(graph.stages):
+            for place, node in enumerate(stage.nodes):
+                for value in [*node.reads, *node.defines]:
                     self.places[value][phase].append(place)
-        forward, backward = graph["stages"]
-        for value in values_in(forward["outputs"]):
+        forward, backward = graph.stages
+        for value in forward.returned:
             self.places[value][0].append(self.lengths[0] - 1)
-        self.weights = {each["value"]: each for each in graph["weights"]}
-        by_name = {each["name"]: value for value, each in self.weights.items()}
-        for each in backward["outputs"]:  # A gradient is best made where its parameter is.
-            self.places[by_name[each["name"]]][1].extend(self.places[each["value"]][1][:1])
-        constants = [each for each in graph["weights"] if each["role"] == "constant"]
-        self.everywhere = set(values_in([forward["inputs"], constants]))
+        by_name = {weight.name: weight.value for weight in graph.weights}
+        for output in backward.outputs:  # A gradient is best made where its parameter is.
+            self.places[by_name[output.name]][1].extend(self.places[output.value][1][:1])
+        self.everywhere = {x.value for x in graph.given if x.role in ("input", "constant")}
 
     def crossing_bytes(self) -> Times:
         """By the first node of the forward pass after a cut, and of the backward pass before it."""
         count, back = self.lengths
-        written = {value for node in self.facts.nodes for value in written_by(node)}
         total, steps = 0.0, np.zeros((count + 2, back + 2))
 
         def spare(size: float, rows: tuple[int, int], columns: tuple[int, int]) -> None:
@@ -76,7 +72,7 @@ class _Uses:
         for value, (forward, backward) in self.places.items():
             if value in self.everywhere or not (forward or backward):
                 continue
-            size = nodes.bytes_of(self.facts.bindings[value]) + 1
+            size = value.nbytes + 1
             total += size
             spare(
                 size,
@@ -88,7 +84,7 @@ class _Uses:
                 (0, min(forward, default=count) + 1),
                 (max(backward, default=-1) + 1, back + 1),
             )
-            if value in written and forward:
+            if value in self._written and forward:
                 forbidden[min(forward) + 1 : max(forward) + 1] = _FORBIDDEN
         crossing: Times = total - steps.cumsum(0).cumsum(1)[:-1, :-1] + forbidden[:, None]
         return crossing
@@ -120,26 +116,21 @@ def _cuts(uses: _Uses, seconds: list[Times], count: int, costs: Costs) -> list[t
     return [(place, int(back[place])) for place in [0, *reversed(chosen)]]
 
 
-def _programs(
-    step: Draft, uses: _Uses, parts: Sequence[list[Json]]
-) -> list[tuple[Draft, list[str]]]:
+def _programs(step: Graph, parts: Sequence[Sequence[Node]]) -> list[tuple[Graph, list[str]]]:
     """`parts` are the stages' nodes in the order that they run: forward, and then back again."""
-    graph, bindings, count = step.json, uses.facts.bindings, len(parts) // 2
-    forward, backward = graph["stages"]
+    (forward, backward), count = step.stages, len(parts) // 2
     stage_of = [*range(count), *reversed(range(count))]
-    made = {
-        v: p for p, part in enumerate(parts) for node in part for v in values_in(node["results"])
-    }
-    read = [{v for node in part for v in values_in(operands(node))} for part in parts]
-    read[count - 1].update(values_in(forward["outputs"]))
+    made = {value: p for p, part in enumerate(parts) for node in part for value in node.defines}
+    read = [{value for node in part for value in node.reads} for part in parts]
+    read[count - 1].update(forward.returned)
     # A gradient leaves the step where it is made, or in the first stage if it is a weight itself.
-    gradients: list[list[Json]] = [[] for _ in range(count)]
-    for each in backward["outputs"]:
-        stage = stage_of[made.get(each["value"], 0)]
-        gradients[stage].append(each)
-        read[-1 - stage].add(each["value"])
+    gradients: list[list[Output]] = [[] for _ in range(count)]
+    for output in backward.outputs:
+        stage = stage_of[made.get(output.value, 0)]
+        gradients[stage].append(output)
+        read[-1 - stage].add(output.value)
 
-    arriving: list[set[int]] = [set() for _ in parts]
+    arriving: list[set[Value]] = [set() for _ in parts]
     for p, values in enumerate(read):
         for value in values & made.keys():
             # It stays with each stage that it comes to, for the way back.
@@ -148,43 +139,42 @@ def _programs(
             for q in range(max(start, made[value]) + 1, stop + 1):
                 arriving[q].add(value)
 
-    def ports(values: set[int]) -> list[Json]:
-        return [{"name": f"value/{value}", **bindings[value]} for value in sorted(values)]
+    def inputs(values: set[Value]) -> list[Given]:
+        ordered = sorted(values, key=lambda value: value.number)
+        return [Given(f"value/{value.number}", value) for value in ordered]
 
-    def references(values: set[int]) -> list[Json]:
-        return [{"name": each["name"], "value": each["value"]} for each in ports(values)]
+    def outputs(values: set[Value]) -> list[Output]:
+        return [Output(given.name, given.value) for given in inputs(values)]
 
     programs = []
     for s, (ahead, back) in enumerate((s, 2 * count - 1 - s) for s in range(count)):
-        onward = references(arriving[ahead + 1]) if s < count - 1 else forward["outputs"]
-        returned = gradients[s] + (references(arriving[back + 1]) if s else [])
-        taken = forward["inputs"] + ports(arriving[ahead])
+        onward = outputs(arriving[ahead + 1]) if s < count - 1 else forward.outputs
+        returned = gradients[s] + (outputs(arriving[back + 1]) if s else [])
+        taken = [*forward.inputs, *inputs(arriving[ahead])]
         stages = [
-            forward | {"inputs": taken, "nodes": parts[ahead], "outputs": onward},
-            backward | {"inputs": ports(arriving[back]), "nodes": parts[back], "outputs": returned},
+            replace(forward, inputs=taken, nodes=parts[ahead], outputs=onward),
+            replace(backward, inputs=inputs(arriving[back]), nodes=parts[back], outputs=returned),
         ]
-        weights = [x for v, x in uses.weights.items() if v in read[ahead] or v in read[back]]
-        own = graph | {"weights": weights, "stages": stages}
-        programs.append((Draft(own, step.tensors), [each["name"] for each in gradients[s]]))
+        weights = [x for x in step.weights if x.value in read[ahead] or x.value in read[back]]
+        program = replace(step, weights=weights, stages=stages)
+        programs.append((program, [output.name for output in gradients[s]]))
     return programs
 
 
-def cut(step: Draft, count: int, costs: Costs) -> list[Stage]:
-    uses = _Uses(step.json)
-    passes = [stage["nodes"] for stage in step.json["stages"]]
-    seconds = [np.cumsum([0, *(_seconds(n, uses.facts, costs) for n in each)]) for each in passes]
-    runs = list(itertools.pairwise(_cuts(uses, seconds, count, costs)))
+def cut(step: Graph, count: int, costs: Costs) -> list[Stage]:
+    passes = [stage.nodes for stage in step.stages]
+    seconds = [np.cumsum([0, *(_seconds(node, costs) for node in run)]) for run in passes]
+    runs = list(itertools.pairwise(_cuts(_Uses(step), seconds, count, costs)))
     parts = [passes[0][a:b] for (a, _), (b, _) in runs]
     parts += [passes[1][b:a] for (_, a), (_, b) in reversed(runs)]
     stages = []
-    for (program, trained), ((a, c), (b, d)) in zip(
-        _programs(step, uses, parts), runs, strict=True
-    ):
-        forward, backward = program.json["stages"]
-        own = set(values_in([forward["inputs"], [node["results"] for node in forward["nodes"]]]))
-        kept = own.intersection(values_in([operands(node) for node in backward["nodes"]]))
+    for (program, trained), ((a, c), (b, d)) in zip(_programs(step, parts), runs, strict=True):
+        forward, backward = program.stages
+        own = {given.value for given in forward.inputs}
+        own.update(value for node in forward.nodes for value in node.defines)
+        kept = own.intersection(value for node in backward.nodes for value in node.reads)
         time = seconds[0][b] - seconds[0][a] + seconds[1][c] - seconds[1][d]
-        size = sum(nodes.bytes_of(uses.facts.bindings[value]) for value in kept)
+        size = sum(value.nbytes for value in kept)
         stages.append(
             Stage(program, trained, float(time), float(seconds[0][b] - seconds[0][a]), size)
         )

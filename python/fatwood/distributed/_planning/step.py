@@ -1,34 +1,25 @@
 """Reads a training step, and traces it again in the form that plans are made from.
 
-Its sizes are fixed, and it returns the loss and the gradients. Nothing changes in place,
-except that `aten::copy_` gives a buffer its last value. The backward pass makes its own views, so
-all that it takes from the forward pass has memory of its own.
+Its sizes are fixed, and it returns the loss and the gradients. Nothing is fused, and nothing
+changes in place, except that `aten::copy_` gives a buffer its last value. The backward pass makes
+its own views, so all that it takes from the forward pass has memory of its own.
 """
 
-import itertools
-import json
 import os
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from fatwood import _C
-from fatwood._capture.graph import Graph, reference
 from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer
-from fatwood._passes.analysis import (
-    Analysis,
-    Draft,
-    Json,
-    is_view,
-    operands,
-    renamed,
-    tagged,
-    values_in,
-)
+from fatwood._graph import Builder, Given, Graph, Node, Output, Value, file, flattened
+from fatwood._graph.expressions import evaluate
+from fatwood._graph.operators import CHECK_STRIDES, overload_named
+from fatwood._graph.values import Operand
+from fatwood._passes import dead_code, unfusion
 from fatwood.distributed import _decompositions
 from fatwood.distributed._layout import Shape
 from fatwood.distributed._planning import nodes
@@ -36,71 +27,58 @@ from fatwood.distributed._planning import nodes
 UPDATE = "aten::copy_"
 
 
-def _fused(inputs: list[torch.Tensor], scalars: Any, code: str) -> list[torch.Tensor]:
-    shape = torch.broadcast_shapes(*(each.shape for each in inputs))
-    stores = re.findall(r"\b(b?float\d+|u?int\d+|bool)\(", code)
-    return [inputs[0].new_empty(shape, dtype=getattr(torch, name)) for name in stores]
-
-
-torch.library.register_fake("fatwood::fused", _fused)
-
-
 @dataclass(frozen=True)
 class Artifacts:
-    training: Draft
-    optimizer: Draft
+    training: Graph
+    optimizer: Graph
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str], prefix: str) -> "Artifacts":
-        def load(kind: str) -> Draft:
-            stored = _C.load_program(os.fsencode(Path(folder, f"{prefix}{kind}_model.fw")), kind)
-            return Draft(json.loads(stored.text()), stored.tensors())
+        def load(kind: str) -> Graph:
+            path = Path(folder, f"{prefix}{kind}_model.fw")
+            return file.graph_of(_C.load_program(os.fsencode(path), kind))
 
         training = load("training")
-        if training.json["stages"][1]["inputs"]:
+        if training.stages[1].inputs:
             raise ValueError(
                 "These artifacts scale the loss or take its gradient from the caller, and a plan "
                 "cannot. Generate them with a loss, and in bfloat16 rather than float16."
             )
-        return cls(training, load("optimizer"))
+        return cls(unfusion.unfuse(training), load("optimizer"))
 
     @property
-    def inputs(self) -> list[Json]:
-        inputs: list[Json] = self.training.json["stages"][0]["inputs"]
-        return inputs
+    def inputs(self) -> Sequence[Given]:
+        return self.training.stages[0].inputs
 
     def shapes_of(self, examples: Sequence[Any]) -> list[Shape]:
         if not isinstance(examples, list | tuple) or len(examples) != len(self.inputs):
-            names = [each["name"] for each in self.inputs]
+            names = [given.name for given in self.inputs]
             raise TypeError(f"example_inputs must be a tuple with a tensor for each of {names}.")
-        return [tuple(each.shape) for each in examples]
+        return [tuple(example.shape) for example in examples]
 
 
-def symbols_of(graph: Json, shapes: Sequence[Shape]) -> dict[str, int]:
-    pairs = list(zip(graph["stages"][0]["inputs"], shapes, strict=True))
+def symbols_of(graph: Graph, shapes: Sequence[Shape]) -> dict[str, int]:
+    pairs = list(zip(graph.stages[0].inputs, shapes, strict=True))
     symbols: dict[str, int] = {}
     for given, shape in pairs:
-        found = zip(given["shape"], shape, strict=False)
+        found = zip(given.value.shape, shape, strict=False)
         symbols = {name: size for name, size in found if isinstance(name, str)} | symbols
     try:
         for given, shape in pairs:
-            if len(given["shape"]) != len(shape) or list(shape) != [
-                nodes.evaluate(size, symbols) for size in given["shape"]
-            ]:
+            wanted = given.value.shape
+            if len(wanted) != len(shape) or list(shape) != [evaluate(x, symbols) for x in wanted]:
                 raise ValueError(
-                    f"The input `{given['name']}` has the shape {list(shape)}, and the program "
-                    f"takes {given['shape']}. Give examples that the artifacts accept."
+                    f"The input `{given.name}` has the shape {list(shape)}, and the program "
+                    f"takes {file.written(wanted)}. Give examples that the artifacts accept."
                 )
-        for node in (node for stage in graph["stages"] for node in stage["nodes"]):
-            for result in tagged(node.get("results"), "symbol"):
-                raise KeyError(result["symbol"])
-            for result in tagged(node.get("results"), "shape"):
-                for size in result["shape"]:
-                    nodes.evaluate(size, symbols)
-            if "guard" in node and not nodes.evaluate(node["guard"], symbols):
+        for node in graph.nodes:
+            for size in [*node.numbers, *(size for value in node.defines for size in value.shape)]:
+                evaluate(size, symbols)
+            if node.is_guard and not evaluate(node.condition, symbols):
                 raise ValueError(
-                    f"The program holds only for {node['guard']} ({node.get('source', 'a size')}), "
-                    f"and the examples have {symbols}. Generate the artifacts with such an example."
+                    f"The program holds only for {file.written(node.condition)} "
+                    f"({node.source or 'a size'}), and the examples have {symbols}. Generate the "
+                    "artifacts with such an example."
                 )
     except KeyError:
         raise ValueError(
@@ -114,26 +92,26 @@ class _Replay:
     """Runs the stored nodes under the tracer."""
 
     def __init__(
-        self, source: Json, symbols: Mapping[str, int], decomposes: bool, returned: int
+        self, source: Graph, symbols: Mapping[str, int], decomposes: bool, returned: int
     ) -> None:
         self._returned = returned
-        self.graph = Graph("training")
+        self.graph = Builder("training")
         self._source, self._symbols, self._decomposes = source, symbols, decomposes
-        self._values: dict[int, torch.Tensor] = {}
-        self._uncopied: set[int] = set()
+        self._values: dict[Value, torch.Tensor] = {}
+        self._uncopied: set[Value] = set()
 
-    def _tensor(self, value: int) -> torch.Tensor:
+    def _tensor(self, value: Value) -> torch.Tensor:
         if value in self._uncopied:  # What is written to is the step's own copy.
             self._uncopied.remove(value)
             self._values[value] = self._values[value].clone()
         return self._values[value]
 
-    def _call(self, node: Json, device: torch.device) -> None:
-        def decode(item: Any) -> Any:
-            return nodes.decode(item, self._tensor, self._symbols, device)
+    def _call(self, node: Node, device: torch.device) -> None:
+        def argument(operand: Operand) -> Any:
+            return nodes.argument_for(operand, self._tensor, self._symbols, device)
 
-        op, args = nodes.op_named(node["op"]), decode(node["args"])
-        kwargs = {name: decode(each) for name, each in node.get("kwargs", {}).items()}
+        op, args = overload_named(node.op), argument(node.args)
+        kwargs = {name: argument(operand) for name, operand in node.kwargs.items()}
         found = NotImplemented
         if self._decomposes:
             found = _decompositions.decomposed(
@@ -141,113 +119,106 @@ class _Replay:
             )
         if found is NotImplemented:
             found = op(*args, **kwargs)
-        made = [found] if len(node["results"]) == 1 else found or []
-        for described, result in zip(node["results"], made, strict=True):
-            for binding, each in zip(
-                nodes.flattened(described), nodes.flattened(result), strict=False
-            ):
-                if binding:
-                    self._values[binding["value"]] = each
+        made = [found] if len(node.results) == 1 else found or []
+        for result, returned in zip(node.results, made, strict=True):
+            tensors = returned if isinstance(returned, list | tuple) else [returned]
+            for value, tensor in zip(flattened(result), tensors, strict=False):
+                if value:
+                    self._values[value] = tensor
 
-    def run(self, given: Mapping[int, torch.Tensor], written: Sequence[int], device: Any) -> Any:
+    def run(
+        self, given: Mapping[Value, torch.Tensor], written: Sequence[Value], device: Any
+    ) -> Any:
         """The outputs, the gradients, and the last values of the weights that are written to."""
         self._values, self._uncopied = dict(given), set(written)
-        forward, backward = self._source["stages"]
-        returned = forward["outputs"][: self._returned]
+        forward, backward = self._source.stages
+        returned = forward.outputs[: self._returned]
         for stage in forward, backward:
             if stage is backward:
-                outputs = {x["name"]: self._tensor(x["value"]).clone() for x in returned}
+                outputs = {output.name: self._tensor(output.value).clone() for output in returned}
                 self.graph.begin_stage("backward")
-            for node in stage["nodes"]:
-                if node.get("op", "fatwood::check_strides") != "fatwood::check_strides":
-                    first = len(self.graph.stage["nodes"])
+            added = self.graph.stage.nodes
+            for node in stage.nodes:
+                if not node.is_guard and node.op != CHECK_STRIDES:
+                    first = len(added)
                     self._call(node, device)
-                    for added in self.graph.stage["nodes"][first:]:
-                        added["source"] = node.get("source", "")
-        trained = [each for each in backward["outputs"] if not each.get("of_input")]
-        gradients = {each["name"]: self._tensor(each["value"]) for each in trained}
+                    added[first:] = [replace(new, source=node.source) for new in added[first:]]
+        trained = [output for output in backward.outputs if not output.of_input]
+        gradients = {output.name: self._tensor(output.value) for output in trained}
         return outputs, gradients, [self._tensor(value) for value in written]
 
 
-def _written(graph: Json, decomposes: bool) -> list[int]:
+def _written(graph: Graph, decomposes: bool) -> list[Given]:
     """Batch norm's own kernel changes its statistics without telling, and may go on doing so."""
-    facts = Analysis(graph)
-    unmarked = {
-        value
-        for node in facts.nodes
-        if "batch_norm" in node.get("op", "") and not decomposes
-        for value in values_in(operands(node))
-    }
-    given = values_in([graph["weights"], graph["stages"][0]["inputs"]])
-    return [v for v in given if facts.memory(v) in facts.written and v not in unmarked]
+    norms = [] if decomposes else [node for node in graph.nodes if "batch_norm" in node.op]
+    unmarked = {value for node in norms for value in node.reads}
+    return [
+        given
+        for given in graph.given
+        if graph.aliases.memory(given.value) in graph.aliases.written
+        and given.value not in unmarked
+    ]
 
 
-def _with_own_views(graph: Json) -> Json:
-    forward, backward = graph["stages"]
-    views = {
-        v: node for node in forward["nodes"] if is_view(node) for v in values_in(node["results"])
-    }
-    numbers = itertools.count(max(Analysis(graph).bindings) + 1)
-    names: dict[int, int] = {}
-    made: list[Json] = []
+def _with_own_views(graph: Graph) -> Graph:
+    (forward, backward), numbers = graph.stages, graph.unused_numbers()
+    views = {value: node for node in forward.nodes if node.is_view for value in node.defines}
+    own: dict[Value, Value] = {}
+    made: list[Node] = []
 
-    def provide(item: Any) -> None:
-        for value in values_in(item):
-            if value in views and value not in names:
-                provide(operands(view := views[value]))
-                names.update({each: next(numbers) for each in values_in(view["results"])})
-                made.append(renamed(view, names) | {"results": renamed(view["results"], names)})
+    def provide(values: Sequence[Value]) -> None:
+        for value in values:
+            if value in views and value not in own:
+                provide((view := views[value]).reads)
+                own.update(
+                    {result: replace(result, number=next(numbers)) for result in view.defines}
+                )
+                made.append(view.reading(own).defining(own))
 
-    for node in backward["nodes"]:
-        provide(operands(node))
-        made.append(renamed(node, names))
-    provide(backward["outputs"])
-    own = backward | {"nodes": made, "outputs": renamed(backward["outputs"], names)}
-    return graph | {"stages": [forward, own]}
+    for node in backward.nodes:
+        provide(node.reads)
+        made.append(node.reading(own))
+    provide(backward.returned)
+    return replace(graph, stages=[forward, replace(backward, nodes=made).returning(own)])
 
 
-def _add_update(graph: Json, weight: Json, source: Json) -> None:
-    for stage in graph["stages"]:
-        for i, node in enumerate(stage["nodes"]):
-            if source["value"] in values_in(node["results"]):
-                update = [reference(weight), reference(source)]
-                stage["nodes"].insert(i + 1, {"op": UPDATE, "args": update, "results": [None]})
+def _add_update(graph: Builder, weight: Value, source: Value) -> None:
+    for stage in graph.stages:
+        for index, node in enumerate(stage.nodes):
+            if source in node.defines:
+                stage.nodes.insert(index + 1, Node(UPDATE, [weight, source], [None]))
                 return
 
 
 def prepare(
-    training: Draft, shapes: Sequence[Shape], kind: str, decomposes: bool, returned: int = 1
-) -> Draft:
+    training: Graph, shapes: Sequence[Shape], kind: str, decomposes: bool, returned: int = 1
+) -> Graph:
     """For inputs of those shapes, on that kind of device. `returned` outputs are kept."""
-    source, device = training.json, torch.device(kind)
+    device = torch.device(kind)
     if kind == "cuda":  # The tensors are fake, so there need be no GPU.
         device = torch.device(kind, torch.cuda.current_device() if torch.cuda.is_available() else 0)
-    symbols, written = symbols_of(source, shapes), _written(source, decomposes)
-    replay = _Replay(source, symbols, decomposes, returned)
+    symbols, written = symbols_of(training, shapes), _written(training, decomposes)
+    replay = _Replay(training, symbols, decomposes, returned)
     graph = replay.graph
-    graph.json["settings"] = source["settings"]
+    graph.settings, graph.tensors = dict(training.settings), dict(training.tensors)
     graph.begin_stage("forward")
     tracer = Tracer(graph, device)
-    bindings: dict[int, Json] = {}
-    fakes: dict[int, torch.Tensor] = {}
-    for each in [*source["weights"], *source["stages"][0]["inputs"]]:
-        dtype = getattr(torch, each["type"])
-        shape = [nodes.evaluate(size, symbols) for size in each["shape"]]
-        binding = bindings[each["value"]] = each | graph.value(dtype, shape)
-        (graph.json["weights"] if "role" in each else graph.stage["inputs"]).append(binding)
-        place = torch.device("cpu") if each.get("host") else device
-        fakes[each["value"]] = tracer.tensor(binding, shape, dtype, place, False)
+    fakes: dict[Value, torch.Tensor] = {}
+    for given in training.given:
+        shape = [evaluate(size, symbols) for size in given.value.shape]
+        place = torch.device("cpu") if given.on_host else device
+        fakes[given.value] = tracer.stand_ins.add_given(
+            given.name, given.role, shape, given.value.dtype, place
+        )
 
-    pure = torch.func.functionalize(lambda given: replay.run(given, written, device))
+    changing = [given.value for given in written]
+    pure = torch.func.functionalize(lambda tensors: replay.run(tensors, changing, device))
     with ONE_AT_A_TIME, torch.inference_mode(False):
         outputs, gradients, last = tracer.run_traced(lambda: pure(fakes))
-    graph.json["stages"][0]["outputs"] = [
-        {"name": name, **reference(tracer.value_of(x))} for name, x in outputs.items()
-    ]
+    graph.stages[0].outputs = [Output(name, tracer.value_of(x)) for name, x in outputs.items()]
     for name, gradient in gradients.items():
         graph.add_output(name, tracer.value_of(gradient))
-    for value, tensor in zip(written, last, strict=True):
-        if "role" in bindings[value]:
-            _add_update(graph.json, bindings[value], tracer.value_of(tensor))
-    text = Draft(_with_own_views(graph.json), {}).text()
-    return Draft(json.loads(_C.prune_graph(text)), training.tensors)
+    for given, tensor in zip(written, last, strict=True):
+        if given.role != "input":
+            _add_update(graph, tracer.value_of(fakes[given.value]), tracer.value_of(tensor))
+    return dead_code.remove(_with_own_views(graph.build()))

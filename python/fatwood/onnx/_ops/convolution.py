@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import tracer
+from fatwood._capture import symbolic
 from fatwood.onnx._errors import UnsupportedError
 from fatwood.onnx._ops.registry import Call, Fixed, Sizes, choose, op
 
@@ -56,8 +56,8 @@ class _Window:
     def require_room(self) -> None:
         """As a guard, which tells the search for sizes why one is too small."""
         for n, a, b, span in zip(self.sizes, self.before, self.after, self.spans, strict=True):
-            if not (self.is_same or tracer.is_certain(a + b + 1 >= span)):
-                tracer.require(n + a + b >= span)
+            if not (self.is_same or symbolic.is_certain(a + b + 1 >= span)):
+                symbolic.require(n + a + b >= span)
 
     def overhang(self, ceil_mode: int) -> list[int]:
         """More padding, in which a last window may end. None may begin in the padding after.
@@ -73,7 +73,7 @@ class _Window:
             is_padded = rounds_up or (may_be_short and n + a + b < span)
             extras.append(max(min(s, span - b) - 1, 0) if is_padded else 0)
             if is_padded and may_be_short:
-                tracer.require(n + a + b + extras[-1] >= span)
+                symbolic.require(n + a + b + extras[-1] >= span)
         return extras
 
     def is_even(self) -> bool:
@@ -118,7 +118,7 @@ def convolve(
     strides: Ints = None,
 ) -> Tensor:
     window = _Window(x, weight.shape[2:], auto_pad, pads, strides, dilations).pad_to_same()
-    tracer.require(x.size(1) == weight.size(1) * group)
+    symbolic.require(x.size(1) == weight.size(1) * group)
     window.require_room()
     x, padding = (x, window.before) if window.is_even() else (window.padded(x), 0)
     y: Tensor = window.function("conv")(
@@ -274,7 +274,7 @@ def _max_unpool(
     w = _Window(x, kernel_shape, "NOTSET", pads, strides, None)
     rows = zip(w.sizes, w.strides, w.kernel, w.before, w.after, strict=True)
     shape = [*x.shape[:2], *((n - 1) * s + k - a - b for n, s, k, a, b in rows)]
-    if output_shape and not tracer.is_certain(math.prod(output_shape) == math.prod(shape)):
+    if output_shape and not symbolic.is_certain(math.prod(output_shape) == math.prod(shape)):
         raise UnsupportedError(
             "An output_shape that differs from the inferred one is not supported."
         )

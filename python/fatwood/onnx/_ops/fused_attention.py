@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import tracer
+from fatwood._capture import symbolic
 from fatwood.onnx._errors import UnsupportedError
 from fatwood.onnx._ops.fused import plus
 from fatwood.onnx._ops.quantization import scaled_product
@@ -25,7 +25,7 @@ def _visible(mask: Tensor, keys: Tensor) -> Tensor:
     batch, places = keys.size(0), torch.arange(keys.size(2))
     if mask.size(0) == batch:
         return places < mask[:, None, None, None]
-    tracer.require(mask.size(0) == 2 * batch)
+    symbolic.require(mask.size(0) == 2 * batch)
     ends, starts = mask.reshape(2, batch, 1, 1, 1).unbind()
     return (places < ends) & (places >= starts)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import tracer
+from fatwood._capture import symbolic
 from fatwood.onnx import _values
 from fatwood.onnx._ops.registry import Call, Folding, Sizes, choose, op, positive
 
@@ -95,7 +95,7 @@ def _tensor_scatter(
 @op("OneHot")
 def _one_hot(indices: Tensor, depth: Sizes, values: Tensor, *, axis: int, call: Call) -> Tensor:
     count = torch.sym_int(depth[0])
-    tracer.require(count >= 0)
+    symbolic.require(count >= 0)
     indices = _from_front(indices, count) if call.opset >= 11 else indices.long()
     is_on = indices.unsqueeze(-1) == torch.arange(count)
     return torch.where(is_on, values[1], values[0]).movedim(-1, axis)
@@ -135,7 +135,7 @@ def _top_k(
     x: Tensor, k: Sizes, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
     """By a stable sort, since equal elements must come in the order of their indices."""
-    tracer.require((k[0] >= 0) & (k[0] <= x.size(axis)))
+    symbolic.require((k[0] >= 0) & (k[0] <= x.size(axis)))
     if x.dtype == torch.uint64:  # Torch has few kernels for it. The flip of a bit keeps the order.
         top, indices = _top_k(x.long() ^ -(2**63), k, axis=axis, largest=largest)
         return (top ^ -(2**63)).to(x.dtype), indices

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fatwood._capture import tracer
+from fatwood._capture import symbolic
 from fatwood._capture.layers import precision, recurrent
 from fatwood._capture.layers.taped import Taped
 from fatwood.onnx._errors import UnsupportedError
@@ -44,9 +44,9 @@ def _amounts(names: Sequence[str], given: Sequence[float] | None, which: int) ->
 
 def _require_shape(tensor: Tensor | None, *shape: Any) -> None:
     if tensor is not None:
-        tracer.require(tensor.dim() == len(shape))
+        symbolic.require(tensor.dim() == len(shape))
         for size, expected in zip(tensor.shape, shape, strict=True):
-            tracer.require(size == expected)
+            symbolic.require(size == expected)
 
 
 def _torchs_weights(cell: str, w: Tensor, r: Tensor, b: Tensor | None) -> list[Tensor]:

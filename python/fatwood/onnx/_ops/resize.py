@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import tracer
+from fatwood._capture import symbolic
 from fatwood.onnx import _values
 from fatwood.onnx._errors import UnsupportedError
 from fatwood.onnx._ops.registry import Call, Sizes, Value, choose, op, positive
@@ -174,10 +174,10 @@ def _resize(
         if factors:
             is_same = isinstance(factors[i], float) and factors[i] == 1
         else:
-            is_same = is_larger is None and tracer.is_certain(along.old == along.new)
+            is_same = is_larger is None and symbolic.is_certain(along.old == along.new)
         if is_same and not crops:
             continue
-        tracer.require(along.new >= 0)
+        symbolic.require(along.new >= 0)
         places = along.sources(coordinate_transformation_mode)
         if mode == "nearest":
             nearest = choose("nearest_mode", nearest_mode, _ROUNDINGS)(places)

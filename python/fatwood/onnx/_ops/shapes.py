@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import suppositions, tracer
+from fatwood._capture import modes, suppositions, symbolic
 from fatwood.onnx import _tensors, _values
 from fatwood.onnx._ops.registry import Call, Fixed, Folding, Sizes, Value, choose, op, positive
 from fatwood.onnx._values import at_least_zero
@@ -32,7 +32,7 @@ def _constant(
         if tensor is not None:
             return tensor
     forms = {torch.float32: (value_float, value_floats), torch.int64: (value_int, value_ints)}
-    with tracer.untraced():
+    with modes.untraced():
         (made,) = (torch.tensor(x, dtype=t) for t, xs in forms.items() for x in xs if x is not None)
     return made
 
@@ -90,13 +90,13 @@ def _worked_out(x: Tensor, shape: list[Any], allowzero: int) -> list[Any]:
 
 @op("Reshape", Folding.MOVES)
 def _reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
-    if not all(suppositions.has_example(size) or tracer.is_certain(size >= 0) for size in shape):
+    if not all(suppositions.has_example(size) or symbolic.is_certain(size >= 0) for size in shape):
         shape = _worked_out(x, shape, allowzero)
-        return tracer.view_as_checked(x, shape)
+        return symbolic.view_as_checked(x, shape)
     copies = [not allowzero and isinstance(size, int) and size == 0 for size in shape]
     shape = [x.size(i) if copies[i] else size for i, size in enumerate(shape)]
     if not any(isinstance(size, int) and size < 0 for size in shape):
-        tracer.require(math.prod(shape) == x.numel())  # Torch's own test leaves no guard to mend.
+        symbolic.require(math.prod(shape) == x.numel())  # Torch's own test leaves no guard to mend.
     return x.reshape(shape)
 
 
@@ -112,7 +112,7 @@ def _squeeze(x: Tensor, axes: Fixed | None = None, *, call: Call) -> Tensor:
         axes = [axis for axis, is_one in enumerate(call.fixed(ones)) if is_one]
     gone = {positive(axis, x.dim()) for axis in axes}
     for axis in gone:
-        tracer.require(x.size(axis) == 1)
+        symbolic.require(x.size(axis) == 1)
     return x.reshape([size for i, size in enumerate(x.shape) if i not in gone])
 
 
@@ -152,8 +152,8 @@ def _expand(x: Tensor, shape: Sizes) -> Tensor:
     for have, size in zip(own, wanted, strict=True):
         is_one = isinstance(have, int) and have == 1
         if not is_one:
-            tracer.require((size == 1) | (size == have))
-        tracer.require(size >= 0)
+            symbolic.require((size == 1) | (size == have))
+        symbolic.require(size >= 0)
         sizes.append(size if is_one else have)
     return x.expand(sizes)
 
@@ -161,7 +161,7 @@ def _expand(x: Tensor, shape: Sizes) -> Tensor:
 @op("Tile", Folding.MOVES, growth=lambda x, repeats: math.prod(repeats))
 def _tile(x: Tensor, repeats: Sizes) -> Tensor:
     for each in repeats:
-        tracer.require(each >= 0)
+        symbolic.require(each >= 0)
     return x.repeat(repeats)
 
 
@@ -171,7 +171,7 @@ def _clamped(index: Any, size: Any, low: int, high: Any) -> Any:
         return high if index > 0 else low
     if index < 0:
         return torch.sym_max(index + size, low)
-    return index if tracer.is_certain(index <= high) else torch.sym_min(index, high)
+    return index if symbolic.is_certain(index <= high) else torch.sym_min(index, high)
 
 
 def _cut(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Any:
@@ -184,7 +184,7 @@ def _cut(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Any:
             is_fixed and (abs(start) <= 1 if end >= 2**31 - 1 else start == 0 and abs(end) <= 1)
         ):
             start, end = (_clamped(n, size, 0, size) for n in bounds)
-            is_ordered = end is size or tracer.is_certain(start <= end)
+            is_ordered = end is size or symbolic.is_certain(start <= end)
             end = end if is_ordered else torch.sym_max(start, end)
     return torch.ops.aten.slice(x, axis, start, end, min(step, 2**62))
 
@@ -213,15 +213,15 @@ def _reflected(places: Tensor, size: Tensor) -> Tensor:
 
 def _filled(x: Tensor, pads: list[Any], number: Any = 0) -> Tensor:
     """It adds before it removes, since one end may lose more than the tensor has."""
-    if all(tracer.is_certain(each >= 0) for each in pads):
+    if all(symbolic.is_certain(each >= 0) for each in pads):
         return functional.pad(x, pads, value=number)
     added = [at_least_zero(each) for each in pads]
     larger = functional.pad(x, added, value=number)
     for axis in range(x.dim()):
         before, after = pads[2 * (x.dim() - axis - 1) :][:2]
         size, first = x.size(axis) + before + after, at_least_zero(-before)
-        if not (tracer.is_certain(before >= 0) and tracer.is_certain(after >= 0)):
-            tracer.require(size >= 0)
+        if not (symbolic.is_certain(before >= 0) and symbolic.is_certain(after >= 0)):
+            symbolic.require(size >= 0)
             larger = larger.index_select(axis, torch.arange(size) + first)
     return larger
 
@@ -259,10 +259,10 @@ def _pad(
         },
     )
     for axis, (before, after) in edges.items():
-        if not (tracer.is_certain(before == 0) and tracer.is_certain(after == 0)):
+        if not (symbolic.is_certain(before == 0) and symbolic.is_certain(after == 0)):
             size, first = x.size(axis) + before + after, at_least_zero(-before)
             kept = torch.full((), x.size(axis) - first - at_least_zero(-after))
-            tracer.require(size >= 0)
+            symbolic.require(size >= 0)
             x = x.index_select(axis, source(torch.arange(size) - before - first, kept) + first)
     return x
 
@@ -277,7 +277,7 @@ def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 @op("SpaceToDepth")
 def _space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     for size in x.shape[2:]:
-        tracer.require(size % blocksize == 0)
+        symbolic.require(size % blocksize == 0)
     order = choose("mode", mode, {"DCR": (0, 4, 5, 1, 2, 3), "CRD": (0, 1, 4, 5, 2, 3)})
     blocks = x.unfold(2, blocksize, blocksize).unfold(3, blocksize, blocksize)
     return blocks.permute(order).flatten(1, 3)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fatwood._capture import tracer
+from fatwood._capture import symbolic
 from fatwood.onnx._ops.registry import Fixed, Sizes, op, positive
 
 
@@ -36,7 +36,7 @@ def _dft(
         size = length[0] if length else None
         return torch.fft.irfft(_numbers(x), size, along).unsqueeze(-1).to(x.dtype)
     if length:
-        tracer.require(length[0] >= 1)
+        symbolic.require(length[0] >= 1)
         larger = functional.pad(x, [0, 0] * (x.dim() - along - 1) + [0, length[0]])
         x = larger.narrow(along, 0, length[0])
     return _transform(_numbers(x), along, inverse, onesided).to(x.dtype)

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextvars
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +11,12 @@ from torch import Tensor
 from torch.fx import Node
 
 from fatwood import _C
-from fatwood._capture import errors, session, tracer
+from fatwood._capture import errors, session, symbolic
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Input
-from fatwood._capture.graph import Graph
+from fatwood._graph import Builder
 from fatwood._internals import eager
 from fatwood._passes import Passes
-from fatwood._passes.analysis import Analysis, operands
 from fatwood.training._wrapper import nodes
 from fatwood.training._wrapper.blocks import DivisionError
 from fatwood.training._wrapper.lineage import Lineage
@@ -37,28 +35,28 @@ class Call:
 
 def in_clean_thread(
     kind: str, inputs: list[Input], record: Callable[[session.Session], None], passes: Passes | None
-) -> tuple[_C.StoredProgram, Graph, torch.device]:
+) -> tuple[session.Capture, torch.device]:
     """The caller may be inside a checkpoint or a backward pass, whose state is the thread's own.
 
     A new thread also takes with it the contexts that a failed trace leaves open.
     """
     device = session.device_of([given.example for given in inputs])
 
-    def work() -> tuple[_C.StoredProgram, Graph]:
+    def work() -> session.Capture:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         return session.capture(kind, torch.nn.Module(), [], inputs, record, passes)
 
     try:
         with concurrent.futures.ThreadPoolExecutor(1, "fatwood-capture") as pool:
-            return *pool.submit(contextvars.copy_context().run, work).result(), device
+            return pool.submit(contextvars.copy_context().run, work).result(), device
     finally:
         for given in inputs:  # A trace outlives its capture, and must not keep the weights alive.
             given.example = torch.empty(0, device="cpu")
 
 
 def trace_node(node: Node, value_of: Callable[[Node], Any]) -> Any:
-    example = tracer.settled(nodes.example_of(node))
+    example = symbolic.settled(nodes.example_of(node))
     if type(example) is float:  # Dynamo has fixed it, and guards it.
         return example
     with errors.within(*nodes.place_of(node)):
@@ -95,14 +93,14 @@ class Captured:
     ) -> None:
         inputs = call.operands.inputs(call.args)
         records = call.settings.records_gradients
-        recorders: dict[Graph, _Recorder] = {}  # A capture may trace several times, and keeps one.
+        recorders: dict[Builder, _Recorder] = {}  # A capture may trace many times, and keeps one.
 
         def record(current: session.Session) -> None:
             recorders[current.graph] = _Recorder(call, inputs, count, choose_roots)
             recorders[current.graph].record(current)
 
         try:
-            self.stored, kept, self.device = in_clean_thread(
+            (self.stored, graph, kept), self.device = in_clean_thread(
                 "training" if records else "evaluation", inputs, record, passes
             )
         except CaptureError as error:
@@ -118,12 +116,11 @@ class Captured:
         self.lineage, self.roots = recorder.lineage, recorder.roots
         self.differentiated = recorder.differentiated
 
-        graph = json.loads(self.stored.text())
-        forward, *backward = graph["stages"]
-        facts = Analysis(graph)
-        ends = [facts.memory(port["value"]) for port in forward["inputs"] + forward["outputs"]]
-        read = facts.memories([operands(node) for stage in backward for node in stage["nodes"]])
-        self.changed = [i for i in range(len(inputs)) if ends[i] in facts.written]
+        forward, *backward = graph.stages
+        aliases, values = graph.aliases, [given.value for given in forward.inputs]
+        ends = list(map(aliases.memory, values + forward.returned))
+        read = aliases.memories(x for stage in backward for node in stage.nodes for x in node.reads)
+        self.changed = [i for i in range(len(inputs)) if ends[i] in aliases.written]
         self.read = [i for i, memory in enumerate(ends) if memory in read]
         uncounted = sorted(set(self.changed) - set(recorder.counted))
         self.stages = _C.Stages(self.stored, str(self.device), uncounted)

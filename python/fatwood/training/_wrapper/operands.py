@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from fatwood._capture import tracer
+from fatwood._capture import symbolic
 from fatwood._capture.examples import Input, Size
 from fatwood._internals import dynamo
 from fatwood.training._wrapper import nodes
@@ -30,8 +30,8 @@ def _spelling(value: Any) -> str:
 
 def symbolic_sizes(node: Node) -> dict[int, Any]:
     """Dynamo's expressions for the sizes that vary, by dimension."""
-    sizes = map(tracer.settled, getattr(nodes.example_of(node), "shape", ()))
-    return {i: tracer.expression(n) for i, n in enumerate(sizes) if isinstance(n, torch.SymInt)}
+    sizes = map(symbolic.settled, getattr(nodes.example_of(node), "shape", ()))
+    return {i: symbolic.expression(n) for i, n in enumerate(sizes) if isinstance(n, torch.SymInt)}
 
 
 def input_name(node: Node) -> str:
@@ -64,8 +64,8 @@ class Operands:
         self._numbers: list[int] = []
         for index in sorted(set(range(len(args))) - set(self.tensors)):
             example = nodes.example_of(block.inputs[index])
-            if isinstance(example, torch.SymInt) and tracer.expression(example) in sizes:
-                self._sizes[index] = sizes[tracer.expression(example)]
+            if isinstance(example, torch.SymInt) and symbolic.expression(example) in sizes:
+                self._sizes[index] = sizes[symbolic.expression(example)]
             else:
                 self._numbers.append(index)
         self.can_be_fixed = not fixed and bool(sizes or self._numbers)

@@ -2,9 +2,9 @@
 
 import contextvars
 import itertools
-import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.fx import Node
 
 from fatwood import _C, _trees
-from fatwood._capture import session, tracer
+from fatwood._capture import session, symbolic
 from fatwood._capture.examples import Input, Size
-from fatwood._capture.graph import snapshot
+from fatwood._capture.weights import snapshot
+from fatwood._graph import file
 from fatwood._internals import tracing
 from fatwood.training._wrapper import capture, nodes
 from fatwood.training._wrapper.operands import symbolic_sizes
@@ -67,7 +68,7 @@ def _require_dynamos_guards(inputs: Sequence[Node], values: Sequence[Any]) -> No
         if condition.free_symbols & sizes.keys():
             examples = tracing.examples_in(shapes)
             hints = {x: examples[x] for x in condition.free_symbols - sizes.keys()}
-            tracer.require(tracing.evaluate(condition.subs(hints), sizes))
+            symbolic.require(tracing.evaluate(condition.subs(hints), sizes))
 
 
 def for_inference(call: capture.Call, policy: Policy) -> _C.StoredProgram:
@@ -93,13 +94,20 @@ def for_inference(call: capture.Call, policy: Policy) -> _C.StoredProgram:
                 current.graph.add_output(f"output.{index}", current.tracer.value_of(tensor))
 
     tensors = {given.name: given.example for given in weights}
-    stored, *_ = capture.in_clean_thread(
+    captured, _ = capture.in_clean_thread(
         "evaluation", [*weights, *ordered], record, policy.options.passes
     )
-    graph = json.loads(stored.text())
-    ports = graph["stages"][0]["inputs"]
-    for tensor in tensors.values():
-        role = "frozen" if isinstance(tensor, torch.nn.Parameter) else "buffer"
-        graph["weights"].append(ports.pop(0) | {"role": role})
-    tensors = stored.tensors() | {name: snapshot(tensor) for name, tensor in tensors.items()}
-    return _C.assemble_program(json.dumps(graph | {"kind": "inference"}), tensors)
+    graph, (stage,) = captured.graph, captured.graph.stages
+    stored = [
+        replace(given, role="frozen" if isinstance(tensor, torch.nn.Parameter) else "buffer")
+        for given, tensor in zip(stage.inputs, tensors.values(), strict=False)
+    ]
+    return file.assemble(
+        replace(
+            graph,
+            kind="inference",
+            weights=[*graph.weights, *stored],
+            stages=[replace(stage, inputs=stage.inputs[len(stored) :])],
+            tensors={**graph.tensors, **{name: snapshot(x) for name, x in tensors.items()}},
+        )
+    )

@@ -7,7 +7,6 @@ from typing import Any
 import onnx
 
 from fatwood.onnx import _export
-from fatwood.onnx._training import PLAN
 from fatwood.training import _recipe
 from fatwood.training.onnxblock.blocks import Block
 
@@ -17,7 +16,7 @@ Parameters = tuple[list[onnx.TensorProto], list[onnx.TensorProto]]  # Trained, a
 def with_plan(model: onnx.ModelProto, **plan: Any) -> onnx.ModelProto:
     """A copy, which api.Module or api.Optimizer can capture from its file."""
     model = copy.deepcopy(model)
-    model.metadata_props.add(key=PLAN, value=json.dumps(plan))
+    model.metadata_props.add(key=_export.PLAN, value=json.dumps(plan))
     return model
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import onnx
 
-from fatwood._capture.graph import torch_name
+from fatwood._graph.values import torch_name
 from fatwood.onnx import _tensors
 from fatwood.training import _optimizers, _recipe
 from fatwood.training.onnxblock._models import Parameters, with_plan
