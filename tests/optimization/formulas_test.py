@@ -8,9 +8,8 @@ import torch
 import fatwood
 from ops.formulas import FORMULAS
 from tests.devices import on_each_device
+from tests.optimization.graphs import NUMBERS, FormulaCall
 
-NUMBERS = {"alpha": 0.5, "value": -2.0, "min": -1.0, "max": 2.0, "min_val": -1.0, "max_val": 2.0}
-NUMBERS |= {"negative_slope": 0.25, "scale": 2.0, "threshold": 0.5}
 SPECIAL = [
     0.0,
     -0.0,
@@ -26,23 +25,6 @@ SPECIAL = [
     -math.inf,
     math.nan,
 ]
-
-
-class Call(torch.nn.Module):
-    def __init__(self, formula):
-        super().__init__()
-        self.formula = formula
-
-    def forward(self, tensors):
-        name, rest = (self.formula.ops or self.formula.name).split()[-1], iter(tensors)
-        operands = {
-            each: NUMBERS[each] if each in NUMBERS else next(rest)
-            for each in self.formula.operands.split()
-        }
-        when = {k: v for k, v in self.formula.when.items() if v is not None and name != "_to_copy"}
-        extra = {"self_is_result": False} if name == "leaky_relu_backward" else {}
-        positional = [operands.pop("self")] if next(iter(operands)) == "self" else []
-        return getattr(torch.ops.aten, name)(*positional, **operands, **when, **extra)
 
 
 @on_each_device
@@ -61,11 +43,11 @@ def test_a_formula(formula, device, monkeypatch):
             tensors[0] = tensors[0].clamp(-3, 3)
         if formula.name == "hardtanh_backward":  # Torch's own loops disagree about NaN.
             tensors[1] = tensors[1].nan_to_num()
-        program = fatwood.export(Call(formula), (tensors,))
+        program = fatwood.export(FormulaCall(formula), (tensors,))
         assert f"{formula.name}(x0" in str(program)
         # In 16 bits, torch's own kernels differ in which steps they round.
         wide = [each.float() if each.itemsize == 2 else each for each in tensors]
-        theirs = Call(formula)(wide)
+        theirs = FormulaCall(formula)(wide)
         theirs = theirs.to(dtype) if theirs.is_floating_point() else theirs
         torch.testing.assert_close(program(tensors), theirs, equal_nan=True)
 

@@ -57,6 +57,10 @@ SMOOTH = [
     lambda a, b: (a.square() + 1).log() + (b.abs() + 1).rsqrt(),
 ]
 
+# For the operands of formulas that are no tensors.
+NUMBERS = {"alpha": 0.5, "value": -2.0, "min": -1.0, "max": 2.0, "min_val": -1.0, "max_val": 2.0}
+NUMBERS |= {"negative_slope": 0.25, "scale": 2.0, "threshold": 0.5}
+
 
 class Call(torch.nn.Module):
     def __init__(self, function):
@@ -65,6 +69,23 @@ class Call(torch.nn.Module):
 
     def forward(self, *args):
         return self.function(*args)
+
+
+class FormulaCall(torch.nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.formula = formula
+
+    def forward(self, tensors):
+        name, rest = (self.formula.ops or self.formula.name).split()[-1], iter(tensors)
+        operands = {
+            each: NUMBERS[each] if each in NUMBERS else next(rest)
+            for each in self.formula.operands.split()
+        }
+        when = {k: v for k, v in self.formula.when.items() if v is not None and name != "_to_copy"}
+        extra = {"self_is_result": False} if name == "leaky_relu_backward" else {}
+        positional = [operands.pop("self")] if next(iter(operands)) == "self" else []
+        return getattr(torch.ops.aten, name)(*positional, **operands, **when, **extra)
 
 
 def dispatched(function):

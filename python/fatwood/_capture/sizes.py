@@ -79,13 +79,13 @@ class Encoder:
 
     def _operand(self, operand: Operand) -> Operand:
         if isinstance(operand, Computed):
-            return Computed(self._expression(operand.expression))
+            return Computed(self.expression(operand.expression))
         return self._values.get(operand, operand) if isinstance(operand, Value) else operand
 
     def _result(self, result: Result) -> Result:
         if not isinstance(result, Value):
-            return result and Symbol(self._expression(result.name))
-        shape = tuple(map(self._expression, result.shape))
+            return result and Symbol(self.expression(result.name))
+        shape = tuple(map(self.expression, result.shape))
         self._values[result] = Value(result.number, result.dtype, shape, self._strides(result))
         return self._values[result]
 
@@ -97,11 +97,11 @@ class Encoder:
         if any(x.xreplace(self._solved).free_symbols - self._names.keys() for x in new):
             return None
         try:
-            return tuple(map(self._expression, value.strides))
+            return tuple(map(self.expression, value.strides))
         except CaptureError:
             return None
 
-    def _expression(self, traced: Any) -> Expression:
+    def expression(self, traced: Any) -> Expression:
         if not isinstance(traced, sympy.Basic):
             return traced
         if traced not in self._known:

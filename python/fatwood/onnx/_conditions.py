@@ -10,6 +10,7 @@ import sympy
 
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.sizes import Encoder
+from fatwood._graph.expressions import Expression
 from fatwood.onnx._inputs import Axis
 from fatwood.onnx._paths import Path
 
@@ -37,12 +38,10 @@ _BINARY = {
 _UNARY: dict[str, Any] = {"float": np.float64, "not": np.logical_not}
 
 
-def _evaluate(expression: Any, points: Points) -> Any:
+def _evaluate(expression: Expression, points: Points) -> Any:
     if isinstance(expression, str):
         return points[:, int(expression)]
-    if isinstance(expression, dict):
-        return float(expression["float"])
-    if not isinstance(expression, list):
+    if not isinstance(expression, tuple):
         return expression
     name, operands = expression[0], [_evaluate(part, points) for part in expression[1:]]
     if name in _BINARY:
@@ -56,16 +55,16 @@ class Conditions:
     def __init__(self, path: Path, axes: Sequence[Axis], point: Sequence[int]) -> None:
         sizes = [path.input_sizes[a.input][a.index] for a in axes] if path.input_sizes else point
         columns = {size: str(i) for i, size in enumerate(sizes) if not isinstance(size, int)}
-        encode = Encoder({symbol: symbol for symbol in columns}, columns)
-        self._tests: list[Any] = [
-            ["==", str(i), n] for i, n in enumerate(sizes) if n not in columns
+        encoder = Encoder({symbol: symbol for symbol in columns}, columns)
+        self._tests: list[Expression] = [
+            ("==", str(i), n) for i, n in enumerate(sizes) if n not in columns
         ]
         self.are_vital = [False] * len(self._tests)  # Whether ordinary inputs may break it.
         self.numbers: set[int] = set()
         for condition, is_branch in path.conditions().items():
             if condition.free_symbols and condition.free_symbols <= columns.keys():
                 with contextlib.suppress(CaptureError):
-                    self._tests.append(encode(condition))
+                    self._tests.append(encoder.expression(condition))
                     # Such a size has shrunk to 1 in the example, and is larger in other inputs.
                     has_shrunk = isinstance(condition, sympy.Eq) and 1 in condition.args
                     self.are_vital.append(is_branch or has_shrunk)
