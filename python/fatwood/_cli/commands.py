@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import json
 import time
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 import fatwood
 from fatwood import _C, _sniffing
 from fatwood._cli import tensors
+from fatwood._graph import file
 from fatwood.training._arrays import to_numpy
 
 Facts = dict[str, Any]
@@ -19,13 +19,18 @@ Facts = dict[str, Any]
 
 def _load(options: argparse.Namespace) -> _C.Session:
     if _sniffing.is_onnx(options.model, is_named_so=options.model.lower().endswith(".onnx")):
-        return fatwood.onnx.load(options.model, options.device)._native
+        return fatwood.onnx.load(options.model, options.device, portable=options.portable)._native
+    if options.portable:
+        raise ValueError(
+            "--portable is for an ONNX file. A program is portable if it was exported so: "
+            "`fatwood inspect` tells."
+        )
     return fatwood.load(options.model, options.device)._native
 
 
 def _placed(program: _C.Session, inputs: list[torch.Tensor], device: str) -> list[torch.Tensor]:
-    wanted = json.loads(program.stored().text())["stages"][0]["inputs"]
-    return [x if each.get("host") else x.to(device) for x, each in zip(inputs, wanted, strict=True)]
+    wanted = file.graph_of(program.stored()).stages[0].inputs
+    return [x if given.on_host else x.to(device) for x, given in zip(inputs, wanted, strict=True)]
 
 
 def info(options: argparse.Namespace) -> Facts:
@@ -37,15 +42,17 @@ def inspect(options: argparse.Namespace) -> Facts | str:
     if options.graph:
         return stored.show()
     inputs, outputs = stored.signature()
-    weights = stored.tensors().values()
-    graphs = [json.loads(graph.text()) for graph in stored.graphs()]
-    nodes = [node for graph in graphs for node in graph["stages"][0]["nodes"]]
+    weights, reason = stored.tensors().values(), stored.why_not_portable()
+    graphs = list(map(file.graph_of, stored.graphs()))
+    ops = [node.op for graph in graphs for node in graph.nodes if not node.is_guard]
     return {
         "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
         "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
         "weights": {"tensors": len(weights), "bytes": sum(each.nbytes for each in weights)},
+        "portable": not reason,
+        **({"why_not_portable": reason} if reason else {}),
         **({"graphs": len(graphs)} if len(graphs) > 1 else {}),
-        "ops": dict(collections.Counter(n["op"] for n in nodes if "op" in n).most_common()),
+        "ops": dict(collections.Counter(ops).most_common()),
     }
 
 
