@@ -15,7 +15,7 @@ from tests.optimization import graphs
 def unfused(program):
     graph = unfuse(file.graph_of(program._native.stored()))
     assert all(node.is_guard or node.op.startswith("aten::") for node in graph.nodes)
-    return graph, _C.Program(file.assemble(graph), "cpu", False)
+    return graph, _C.Session(file.assemble(graph), "cpu", False)
 
 
 @pytest.mark.parametrize("formula", [f for f in FORMULAS if f.ops != "-"], ids=lambda f: f.name)

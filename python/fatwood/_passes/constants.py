@@ -58,6 +58,6 @@ def fold(graph: Graph) -> Graph:
     ]
     stage = Stage("forward", [], folded, [Output(weight.name, weight.value) for weight in weights])
     part = Graph("inference", constants, [stage], tensors=graph.tensors)
-    results = _C.Program(file.assemble(part), "cpu", False).run([])
+    results = _C.Session(file.assemble(part), "cpu", False).run([])
     tensors = {weight.name: result for weight, result in zip(weights, results, strict=True)}
     return replace(rest, weights=[*graph.weights, *weights], tensors={**graph.tensors, **tensors})
