@@ -24,9 +24,10 @@ Stored assemble(std::string graph, const storage::Tensors& tensors) {
 
 Stored load(const std::string& path, const std::string& kind) {
   using enum program::Kind;
-  return program::load(path, kind == "training"    ? kTraining
-                             : kind == "optimizer" ? kOptimizer
-                                                   : kInference);
+  return program::load(path, kind == "training"     ? kTraining
+                             : kind == "evaluation" ? kEvaluation
+                             : kind == "optimizer"  ? kOptimizer
+                                                    : kInference);
 }
 
 // For the passes: the arguments that it changes, those that its results view, and whether it draws.
