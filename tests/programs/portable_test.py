@@ -12,6 +12,7 @@ from torch.nn.utils import parametrizations, rnn
 
 import fatwood
 from fatwood import _C
+from fatwood._cli.main import main
 from fatwood._graph import file
 from fatwood._internals import decompositions
 from fatwood.training import artifacts
@@ -35,8 +36,8 @@ def portable_nodes(stored):
     return nodes
 
 
-def nodes_in(path):
-    return portable_nodes(_C.load_program(bytes(path), "any"))
+def nodes_in(path, kind):
+    return portable_nodes(_C.load_program(bytes(path), kind))
 
 
 def export(function, example, dynamic_shapes=None):
@@ -61,11 +62,10 @@ def check_gradients(folder, model, example, *others, **options):
         run.module.backward(seed)
         torch.testing.assert_close(run.module.input_gradients()["x"], leaf.grad)
         run.assert_gradients(model)
-    return nodes_in(folder / "training_model.fw")
+    return nodes_in(folder / "training_model.fw", "training")
 
 
 LACKING = {
-    "celu": functional.celu,
     "glu": functional.glu,
     "hardshrink": functional.hardshrink,
     "huber_loss": lambda x: functional.huber_loss(x, x.flip(1) * 2),
@@ -100,7 +100,7 @@ def test_a_derived_gradient_keeps_the_models_line(tmp_path):
 
 
 def in_place(x):
-    functional.celu(x[:, 1:], inplace=True)
+    x[:, 1:].sinc_()
     return x * 2
 
 
@@ -116,7 +116,7 @@ def changes_what_might_be_a_view(x):
 
 
 def relies_on_a_layout(x):
-    return functional.celu(x.t()).t().view(-1).add_(1)
+    return torch.sinc(x.t()).t().view(-1).add_(1)
 
 
 @pytest.mark.parametrize(
@@ -131,10 +131,10 @@ def test_writes_reach_the_same_memory(function):
 
 def test_a_branch_on_a_size_is_guarded(monkeypatch):
     """Tracing takes no size to be 1, which holds for ops and not for their decompositions."""
-    source = "def celu(x, alpha=1): return x if x.size(0) == 1 else x + 1"
+    source = "def sinc(x): return x if x.size(0) == 1 else x + 1"
     exec(compile(source, torch._refs.__file__, "exec"), scope := {})
-    monkeypatch.setitem(decompositions.TABLE, torch.ops.aten.celu.default, scope["celu"])
-    program = export(functional.celu, torch.zeros(3), ANY_ROWS)
+    monkeypatch.setitem(decompositions.TABLE, torch.ops.aten.sinc.default, scope["sinc"])
+    program = export(torch.sinc, torch.zeros(3), ANY_ROWS)
     assert program(torch.zeros(2)).tolist() == [1, 1]
     with pytest.raises(ValueError, match="holds only for"):
         program(torch.zeros(1))
@@ -142,10 +142,10 @@ def test_a_branch_on_a_size_is_guarded(monkeypatch):
 
 @pytest.mark.parametrize("change", [lambda x: x, lambda x: x.unsqueeze(0)])
 def test_a_decomposition_that_never_ends_is_a_refusal(change, monkeypatch):
-    endless = lambda x, alpha=1: functional.celu(change(x))  # noqa: E731
-    monkeypatch.setitem(decompositions.TABLE, torch.ops.aten.celu.default, endless)
-    with pytest.raises(fatwood.CaptureError, match=r"no kernel for `?aten::celu"):
-        export(functional.celu, torch.zeros(3))
+    endless = lambda x: torch.sinc(change(x))  # noqa: E731
+    monkeypatch.setitem(decompositions.TABLE, torch.ops.aten.sinc.default, endless)
+    with pytest.raises(fatwood.CaptureError, match=r"no kernel for `?aten::sinc"):
+        export(torch.sinc, torch.zeros(3))
 
 
 def test_a_histogram():
@@ -184,10 +184,11 @@ def test_an_op_on_constants_needs_no_kernel():
     torch.testing.assert_close(export(function, x)(x), function(x))
 
 
-def test_bfloat16_layers_compute_in_float32():
-    model = nn.Sequential(nn.Linear(6, 8), nn.LayerNorm(8), nn.Softmax(1)).bfloat16()
-    x = torch.randn(3, 6).bfloat16()
-    torch.testing.assert_close(export(model, x)(x), model(x).detach())
+def test_a_type_that_a_kernel_lacks_is_decomposed(tmp_path):
+    attend = lambda x: functional.scaled_dot_product_attention(x, x * 2, x + 1, is_causal=True)  # noqa: E731
+    check_gradients(
+        tmp_path, attend, torch.randn(2, 2, 3, 4, dtype=torch.float64), dynamic_shapes=(None,)
+    )
 
 
 @pytest.mark.parametrize(
@@ -197,7 +198,7 @@ def test_bfloat16_layers_compute_in_float32():
         (artifacts.SGD(lr=0.1, momentum=0.9, max_grad_norm=0.1), None),
     ],
 )
-def test_each_program_of_a_training_run_is_portable(settings, torchs, tmp_path):
+def test_each_program_of_a_training_run_is_portable(settings, torchs, tmp_path, capsys):
     model = nn.Sequential(nn.Linear(6, 8), nn.GLU(), nn.PReLU(), nn.Linear(4, 3))
     run = runs.start(tmp_path, model, torch.randn(4, 6), optimizer=settings, portable=True)
     trained = runs.follow(
@@ -208,8 +209,15 @@ def test_each_program_of_a_training_run_is_portable(settings, torchs, tmp_path):
         before_step=lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.1),
     )
     run.module.export_model_for_inferencing(tmp_path / "served_model.fw")
-    for name in ("training", "eval", "optimizer", "served"):
-        assert nodes_in(tmp_path / f"{name}_model.fw")
+    assert nodes_in(tmp_path / "served_model.fw", "inference")
+    for name, kind in {
+        "training": "training",
+        "optimizer": "optimizer",
+        "eval": "evaluation",
+    }.items():
+        assert main(["inspect", str(tmp_path / f"{name}_model.fw")]) == 0
+        assert f"kind: {kind}\nportable: True\n" in capsys.readouterr().out
+        assert nodes_in(tmp_path / f"{name}_model.fw", kind)
     x = torch.randn(2, 6)
     torch.testing.assert_close(fatwood.load(tmp_path / "served_model.fw")(x), trained(x).detach())
 
@@ -244,6 +252,7 @@ class Packed(Recurrent):
         (Recurrent(nn.GRU(3, 4)), ANY_ROWS, r"self\.layer\(x\)\n.*Leave the length out of"),
         (Packed(nn.GRU(3, 4)), None, "no packed sequence"),
         (ctc, None, "LossType.External"),
+        (lambda x: functional.conv1d(x.double(), x.double()), None, "Convert .* to float32"),
         (lambda x: x.to(torch.complex64).abs(), None, "complex64"),
     ],
 )

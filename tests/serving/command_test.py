@@ -27,7 +27,9 @@ def folder(tmp_path_factory):
     safetensors.numpy.save_file({"anything": X}, folder / "one.safetensors")
     text = '<ir_version: 8, opset_import: ["": 17]> g (float[N,3] x) => (y) { y = Neg(x) }'
     onnx.save(onnx.parser.parse_model(text), folder / "MODEL.ONNX", "protobuf")
-    onnx.save(onnx.parser.parse_model(text.replace("Neg", "Celu")), folder / "celu.onnx")
+    onnx.save(
+        onnx.parser.parse_model(text.replace("Neg", "ReduceLogSumExp")), folder / "reduces.onnx"
+    )
     return folder
 
 
@@ -57,10 +59,10 @@ def test_inspect(call):
 
 
 def test_inspect_says_whether_a_model_is_portable(call):
-    facts = call("inspect celu.onnx --json")
+    facts = call("inspect reduces.onnx --json")
     assert not facts["portable"]
-    assert "aten::celu" in facts["why_not_portable"]
-    facts = call("inspect celu.onnx --portable --json")
+    assert "aten::logsumexp" in facts["why_not_portable"]
+    facts = call("inspect reduces.onnx --portable --json")
     assert facts["portable"]
     assert "why_not_portable" not in facts
 

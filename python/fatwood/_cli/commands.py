@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import contextlib
+import os
 import time
 from typing import Any
 
@@ -17,8 +19,12 @@ from fatwood.training._arrays import to_numpy
 Facts = dict[str, Any]
 
 
+def _is_onnx(path: str) -> bool:
+    return _sniffing.is_onnx(path, is_named_so=path.lower().endswith(".onnx"))
+
+
 def _load(options: argparse.Namespace) -> _C.Session:
-    if _sniffing.is_onnx(options.model, is_named_so=options.model.lower().endswith(".onnx")):
+    if _is_onnx(options.model):
         return fatwood.onnx.load(options.model, options.device, portable=options.portable)._native
     if options.portable:
         raise ValueError(
@@ -26,6 +32,27 @@ def _load(options: argparse.Namespace) -> _C.Session:
             "`fatwood inspect` tells."
         )
     return fatwood.load(options.model, options.device)._native
+
+
+def _stored(options: argparse.Namespace) -> _C.StoredProgram:
+    """The programs of a training run cannot run alone, but can be looked at."""
+    try:
+        return _load(options).stored()
+    except _C.FormatError:
+        for kind in () if _is_onnx(options.model) else ("training", "evaluation", "optimizer"):
+            with contextlib.suppress(_C.FormatError):
+                return _C.load_program(os.fsencode(options.model), kind)
+        raise
+
+
+def _ports_and_weights(stored: _C.StoredProgram) -> Facts:
+    inputs, outputs = stored.signature()
+    weights = stored.tensors().values()
+    return {
+        "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
+        "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
+        "weights": {"tensors": len(weights), "bytes": sum(weight.nbytes for weight in weights)},
+    }
 
 
 def _placed(program: _C.Session, inputs: list[torch.Tensor], device: str) -> list[torch.Tensor]:
@@ -38,17 +65,14 @@ def info(options: argparse.Namespace) -> Facts:
 
 
 def inspect(options: argparse.Namespace) -> Facts | str:
-    stored = _load(options).stored()
+    stored = _stored(options)
     if options.graph:
         return stored.show()
-    inputs, outputs = stored.signature()
-    weights, reason = stored.tensors().values(), stored.why_not_portable()
     graphs = list(map(file.graph_of, stored.graphs()))
     ops = [node.op for graph in graphs for node in graph.nodes if not node.is_guard]
+    kind, reason = graphs[0].kind, stored.why_not_portable()
     return {
-        "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
-        "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
-        "weights": {"tensors": len(weights), "bytes": sum(each.nbytes for each in weights)},
+        **(_ports_and_weights(stored) if kind == "inference" else {"kind": kind}),
         "portable": not reason,
         **({"why_not_portable": reason} if reason else {}),
         **({"graphs": len(graphs)} if len(graphs) > 1 else {}),

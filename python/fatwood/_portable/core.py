@@ -14,7 +14,7 @@ _FIXES = {
     r"fatwood::ctc_loss": "Compute the CTC loss outside the program, with LossType.External.",
     r"fatwood::(un)?packing": "Give the recurrent layer a padded tensor, and no packed sequence.",
     r"\b(nms|non_max_suppression)\b": "Return all boxes, and choose among them outside the model.",
-    r"float64": "Convert the model and its inputs to float32.",
+    r"convolution.* on float64": "Convert the model and its inputs to float32.",
     r"": "Write that part of the model with other ops, or move it outside the model.",
 }
 
@@ -27,16 +27,11 @@ def _kernels() -> dict[str, tuple[set[torch.dtype], int]]:
     }
 
 
-def takes(op: str, tensors: Iterable[torch.Tensor], as_type: torch.dtype | None = None) -> bool:
-    """With `as_type`, whether it would if those of floating point were converted to that."""
+def takes(op: str, tensors: Iterable[torch.Tensor]) -> bool:
     if op not in _kernels():
         return False
     types, rank = _kernels()[op]
-    return all(
-        (as_type if as_type and tensor.is_floating_point() else tensor.dtype) in types
-        and tensor.dim() <= rank
-        for tensor in tensors
-    )
+    return all(tensor.dtype in types and tensor.dim() <= rank for tensor in tensors)
 
 
 def require_cpu(device: torch.device) -> None:

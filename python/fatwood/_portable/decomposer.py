@@ -15,18 +15,15 @@ from torch import Tensor
 from fatwood import _op_table
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.patches import assigned
-from fatwood._capture.recorder import Recorder, named_arguments
+from fatwood._capture.recorder import Recorder
 from fatwood._capture.shapes import Shapes
 from fatwood._graph import Builder
-from fatwood._graph.operators import operator_named
 from fatwood._internals import decompositions, eager
 from fatwood._internals.eager import tree_leaves
-from fatwood._portable import core, definitions, forms, gradients, prims, results
+from fatwood._portable import core, definitions, gradients, prims, results, writes
 
 # Some decompositions call their own op with simpler arguments, so only a depth ends every circle.
 _MAX_DEPTH = 24
-
-Function = Callable[..., Any]
 
 
 class _DeadEndError(Exception):
@@ -48,6 +45,12 @@ def _form_of(op: Any, arguments: Any) -> object:
     """A decomposition that comes to its own op in the same form goes in a circle."""
     leaves = tree_leaves(arguments)
     return op, [(x.dtype, x.dim()) if isinstance(x, Tensor) else type(x) for x in leaves]
+
+
+def _ways(op: Any) -> list[Callable[..., Any] | None]:
+    """In the order that they are tried."""
+    own = definitions.DEFINITIONS.get(op.name()) or gradients.DEFINITIONS.get(op.name())
+    return [own, writes.plain_form(op), decompositions.TABLE.get(op)]
 
 
 class Decomposer:
@@ -92,12 +95,12 @@ class Decomposer:
 
     def _decompose(self, op: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
         # Inferring would make a write to a known number twice, or name a size that nothing finds.
-        writes = eager.schema_of(op).is_mutable
-        has_form = not (writes or op.is_view or torch.Tag.dynamic_output_shape in op.tags)
+        is_mutable = eager.schema_of(op).is_mutable
+        has_form = not (is_mutable or op.is_view or torch.Tag.dynamic_output_shape in op.tags)
         expected = self._infer(op, args, kwargs) if has_form else None
         nodes = self._graph.stage.nodes
         first = len(nodes)
-        for function in filter(None, _ways(op, args, kwargs, tensors, expected)):
+        for function in filter(None, _ways(op)):
             try:
                 with self._decomposing():
                     result = function(*args, **kwargs)
@@ -136,17 +139,3 @@ class Decomposer:
             if not nodes[index].source:
                 origin = nodes[first]
                 nodes[index] = replace(nodes[index], source=origin.source, module=origin.module)
-
-
-def _ways(
-    op: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], expected: Any
-) -> Iterator[Function | None]:
-    """From the one that runs quickest."""
-    if op.namespace == "aten":
-        named = named_arguments(op, args, kwargs)
-        written = _tensors_in([named.get(name) for name in operator_named(op.name()).written])
-        yield forms.in_float32(op, tensors, written)
-        yield forms.in_place(op, tensors, expected)
-    yield definitions.DEFINITIONS.get(op.name()) or gradients.DEFINITIONS.get(op.name())
-    yield forms.without_writes(op)
-    yield decompositions.TABLE.get(op)

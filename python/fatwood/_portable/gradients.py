@@ -10,9 +10,15 @@ from torch import Tensor
 from fatwood._internals.eager import tree_leaves, tree_map_only
 from fatwood._portable.definitions import definition_of
 
+_ATTENTION = "aten::_scaled_dot_product_flash_attention_for_cpu"
+
 
 def _derived(
-    op: str, seeds: Sequence[Tensor | None], arguments: Sequence[Any], wanted: Sequence[bool]
+    op: str,
+    seeds: Sequence[Tensor | None],
+    arguments: Sequence[Any],
+    wanted: Sequence[bool],
+    **options: Any,
 ) -> Any:
     """`wanted` tells which of the first tensors among `arguments` get a gradient.
 
@@ -29,7 +35,7 @@ def _derived(
     if not (definition := definition_of(op)):
         return NotImplemented
     with torch.overrides.enable_reentrant_dispatch(), torch.enable_grad():
-        results = definition(*tree_map_only(Tensor, detached, tuple(arguments)))
+        results = definition(*tree_map_only(Tensor, detached, tuple(arguments)), **options)
         if results is NotImplemented:
             return results
         pairs = zip(tree_leaves(results), seeds, strict=False)
@@ -40,6 +46,13 @@ def _derived(
 
 def _of_first(op: str, seed: Tensor, *arguments: Any) -> Any:
     return _derived(op, [seed], arguments, [True])[0]
+
+
+def _of_attention(
+    seed: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any
+) -> Any:
+    """For float64. `rest` has the two results before the settings."""
+    return _derived(_ATTENTION, [seed], [query, key, value, *rest[2:]], [True] * 3, **options)
 
 
 def _of_weight_norm(seed: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> Any:
@@ -59,6 +72,7 @@ def _of_taped(op: str, seeds: Sequence[Tensor | None], tape: Tensor, *arguments:
 
 
 DEFINITIONS: dict[str, Callable[..., Any]] = {
+    f"{_ATTENTION}_backward": _of_attention,
     "aten::_cdist_backward": _of_distances,
     "aten::_weight_norm_interface_backward": _of_weight_norm,
     "aten::hardshrink_backward": functools.partial(_of_first, "aten::hardshrink"),

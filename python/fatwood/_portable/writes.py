@@ -1,4 +1,4 @@
-"""An op as another form of itself: in place or not, with `out=` or not, or in a wider type."""
+"""An op that works in place or has `out=`, as its plain form and a copy of the result."""
 
 import functools
 from collections.abc import Callable
@@ -8,10 +8,7 @@ import torch
 from torch import Tensor
 
 from fatwood._internals import eager
-from fatwood._internals.eager import tree_leaves, tree_map_only
-from fatwood._portable import core
-
-_SHORT_FLOATS = (torch.float16, torch.bfloat16)
+from fatwood._internals.eager import tree_leaves
 
 
 def _parameters(op: Any) -> list[tuple[str, bool]]:
@@ -50,43 +47,11 @@ def _in_place(plain: Any, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return _store(target, plain(target, *args, **kwargs))
 
 
-def _on_a_copy(in_place: Any, shape: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
-    return in_place(first.expand(shape).clone(), *args, **kwargs)
-
-
-def _widened(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """The caller narrows the results."""
-    args, kwargs = tree_map_only(
-        Tensor, lambda x: x.float() if x.dtype in _SHORT_FLOATS else x, (args, kwargs)
-    )
-    return op(*args, **kwargs)
-
-
-def without_writes(op: Any) -> Callable[..., Any] | None:
-    """For an op that works in place or has `out=`: its plain form, and a copy of the result."""
+def plain_form(op: Any) -> Callable[..., Any] | None:
+    """None unless the op has a plain form."""
     name = op.overloadpacket.__name__
     if outs := [argument.name for argument in eager.schema_of(op).arguments if argument.is_out]:
         plain = _sibling(op, name)
         return plain and functools.partial(_with_outs, plain, outs)
     plain = _sibling(op, name[:-1]) if name.endswith("_") else None
     return plain and functools.partial(_in_place, plain)
-
-
-def in_place(op: Any, tensors: list[Tensor], expected: Any) -> Callable[..., Any] | None:
-    """For an op of which the core has only the form that works in place."""
-    other = _sibling(op, f"{op.overloadpacket.__name__}_")
-    keeps_type = tensors and isinstance(expected, Tensor) and expected.dtype == tensors[0].dtype
-    if other and keeps_type and core.takes(other.name(), tensors):
-        return functools.partial(_on_a_copy, other, expected.shape)
-    return None
-
-
-def in_float32(op: Any, tensors: list[Tensor], written: list[Tensor]) -> Callable[..., Any] | None:
-    """For an op on 16-bit numbers, which torch's own kernels compute in float32 too."""
-    types = {tensor.dtype for tensor in tensors if tensor.is_floating_point()}
-    if op.is_view or any(tensor.dtype in _SHORT_FLOATS for tensor in written):
-        return None
-    is_short = torch.float64 not in types and not types.isdisjoint(_SHORT_FLOATS)
-    if is_short and core.takes(op.name(), tensors, torch.float32):
-        return functools.partial(_widened, op)
-    return None
