@@ -32,6 +32,9 @@ _TRUSTS_SIZES = {
     "nn.functional.multi_margin_loss",
     "nn.functional.multilabel_margin_loss",
 }
+# Other sizes repeat an operand's values. The core orders ties in its own way, which torch leaves
+# open, and it refuses offsets that fall, which torch does not check.
+_DIFFER_IN_THE_CORE = {"argsort", "msort", "nn.functional.embedding_bag", "sort", "topk"}
 # Their results hold whatever was in the memory. Torch 2.11's database does not mark them.
 _LEAVES_UNSET = {
     "empty",
@@ -186,7 +189,8 @@ def _compare(op, side, inputs, expected, is_random):
 def _calls(op, side, form, example, chance):
     """Yields the name, the inputs and eager's answer of each call after the example's."""
     layout, takes_strides = operands.Transposed(), op.full_name not in _TRUSTS_STRIDES
-    if form.is_symbolic and op.full_name not in _TRUSTS_SIZES:
+    keeps_sizes = _TRUSTS_SIZES | _DIFFER_IN_THE_CORE if side.portable else _TRUSTS_SIZES
+    if form.is_symbolic and op.full_name not in keeps_sizes:
         choices = operands.other_sizes(example, chance)
     elif form is FORMS["fixed"] and any(map(layout.changes, example)) and takes_strides:
         choices = [("caller's strides", [[layout.view(layout.stored(x)) for x in example]])]

@@ -150,8 +150,38 @@ def test_a_decomposition_that_never_ends_is_a_refusal(change, monkeypatch):
 
 def test_a_histogram():
     x = torch.cat([torch.randn(50), torch.tensor([-1.0, 1.0])])
-    function = lambda x: (x.histc(4, -1, 1), x.histc(5), x[:1].histc(3))  # noqa: E731
+    function = lambda x: (x.histc(4, -1, 1), x.histc(5), x[:1].histc(3), x[:0].histc(2))  # noqa: E731
     torch.testing.assert_close(export(function, x)(x), function(x))
+
+
+def test_searches_take_any_sizes():
+    def function(x):
+        bounds, counts = x[:, 1:].sort().values, x[:, 0].long()
+        return (
+            torch.searchsorted(bounds, x),
+            torch.searchsorted(bounds, x, side="right", out_int32=True),
+            torch.bucketize(x, x[:, 0].sort().values),
+            x.repeat_interleave(counts, 0),
+        )
+
+    program = export(function, torch.ones(3, 6), ANY_ROWS)
+    for rows in (1, 7):
+        x = torch.randint(4, (rows, 6)).float()
+        torch.testing.assert_close(program(x), function(x))
+
+
+def test_multinomial_follows_its_weights():
+    weights = torch.tensor([0.0, 1, 0, 3, 4, 0])
+    program = export(
+        lambda x: (x[0].multinomial(4000, True), x.multinomial(3)), weights.expand(4000, 6)
+    )
+    repeating, distinct = program(weights.expand(4000, 6))
+    assert (distinct.sort().values == torch.tensor([1, 3, 4])).all()
+    for draws in (repeating, distinct[:, 0]):
+        shares = draws.bincount(minlength=6) / 4000
+        torch.testing.assert_close(shares, weights / 8, atol=0.04, rtol=0)
+    with pytest.raises(RuntimeError, match="weights of multinomial"):
+        program(-weights.expand(4000, 6))
 
 
 class Recurrent(nn.Module):
