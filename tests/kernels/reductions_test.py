@@ -50,6 +50,7 @@ def test_variances_and_norms(dtype):
         for op in (aten.var, aten.var_mean, aten.std, aten.std_mean):
             check(op.correction, x)
             check(op.correction, x, [0, 2], correction=0.5, keepdim=True)
+            check(op.correction, x[:0], correction=-5)
         for order in (2, 1, 0, 3, -1, INFINITY, -INFINITY):
             check(aten.linalg_vector_norm.default, x, order, [-1, 0])
         check(aten.linalg_vector_norm.default, x, 2, None, True, dtype=torch.float64)

@@ -49,7 +49,9 @@ void give_spread(Call& call, bool takes_root, bool gives_mean) {
   const Tensor& input = call[0].tensor();
   const Reduction reduction(input, call[1], call[3].boolean());
   const int64_t length = reduction.length;
-  const double freedom = std::max(length - (call[2].is_none() ? 1 : call[2].real()), 0.0);
+  const double correction = call[2].is_none() ? 1 : call[2].real();
+  // No elements have no variance, even with a negative correction.
+  const double freedom = length ? std::max(length - correction, 0.0) : 0;
   const Tensor spreads = empty({reduction.count}, Type::kFloat64);
   const Tensor means = empty({reduction.count}, Type::kFloat64);
   double *const spread = spreads.mutable_data<double>(), *const mean = means.mutable_data<double>();
