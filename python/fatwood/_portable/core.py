@@ -3,11 +3,13 @@
 import functools
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
 from fatwood import _C
 from fatwood._capture.errors import NotPortableError
+from fatwood._internals import eager
 
 # By what the name of the op that is left holds. The first that matches is given.
 _FIXES = {
@@ -20,18 +22,21 @@ _FIXES = {
 
 
 @functools.cache
-def _kernels() -> dict[str, tuple[set[torch.dtype], int]]:
+def _kernels() -> dict[str, tuple[int, set[torch.dtype], int]]:
     return {
-        op: ({getattr(torch, name) for name in types}, rank)
-        for op, (_, types, rank) in _C.core_kernels().items()
+        op: (count, {getattr(torch, name) for name in types}, rank)
+        for op, (count, types, rank) in _C.core_kernels().items()
     }
 
 
-def takes(op: str, tensors: Iterable[torch.Tensor]) -> bool:
-    if op not in _kernels():
+def takes(op: Any, tensors: Iterable[torch.Tensor]) -> bool:
+    """Another version of torch may give an op more arguments than its kernel knows."""
+    if op.name() not in _kernels():
         return False
-    types, rank = _kernels()[op]
-    return all(tensor.dtype in types and tensor.dim() <= rank for tensor in tensors)
+    count, types, rank = _kernels()[op.name()]
+    return count == len(eager.schema_of(op).arguments) and all(
+        tensor.dtype in types and tensor.dim() <= rank for tensor in tensors
+    )
 
 
 def require_cpu(device: torch.device) -> None:

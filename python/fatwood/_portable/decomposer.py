@@ -77,7 +77,7 @@ class Decomposer:
             with self._tracing, assigned(self._shapes, "in_decomposition", False):
                 return op.decompose(*args, **kwargs)
         tensors = _tensors_in((args, kwargs))
-        if _is_left_to_tracer(op) or core.takes(op.name(), tensors):
+        if _is_left_to_tracer(op) or core.takes(op, tensors):
             return NotImplemented
         if translation := prims.DEFINITIONS.get(op.name()):
             with self._tracing:
