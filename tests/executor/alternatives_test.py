@@ -70,7 +70,7 @@ def test_each_weight_is_held_once(tmp_path):
     first, second = (graph.tensors() for graph in stored_of(program).graphs())
     assert first["weight"].data_ptr() == second["weight"].data_ptr()
     program.save(tmp_path / "both.fw")
-    names = Stored(tmp_path / "both.fw").entries.keys() - {GRAPH, f"{GRAPH}/1"}
+    names = Stored(tmp_path / "both.fw").entries.keys() - {GRAPH, f"{GRAPH}/1", "fatwood/operators"}
     assert len(names) == 5  # The weight, the bias, the factor and two shifts.
 
 
@@ -163,3 +163,10 @@ def test_the_file_of_version_2_still_runs():
     assert program(torch.ones(5, 3)).tolist() == [[21, 68]] * 5
     assert program(torch.ones(2, 3)).tolist() == [[23, 70]] * 2
     assert "# model.py:7 in head" in str(program)
+
+
+def test_the_file_of_version_3_still_runs():
+    program = fatwood.load(Path(__file__).with_name("version_3") / "model.fw")
+    x = torch.arange(66.0).view(2, 33)
+    assert torch.equal(program(x), (x @ torch.arange(33.0 * 33).view(33, 33).t() % 7).relu()[:, :3])
+    assert not program._native.stored().why_not_portable()

@@ -193,3 +193,17 @@ def test_only_the_quicker_kinds_are_taken_from_torch():
     assert takes(Layer(1, 1, 1, [7, 7], [3, 3], groups=16)) == (library.instruction_set() > 0)
     assert not takes(Layer(1, 4, 4, [7, 7], [3, 3]))
     assert not takes(Layer(1, 1, 1, [7, 7], [3, 3], groups=16, transposed=True))
+
+
+@pytest.mark.parametrize("groups", [1, 2, 8])
+@pytest.mark.parametrize("side", [3, 12])
+def test_an_infinite_weight_reaches_only_the_places_that_it_meets(groups, side):
+    torch.manual_seed(0)
+    x, weight = torch.randn(2, 8, side, side + 1), torch.randn(8, 8 // groups, 3, 2)
+    weight[5, 0, 2, 1] = float("inf")
+    steps = [2, 1], [1, 0], [1, 2], False, [0, 0], groups
+    slopes = torch.randn_like(aten.convolution(x, weight, None, *steps))
+    rest = None, *steps, [True, False, False]
+    found = run(aten.convolution_backward.default, (slopes, x, weight, *rest))[0]
+    expected = aten.convolution_backward(slopes.double(), x.double(), weight.double(), *rest)[0]
+    torch.testing.assert_close(found, expected.float(), rtol=1e-4, atol=1e-4)

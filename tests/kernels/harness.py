@@ -31,6 +31,7 @@ ROWS = {
     op: Row(int(count), first == "1", int(most), [getattr(torch, name) for name in types])
     for op, count, first, most, *types in map(str.split, library.rows().decode().splitlines())
 }
+CALLED = set()  # The ops whose kernels have run.
 
 
 def op_named(name):
@@ -114,6 +115,7 @@ def run(op, args, kwargs=None, *, wanted="1", may_decline=False, key=1, unchangi
         return None
     if outcome != "ran":
         raise KernelError(f"{op.name()}: {outcome}")
+    CALLED.add(op.name())
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
     return [_result(i, tensors) if mark == "1" else None for i, mark in enumerate(wanted)]
 

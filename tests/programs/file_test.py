@@ -210,8 +210,8 @@ def test_an_effect_that_the_file_leaves_out_still_counts(tmp_path):
     fatwood.export(torch.nn.BatchNorm1d(2), torch.randn(3, 2)).save(tmp_path / "a")
     stored = Stored(tmp_path / "a")
     ops = stored.bytes["fatwood/operators"]
-    stored.bytes["fatwood/operators"] = ops.replace(b'"written":true', b'"viewed":false')
-    assert stored.bytes["fatwood/operators"] != ops
+    assert b',"written":true' in ops
+    stored.bytes["fatwood/operators"] = ops.replace(b',"written":true', b" " * 15)
     program, x = fatwood.load(stored.write(tmp_path / "b")), torch.randn(3, 2)
     program.session()(x)
     assert not program._native.stored().tensors()["running_mean"].any()

@@ -161,7 +161,7 @@ def test_bad_arguments_change_nothing(change, error, message):
 
 def test_unsupported_tensors_are_named():
     integers = [torch.ones(2, dtype=torch.int64)]
-    with pytest.raises(TypeError, match="has type Long"):
+    with pytest.raises(TypeError, match="has type int64"):
         fatwood.training.adamw_step(integers, integers, integers, integers, [1])
     ours, _ = pair([torch.ones(2)])
     params(ours)[0].grad = torch.ones(2).to_sparse()

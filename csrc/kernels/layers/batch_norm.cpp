@@ -266,12 +266,16 @@ bool run_forward(Call& call, bool is_training, double momentum, double eps) {
 }
 
 bool batch_norm(Call& call) {
-  return run_forward(call, call[5].boolean(), call[6].real(), call[7].real());
+  return !is_better_declined(call) &&
+         run_forward(call, call[5].boolean(), call[6].real(), call[7].real());
 }
 
 bool batch_norm_no_training(Call& call) { return run_forward(call, false, 0, call[6].real()); }
 
 bool batch_norm_backward(Call& call) {
+  if (is_better_declined(call)) {
+    return false;
+  }
   const Tensor &gradient = call[0].tensor(), &input = call[1].tensor();
   const bool is_training = call[7].boolean();
   const Tensor* weight = call[2].optional_tensor();
@@ -304,9 +308,9 @@ bool batch_norm_backward(Call& call) {
 }
 
 const Registration rows{
-    {"aten::native_batch_norm", 8, kFloats, batch_norm},
+    {"aten::native_batch_norm", 8, kFloats, batch_norm, Rank::kFirst},
     {"aten::_native_batch_norm_legit_no_training", 7, kFloats, batch_norm_no_training},
-    {"aten::native_batch_norm_backward", 10, kFloats, batch_norm_backward},
+    {"aten::native_batch_norm_backward", 10, kFloats, batch_norm_backward, Rank::kFirst},
 };
 
 }  // namespace

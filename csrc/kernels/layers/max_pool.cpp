@@ -117,6 +117,9 @@ Pooling sliding(const Call& call, size_t first, size_t rank) {
 
 template <size_t kRank>
 bool max_pool(Call& call) {
+  if (is_better_declined(call)) {
+    return false;
+  }
   return run_forward(call, sliding(call, 0, kRank));
 }
 
@@ -140,7 +143,7 @@ bool adaptive_backward(Call& call) {
 constexpr Types kIndexed = kFloats | Types{Type::kInt64};
 
 const Registration rows{
-    {"aten::max_pool2d_with_indices", 6, kIndexed, max_pool<2>},
+    {"aten::max_pool2d_with_indices", 6, kIndexed, max_pool<2>, Rank::kFirst},
     {"aten::max_pool3d_with_indices", 6, kIndexed, max_pool<3>},
     {"aten::max_pool2d_with_indices_backward", 8, kIndexed, max_pool_backward<2>},
     {"aten::max_pool3d_with_indices_backward", 8, kIndexed, max_pool_backward<3>},

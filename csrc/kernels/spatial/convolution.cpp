@@ -6,6 +6,7 @@
 #include "csrc/kernels/spatial/dense.h"
 #include "csrc/kernels/spatial/depthwise.h"
 #include "csrc/kernels/spatial/layer.h"
+#include "csrc/kernels/spatial/scatter.h"
 
 namespace fatwood::kernels {
 namespace {
@@ -47,6 +48,17 @@ FloatResult make(Call& call, size_t index, const Layer& layer, Ints sizes, Type 
   return {result, is_product(layer) ? result.strides() : Ints(contiguous_strides(sizes))};
 }
 
+bool is_finite(const Tensor& tensor) {
+  const float* const values = tensor.data<float>();
+  std::atomic<bool> is_so = true;
+  for_ranges(tensor.numel(), 1, [=, is_so = &is_so](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+    if (sum_of(end - begin, [=](int64_t i) FATWOOD_LAMBDA { return values[begin + i] * 0; }) != 0) {
+      *is_so = false;
+    }
+  });
+  return is_so;
+}
+
 // From the side of the input to that of the output, or back.
 void convolve(const Layer& layer, bool is_forward, const Tensor& given, const Tensor& weights,
               const float* bias, const FloatResult& out) {
@@ -68,6 +80,11 @@ void convolve(const Layer& layer, bool is_forward, const Tensor& given, const Te
   } else {
     (is_forward ? method_for(c).forward : method_for(c).backward)(c, given.data<float>(), weights,
                                                                   bias, out.data());
+    // Either shows a weight that is not finite, so it reads the smaller.
+    if (!is_forward && c.taps() > 1 &&
+        !is_finite(weights.numel() < out.floats().numel() ? weights : out.floats())) {
+      scatter_back(c, given.data<float>(), weights.data<float>(), bias, out.data());
+    }
   }
   out.finish();
 }
