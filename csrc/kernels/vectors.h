@@ -11,6 +11,8 @@
 
 #include "ops/isa.h"
 
+#define HWY_HEADER_ONLY
+
 #ifdef __x86_64__
 #define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3))
 #define HWY_DISABLE_PCLMUL_AES

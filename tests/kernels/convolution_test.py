@@ -202,8 +202,10 @@ def test_an_infinite_weight_reaches_only_the_places_that_it_meets(groups, side):
     x, weight = torch.randn(2, 8, side, side + 1), torch.randn(8, 8 // groups, 3, 2)
     weight[5, 0, 2, 1] = float("inf")
     steps = [2, 1], [1, 0], [1, 2], False, [0, 0], groups
-    slopes = torch.randn_like(aten.convolution(x, weight, None, *steps))
+    slopes = torch.randn_like(torch.ops.aten.convolution(x, weight, None, *steps))
     rest = None, *steps, [True, False, False]
-    found = run(aten.convolution_backward.default, (slopes, x, weight, *rest))[0]
-    expected = aten.convolution_backward(slopes.double(), x.double(), weight.double(), *rest)[0]
+    found = run(torch.ops.aten.convolution_backward.default, (slopes, x, weight, *rest))[0]
+    expected = torch.ops.aten.convolution_backward(
+        slopes.double(), x.double(), weight.double(), *rest
+    )[0]
     torch.testing.assert_close(found, expected.float(), rtol=1e-4, atol=1e-4)
