@@ -148,6 +148,16 @@ def test_a_decomposition_that_never_ends_is_a_refusal(change, monkeypatch):
         export(torch.sinc, torch.zeros(3))
 
 
+def test_a_grouped_product_with_an_empty_group(tmp_path):
+    """Its gradients are the op's other forms."""
+    experts = nn.Parameter(torch.randint(-2, 3, (3, 8, 8)).bfloat16())
+    model = Function(lambda x: functional.grouped_mm(x, model.experts, offs=model.ends))
+    model.experts, model.ends = experts, nn.Buffer(torch.tensor([8, 8, 24], dtype=torch.int32))
+    check_gradients(
+        tmp_path, model, torch.randint(-2, 3, (24, 8)).bfloat16(), dynamic_shapes=(None,)
+    )
+
+
 def test_a_histogram():
     x = torch.cat([torch.randn(50), torch.tensor([-1.0, 1.0])])
     function = lambda x: (x.histc(4, -1, 1), x.histc(5), x[:1].histc(3), x[:0].histc(2))  # noqa: E731

@@ -52,13 +52,11 @@ def _reduce(name: str, x: Tensor, dims: Sequence[int], output_dtype: Any = None)
     return result.to(output_dtype or x.dtype)
 
 
-def _variance(
-    x: Tensor, dims: Sequence[int], correction: Any = 1, output_dtype: Any = None
-) -> Tensor:
+def _variance(x: Tensor, dims: list[int], correction: Any = 1, output_dtype: Any = None) -> Tensor:
     count: Any = 1
     for dim in dims:
         count = count * x.size(dim)
-    deviations = x - x.sum(dims, keepdim=True) / count
+    deviations: Tensor = x - x.sum(dims, keepdim=True) / count
     freedom = torch.full((), count - (1 if correction is None else correction), dtype=x.dtype)
     return ((deviations * deviations).sum(dims) / freedom.clamp(min=0)).to(output_dtype or x.dtype)
 

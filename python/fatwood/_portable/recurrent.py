@@ -73,7 +73,7 @@ def _layer(
 
 def _project(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """All steps in one product. For three dimensions, torch would choose one by the strides."""
-    return functional.linear(input.flatten(0, 1), weight, bias).unflatten(0, input.shape[:2])
+    return torch.unflatten(functional.linear(input.flatten(0, 1), weight, bias), 0, input.shape[:2])
 
 
 def _recall(h: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -205,7 +205,7 @@ def onnx_layer(
         # As in onnxruntime, a sequence without steps ends in zeros.
         h, c = h.where(within[0], 0), None if c is None else c.where(within[0], 0)
 
-    functions = [
+    functions: list[Function] = [
         functools.partial(_ACTIVATIONS[name], alpha, beta)
         for name, alpha, beta in zip(activations, alphas, betas, strict=True)
     ]

@@ -12,7 +12,7 @@ from fatwood._internals import eager
 def _laid_out(result: Tensor, order: Sequence[int], is_shared: bool) -> Tensor:
     """Dense, with its dimensions in `order` from the largest stride to the smallest."""
     is_plain = list(order) == sorted(order)
-    permuted = result if is_plain else result.permute(order)
+    permuted = result if is_plain else result.permute(list(order))
     if permuted.is_contiguous() and not is_shared:
         return result
     copy = permuted.clone(memory_format=torch.contiguous_format)
