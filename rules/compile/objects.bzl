@@ -36,11 +36,16 @@ ObjectsInfo = provider(
 def _resources(_os, _inputs):
     return {"cpu": 1, "memory": 800}
 
+def _in_any_variant(folder):
+    """Leaves out which output folder it is in. The paths of the headers there still tell."""
+    parts = folder.split("/")
+    return "/".join(parts[:1] + parts[2:]) if parts[0] == "bazel-out" else folder
+
 def _recipe(ctx, context, options, cuda_options, archs):
     folders = [context.quote_includes, context.includes, context.system_includes, context.external_includes]
     return (
         [file.path for file in ctx.files.srcs + context.headers.to_list()],
-        [[folder.replace(ctx.bin_dir.path, "") for folder in kind.to_list()] for kind in folders],
+        [{_in_any_variant(folder): None for folder in kind.to_list()}.keys() for kind in folders],
         context.defines.to_list(),
         [options, cuda_options, archs, ctx.features, ctx.disabled_features],
         [ctx.attr.ptxasopts, ctx.attr.rdc, ctx.attr.pch, ctx.attr.lean_headers, bool(ctx.attr.cuda_pch)],

@@ -6,7 +6,7 @@ load(":variants/variant.bzl", "to_shared")
 
 def _compiled_once_impl(ctx):
     return [
-        DefaultInfo(runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])),
+        DefaultInfo(files = depset(ctx.files.deps), runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])),
         cc_common.merge_cc_infos(direct_cc_infos = [dep[CcInfo] for dep in ctx.attr.deps]),
     ]
 

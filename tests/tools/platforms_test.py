@@ -24,7 +24,8 @@ MAY_NAME_ONE = re.compile(
     r"rules/platforms\.bzl"
     r"|locks/.*\.(json|lock)|.*\.md|docs/.*"
     r"|tests/.*"  # What a test expects must not come from the table.
-    r"|ops/isa\.h|csrc/profiler/clock\.h"  # These choose instructions.
+    # These choose instructions.
+    r"|ops/isa\.h|csrc/profiler/clock\.h|csrc/kernels/(vectors\.h|products/gemm\.cpp)"
 )
 
 

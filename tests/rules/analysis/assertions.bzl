@@ -4,7 +4,7 @@ load("@bazel_skylib//lib:unittest.bzl", "analysistest", "asserts")
 
 _ActionsInfo = provider(doc = "The actions that a target's files come from.", fields = ["actions"])
 
-_EDGES = ["objects", "shared", "deps", "implementation_deps", "cuda_deps", "_pch", "cuda_pch", "actual"]
+_EDGES = ["objects", "shared", "deps", "implementation_deps", "cuda_deps", "_pch", "cuda_pch", "actual", "srcs"]
 
 def _actions_impl(target, ctx):
     found = []
@@ -40,7 +40,7 @@ def _actions_test_impl(ctx):
         asserts.equals(env, int(expected), len(found), "actions that match %r" % query)
     for header, expected in ctx.attr.readers.items():
         readers = [a.line for a in actions if header in [file.short_path for file in a.inputs.to_list()]]
-        folders = {line.partition("--source=")[2].partition(" ")[0].rpartition("/")[0]: None for line in readers}
+        folders = {line.partition("--source=" if "--source=" in line else " -c ")[2].partition(" ")[0].rpartition("/")[0]: None for line in readers}
         asserts.equals(env, expected, sorted(folders), "the folders whose cache keys have " + header)
     for action in actions:
         for prefix in (" /", "=/", "-I/", "-isystem/"):
