@@ -33,8 +33,16 @@ _TRUSTS_SIZES = {
     "nn.functional.multilabel_margin_loss",
 }
 # Other sizes repeat an operand's values. The core orders ties in its own way, which torch leaves
-# open, and it refuses offsets that fall, which torch does not check.
-_DIFFER_IN_THE_CORE = {"argsort", "msort", "nn.functional.embedding_bag", "sort", "topk"}
+# open. It also treats bounds and offsets that no longer rise otherwise, and torch checks neither.
+_DIFFER_IN_THE_CORE = {
+    "argsort",
+    "bucketize",
+    "msort",
+    "nn.functional.embedding_bag",
+    "searchsorted",
+    "sort",
+    "topk",
+}
 # Their results hold whatever was in the memory. Torch 2.11's database does not mark them.
 _LEAVES_UNSET = {
     "empty",
