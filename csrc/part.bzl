@@ -16,16 +16,25 @@ def _visibility(users):
         for folder in users + ["tests/..."]
     ]
 
-def core_part(name, users = [], **kwargs):
+def core_part(name, users = [], srcs = [], implementation_deps = [], **kwargs):
     """A part of the core: a plain `cc_library`, which cannot reach torch.
 
     Args:
       name: The target's name.
       users: The folders that may depend on it, beside the tests. They are all in higher layers.
+      srcs: As in `cc_library`.
+      implementation_deps: As in `cc_library`.
       **kwargs: As in `cc_library`.
     """
+
+    # A header in `srcs` would be in the cache key of every dependent's compiles.
+    private = [path for path in srcs if path.endswith(".h")]
+    if private:
+        cc_library(name = name + "_private", hdrs = private, visibility = ["//visibility:private"])
     cc_library(
         name = name,
+        srcs = [path for path in srcs if path not in private],
+        implementation_deps = implementation_deps + ([name + "_private"] if private else []),
         copts = COPTS + ["-fno-math-errno"],
         alwayslink = True,  # Kernels register themselves, and the bindings use what the C API does not.
         linkstatic = True,

@@ -50,6 +50,7 @@ def prepare(folder, model, batches, optimizer, **options):
     artifacts.generate_artifacts(
         model,
         example_inputs=tuple(batches[0][:-1]),
+        dynamic_shapes=[{0: torch.export.Dim("batch")}] * (len(batches[0]) - 1),
         loss=artifacts.LossType.CrossEntropyLoss,
         optimizer=optimizer,
         artifact_directory=folder,

@@ -76,9 +76,10 @@ def test_mobilenet(program, tmp_path):
     torch.manual_seed(0)
     model = timm.create_model("mobilenetv3_small_100.lamb_in1k", pretrained=True, num_classes=2)
     nn.init.normal_(model.classifier.weight, std=0.01)
-    batches, optimizer = [stripes(8) for _ in range(8)], artifacts.SGD(lr=1e-3, momentum=0.9)
+    # After more steps, eager torch's own float32 and float64 differ by several percent.
+    batches, optimizer = [stripes(8) for _ in range(4)], artifacts.SGD(lr=1e-3, momentum=0.9)
     losses, outputs = finetuning.assert_follows_eager_torch(
-        program, tmp_path, model, batches, optimizer, 5e-3
+        program, tmp_path, model, batches, optimizer, 2e-3
     )
     assert losses[-1] < 0.9 * losses[0]
     finetuning.assert_resumes(program, tmp_path, losses, outputs)

@@ -40,7 +40,7 @@ def _actions_test_impl(ctx):
         asserts.equals(env, int(expected), len(found), "actions that match %r" % query)
     for header, expected in ctx.attr.readers.items():
         readers = [a.line for a in actions if header in [file.short_path for file in a.inputs.to_list()]]
-        folders = {line.partition("--source=" if "--source=" in line else " -c ")[2].partition(" ")[0].rpartition("/")[0]: None for line in readers}
+        folders = {line.partition("--source=")[2].partition(" ")[0].rpartition("/")[0]: None for line in readers}
         asserts.equals(env, expected, sorted(folders), "the folders whose cache keys have " + header)
     for action in actions:
         for prefix in (" /", "=/", "-I/", "-isystem/"):
@@ -61,7 +61,7 @@ def _make(**values):
         _actions_test_impl,
         attrs = {
             "counts": attr.string_dict(doc = "`MNEMONIC TEXT & TEXT`: how many actions match."),
-            "readers": attr.string_list_dict(doc = "A header: the folders of the compiles that have it as an input."),
+            "readers": attr.string_list_dict(doc = "A header: the folders of our own rules' compiles that have it as an input."),
         },
         config_settings = _settings(**values),
         extra_target_under_test_aspects = [_actions],
