@@ -1,6 +1,7 @@
 """Fine-tunes pretrained models from C, on the core alone. It downloads them, and so is manual."""
 
 import pytest
+import safetensors.torch
 import timm
 import torch
 import transformers
@@ -76,10 +77,15 @@ def test_mobilenet(program, tmp_path):
     torch.manual_seed(0)
     model = timm.create_model("mobilenetv3_small_100.lamb_in1k", pretrained=True, num_classes=2)
     nn.init.normal_(model.classifier.weight, std=0.01)
-    # After more steps, eager torch's own float32 and float64 differ by several percent.
     batches, optimizer = [stripes(8) for _ in range(4)], artifacts.SGD(lr=1e-3, momentum=0.9)
-    losses, outputs = finetuning.assert_follows_eager_torch(
-        program, tmp_path, model, batches, optimizer, 2e-3
-    )
+    finetuning.prepare(tmp_path, model, batches, optimizer)
+    losses, outputs = finetuning.finetune(program, tmp_path, 0, 4)
+    assert losses == pytest.approx(finetuning.in_eager_torch(model, batches, optimizer)[0], 2e-3)
     assert losses[-1] < 0.9 * losses[0]
     finetuning.assert_resumes(program, tmp_path, losses, outputs)
+
+    # This model magnifies rounding: by now, eager torch's own outputs in float32 and in float64
+    # differ by a tenth. So what was served is compared on the weights that the core trained.
+    trained = safetensors.torch.load_file(tmp_path / "saved_4")
+    model.load_state_dict({name: trained[name] for name in model.state_dict()})
+    assert outputs == pytest.approx(model.eval()(batches[0][0]).flatten().tolist(), abs=1e-4)
