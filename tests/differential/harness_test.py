@@ -86,7 +86,7 @@ def test_the_exit_code_and_the_page_follow_the_results(trial, code, tmp_path, mo
     page.parent.mkdir()
     page.write_text("Before\n<!-- ops: generated -->\nStale\n<!-- ops: end -->\nAfter\n")
     monkeypatch.setenv("BUILD_WORKSPACE_DIRECTORY", str(tmp_path))
-    options = argparse.Namespace(columns=["export"], verbose=False, write_docs=True)
+    options = argparse.Namespace(columns=["export"], verbose=False, write_docs=True, portable=False)
     function, (outcome,) = TRIALS[trial]
 
     assert command.run([check(trial, function)], options, "ops", 200, "torch") == code
