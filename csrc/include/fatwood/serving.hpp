@@ -118,7 +118,9 @@ class Program {
   }
 
   // The same program with buffers of its own, as they were at the load.
-  Program session() const { return Program(detail::get<fatwood_program*>(fatwood_program_session, get())); }
+  Program session() const {
+    return Program(detail::get<fatwood_program*>(fatwood_program_session, get()));
+  }
   void reset() const { detail::check(fatwood_program_reset(get())); }
 
   std::vector<Port> inputs() const { return ports(fatwood_program_inputs); }
