@@ -47,7 +47,7 @@ def _cpp() -> Iterator[str]:
         yield f"    {{{', '.join([*cells, *[f'vectorised<{each.name}_loop>'] * 2])}}},"
     yield f"}};\nconst size_t kFormulaCount = {len(FORMULAS)};\n\nconst Row kTable[] = {{"
     for op in OPS:
-        plain = (op.name, op.refused, op.cuda_only, op.aliases, op.squeezes)
+        plain = (op.name, op.refused, op.cuda_only, op.aliases, op.squeezes, op.layout)
         writes = ", ".join(map(json.dumps, op.writes))
         yield f"    {{{', '.join(map(json.dumps, plain))}, {{{writes}}}}},"
     yield f"}};\nconst size_t kTableSize = {len(OPS)};\n"

@@ -81,15 +81,29 @@ FATWOOD_MATH float hyperbolic_tangent(float x) {
   return __builtin_copysignf(size < 0.35f ? near : far, x);
 }
 
-// Taylor's series, and further out formula 7.1.26 of Abramowitz and Stegun.
+// A ratio of polynomials, fitted for the least relative error up to 3.9. By 4.2 it has passed 1.
 FATWOOD_MATH float error_function(float x) {
-  const float size = absolute(x), z = x * x, t = 1 / (1 + 0.3275911f * size);
-  const float series = (((z * (-1.0f / 1320) + 1.0f / 216) * z - 1.0f / 42) * z + 0.1f) * z;
-  const float near = 1.12837917f * ((series - 1.0f / 3) * z * size + size);
-  const float tail =
-      (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t;
-  const float far = 1 - (tail + 0.254829592f) * t * exponential(z > 25 ? -25 : -z);
-  return __builtin_copysignf(size < 0.5f ? near : far, x);
+  x = x > 4.2f ? 4.2f : x;
+  x = x < -4.2f ? -4.2f : x;
+  const float z = x * x;
+  const float high = (z * 2.06642676e-6f + 2.85061687e-4f) * z + 3.73842008e-3f;
+  const float above = ((high * z + 0.0526682921f) * z + 0.189668834f) * z + 1.12837911f;
+  const float low = (z * 3.8269518e-5f + 1.1573903e-3f) * z + 0.0149144232f;
+  const float below = ((low * z + 0.113819741f) * z + 0.501422405f) * z + 1;
+  const float ratio = x * above / below, capped = ratio > 1 ? 1 : ratio;
+  return capped < -1 ? -1 : capped;
+}
+
+// Beside 1, e^-x cannot underflow, so a shorter form of it will do. Its polynomial is fitted too.
+FATWOOD_MATH float logistic(float x) {
+  x = x > 80 ? 80 : x;
+  x = x < -89 ? -89 : x;
+  const float shifted = x * -1.44269504f + (0x1.8p23f + 127);
+  const float n = shifted - (0x1.8p23f + 127);
+  const float r = n * 2.12194440e-4f - (n * 0.693359375f + x);
+  const float high = (r * 8.29031784e-3f + 0.0418980047f) * r + 0.166676372f;
+  const float sum = ((high * r + 0.499991477f) * r + 0.999999702f) * r + 1;
+  return 1 / (sum * float_of(bits_of(shifted) << 23) + 1);
 }
 
 #endif
@@ -119,6 +133,13 @@ FATWOOD_MATH R minimum(R a, R b) {
 template <typename R>
 FATWOOD_MATH R logistic(R x) {
   return 1 / (1 + exponential(-x));
+}
+
+// Six times the hard sigmoid. It keeps a NaN.
+template <typename R>
+FATWOOD_MATH R ramp(R x) {
+  const R shifted = x + 3, above = shifted < 0 ? 0 : shifted;
+  return above > 6 ? 6 : above;
 }
 
 template <typename R>

@@ -13,6 +13,7 @@ struct Row {
   bool cuda_only;
   bool aliases;
   bool squeezes;
+  std::string_view layout;
   std::array<std::string_view, 2> writes;
 };
 

@@ -78,6 +78,48 @@ SmallVector<Axis, 6> axes_of(const Tensor& to, const Tensor& from) {
   return axes;
 }
 
+// Turns four rows of four elements of four bytes into columns.
+FATWOOD_INLINE void transpose_square(char* to, int64_t to_step, const char* from,
+                                     int64_t from_step) {
+  using Four = int32_t __attribute__((vector_size(16)));
+  Four rows[4], pairs[4];
+  for (int i = 0; i < 4; ++i) {
+    std::memcpy(rows + i, from + i * from_step, sizeof(Four));
+  }
+  for (int i = 0; i < 4; i += 2) {
+    pairs[i] = Four{rows[i][0], rows[i + 1][0], rows[i][1], rows[i + 1][1]};
+    pairs[i + 1] = Four{rows[i][2], rows[i + 1][2], rows[i][3], rows[i + 1][3]};
+  }
+  for (int i = 0; i < 2; ++i) {
+    const Four low{pairs[i][0], pairs[i][1], pairs[i + 2][0], pairs[i + 2][1]};
+    const Four high{pairs[i][2], pairs[i][3], pairs[i + 2][2], pairs[i + 2][3]};
+    std::memcpy(to + 2 * i * to_step, &low, sizeof(Four));
+    std::memcpy(to + (2 * i + 1) * to_step, &high, sizeof(Four));
+  }
+}
+
+void copy_tile(Line* move, char* to, const char* from, Axis inner, Axis outer) {
+  const bool has_squares = move == line<int32_t, int32_t> && inner.to_step == 4 &&
+                           outer.from_step == 4 && std::min(inner.size, outer.size) >= 4;
+  if (has_squares) {  // The last ones overlap those before them.
+    for (int64_t i = 0; i < outer.size; i += 4) {
+      for (int64_t j = 0; j < inner.size; j += 4) {
+        const int64_t row = std::min(i, outer.size - 4), column = std::min(j, inner.size - 4);
+        transpose_square(to + row * outer.to_step + column * 4, outer.to_step,
+                         from + row * 4 + column * inner.from_step, inner.from_step);
+      }
+    }
+    return;
+  }
+  if (inner.size < 4 && outer.size > inner.size) {  // Such as the colours of a pixel.
+    std::swap(inner, outer);
+  }
+  for (int64_t i = 0; i < outer.size; ++i) {
+    move(to + i * outer.to_step, inner.to_step, from + i * outer.from_step, inner.from_step,
+         inner.size);
+  }
+}
+
 // The work is cut into tiles of the two innermost axes. For a transpose the second is the one along
 // which `from` is dense, and a tile is small enough that each of its cache lines is fetched once.
 void copy_tiles(Line* move, const Tensor& to, const Tensor& from) {
@@ -106,10 +148,9 @@ void copy_tiles(Line* move, const Tensor& to, const Tensor& from) {
         in += rest % axis.size * axis.from_step;
         rest /= axis.size;
       }
-      for (int64_t i = 0; i < std::min(height, outer.size - row); ++i) {
-        move(out + i * outer.to_step, inner.to_step, in + i * outer.from_step, inner.from_step,
-             std::min(width, inner.size - column));
-      }
+      copy_tile(move, out, in,
+                {std::min(width, inner.size - column), inner.to_step, inner.from_step},
+                {std::min(height, outer.size - row), outer.to_step, outer.from_step});
     }
   });
 }

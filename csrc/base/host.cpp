@@ -75,6 +75,28 @@ void Host::parallel_for(int64_t begin, int64_t end, int64_t grain, RangeWork wor
   pool::run(begin, end, grain, work);
 }
 
+// Each thread begins with a range of its own, whose data it is likely to have in its cache.
+void Host::share(int64_t tasks, RangeWork work) const {
+  const int64_t threads = in_parallel_region() ? 1 : std::min(tasks, thread_count());
+  if (threads < 2) {
+    return work(0, tasks);
+  }
+  struct alignas(kAlignment) Count {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::vector<Count> counts(threads);
+  const auto take = [&](int64_t own, int64_t) {
+    for (int64_t turn = 0; turn < threads; ++turn) {
+      const int64_t range = (own + turn) % threads;
+      const int64_t first = tasks * range / threads, end = tasks * (range + 1) / threads;
+      for (int64_t task; (task = first + counts[range].taken++) < end;) {
+        work(task, task + 1);
+      }
+    }
+  };
+  parallel_for(0, threads, 1, RangeWork(&take));
+}
+
 uint64_t Host::random_bits() const {
   thread_local std::random_device source;
   return uint64_t{source()} << 32 | source();

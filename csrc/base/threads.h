@@ -22,6 +22,23 @@ void parallel_for(int64_t begin, int64_t end, int64_t grain, const Body& body) {
   }
 }
 
+// Calls `body(item)` for each item below `count`, in tasks of `grain` items. A thread that has done
+// its own tasks takes the others', so one on a slow or a shared core holds up little.
+template <typename Body>
+void share(int64_t count, int64_t grain, const Body& body) {
+  const auto tasks = [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin * grain; item < std::min(end * grain, count); ++item) {
+      body(item);
+    }
+  };
+  host().share((count + grain - 1) / grain, RangeWork(&tasks));
+}
+
+template <typename Body>
+void share(int64_t count, const Body& body) {
+  share(count, 1, body);
+}
+
 // How many items of that cost, in simple operations, are worth another thread.
 inline int64_t grain(int64_t cost) {
   return std::max<int64_t>(1, 65536 / std::max<int64_t>(cost, 1));

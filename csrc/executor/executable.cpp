@@ -74,6 +74,8 @@ Executable::Executable(std::shared_ptr<const program::Graph> graph, Device devic
   const program::Effects effects(*graph_);
   assumed_apart_ = assumed_apart(*graph_, effects);
   std::unordered_set<const Node*> planned;
+  const bool is_direct = device.is_cpu() && graph_->direct;
+  const Layouts layouts(*graph_);
   for (const program::Stage& stage : graph_->stages) {
     const bool is_first = schedules_.empty();
     Schedule& schedule = schedules_.emplace_back();
@@ -84,7 +86,8 @@ Executable::Executable(std::shared_ptr<const program::Graph> graph, Device devic
         input_guards_.push_back(&node);
         continue;
       }
-      if (schedule.steps.emplace_back(*graph_, node, device).follows_plan()) {
+      const Freedom freedom = is_direct ? layouts.freedom_of(node) : Freedom::kNone;
+      if (schedule.steps.emplace_back(*graph_, node, device, freedom).follows_plan()) {
         planned.insert(&node);
       }
       if (is_first && &node < stage.nodes.data() + effects.first_lasting()) {
@@ -92,9 +95,12 @@ Executable::Executable(std::shared_ptr<const program::Graph> graph, Device devic
       }
       is_random_ |= node.op && node.op->is_random;
     }
+    for (size_t i = 0; is_direct && i < schedule.steps.size(); ++i) {
+      schedule.steps[i].find_epilogue(std::span(schedule.steps).subspan(i + 1));
+    }
   }
   plan_releases();
-  if (device.is_cpu() && graph_->direct) {
+  if (is_direct) {
     planner_.emplace(*graph_, [&](const Node& node) { return planned.contains(&node); });
   }
 }
@@ -168,7 +174,7 @@ void Executable::admit(Workspace& workspace) const {
 }
 
 void Executable::run_steps(const Schedule& schedule, Workspace& workspace) const {
-  size_t index = 0;
+  size_t index = 0, done_ahead = 0;
   try {
     for (; index < schedule.steps.size(); ++index) {
       if (index == schedule.first_lasting) {
@@ -183,7 +189,7 @@ void Executable::run_steps(const Schedule& schedule, Workspace& workspace) const
         begin({.shapes = shapes_of(step.read, workspace.frame), .origin = step.origin});
       });
       try {
-        step.run(workspace);
+        done_ahead = done_ahead ? done_ahead - 1 : step.run(workspace);
         if (workspace.checks_shapes || step.node.op->squeezes) {
           check_shapes(*graph_, step.node, workspace.frame);
         }
@@ -219,6 +225,7 @@ TensorList Executable::run(size_t stage, Workspace& workspace, Inputs inputs) co
   TensorList outputs;
   outputs.reserve(graph_->stages[stage].outputs.size());
   for (const program::Output& output : graph_->stages[stage].outputs) {
+    workspace.turned.restore(output.value, workspace.frame);
     outputs.push_back(workspace.frame.values[output.value]);
   }
   for (const Slot value : schedules_[stage].released) {

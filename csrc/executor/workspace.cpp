@@ -14,7 +14,8 @@ constexpr size_t kLeastShared = 128 << 10;
 }  // namespace
 
 Workspace::Workspace(const program::Graph& graph, Device device)
-    : frame{device, TensorList(graph.value_count), std::vector<Scalar>(graph.symbols.size())} {}
+    : frame{device, TensorList(graph.value_count), std::vector<Scalar>(graph.symbols.size())},
+      turned(graph.value_count) {}
 
 void Workspace::follow(std::shared_ptr<const Plan> plan) {
   if (plan->bytes > (arena_ ? arena_->bytes() : 0)) {
@@ -29,6 +30,7 @@ void Workspace::finish(const void* user) {
   for (Tensor& value : frame.values) {
     value.reset();
   }
+  turned.clear();
   if (arena_ && arena_->bytes() >= kLeastShared && !has_lent_) {
     give_back_arena(std::move(arena_), user);
   }

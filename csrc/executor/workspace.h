@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "csrc/executor/layouts.h"
 #include "csrc/executor/memory_plan.h"
 
 namespace fatwood::executor {
@@ -13,6 +14,7 @@ class Workspace {
   Workspace(const program::Graph& graph, Device device);
 
   program::Frame frame;
+  Turned turned;
   std::vector<kernels::Argument> arguments;  // Of the node that is running.
   std::span<const void* const> hidden;  // The weights' identities, sorted. No output may share one.
   Random random;

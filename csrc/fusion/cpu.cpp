@@ -17,12 +17,28 @@ struct alignas(64) Tile {
 };
 
 struct Call {
+  Call(const Code& code, const Layout& layout, std::span<const double> scalars,
+       std::span<void* const> outputs)
+      : code(code), layout(layout), scalars(scalars), outputs(outputs) {
+    for (const Tensor* input : layout.inputs) {
+      FATWOOD_CHECK_VALUE(input->device().is_cpu(), "A fused op on the CPU was given a tensor on ",
+                          input->device());
+      inputs.push_back(input->data());
+      types.push_back(input->type());
+    }
+  }
+
   const Code& code;
   const Layout& layout;
   std::span<const double> scalars;
   std::span<void* const> outputs;
-  SmallVector<const void*, 8> inputs = {};
-  SmallVector<Type, 8> types = {};
+  SmallVector<const void*, 8> inputs;
+  SmallVector<Type, 8> types;
+};
+
+// `rows` runs of `columns` elements, which start `pitch` apart.
+struct Runs {
+  int64_t first, rows, columns, pitch;
 };
 
 // As with_type, for the types of kLoaded alone. It reads a bool as a byte.
@@ -60,17 +76,17 @@ FATWOOD_INLINE T stored(R value) {
 template <typename R>
 struct Tiles {
   static constexpr int64_t kSize = kTileBytes / sizeof(R);
+  static constexpr Type kType = sizeof(R) == 4 ? Type::kFloat32 : Type::kFloat64;
 
   // The input itself if it can serve as the tile.
   FATWOOD_INLINE static const R* read(const Call& call, size_t input, int64_t first, int64_t count,
-                                      R* tile) {
+                                      int64_t ahead, R* tile) {
     const Walk& walk = call.layout.walks[input];
-    if (walk.is_dense() &&
-        call.types[input] == (sizeof(R) == 4 ? Type::kFloat32 : Type::kFloat64)) {
+    if (walk.is_dense() && call.types[input] == kType) {
       const R* const place = static_cast<const R*>(call.inputs[input]) + first;
       // The processor's own prefetcher stops while the steps work within the cache.
-      for (int64_t i = 0; i < kSize; i += 64 / sizeof(R)) {
-        __builtin_prefetch(place + 2 * kSize + i);
+      for (int64_t i = 0; i < count; i += 64 / sizeof(R)) {
+        __builtin_prefetch(place + ahead + i);
       }
       return place;
     }
@@ -93,7 +109,7 @@ struct Tiles {
   }
 
   template <int>
-  FATWOOD_INLINE static void run(const Call* call, Tile* tiles, int64_t begin, int64_t end) {
+  FATWOOD_INLINE static void run(const Call* call, Tile* tiles, Runs runs) {
     const Code& code = call->code;
     const auto tile = [&](size_t index)
                           FATWOOD_LAMBDA { return reinterpret_cast<R*>(tiles + index); };
@@ -102,39 +118,54 @@ struct Tiles {
       registers[i] = tile(i);
     }
     for (size_t i = 0; i < code.scalars; ++i) {
-      std::fill_n(tile(code.inputs + i), std::min(kSize, end - begin),
+      std::fill_n(tile(code.inputs + i), std::min(kSize, runs.columns),
                   static_cast<R>(call->scalars[i]));
     }
-    for (int64_t first = begin; first < end; first += kSize) {
-      const int64_t count = std::min(kSize, end - first);
-      for (size_t i = 0; i < code.inputs; ++i) {
-        registers[i] = read(*call, i, first, count, tile(i));
-      }
-      size_t result = code.first_step();
-      for (const auto& [formula, operands] : code.steps) {
-        const auto loop =
-            std::get<ops::Loop<R>*>(std::pair(formula->for_floats, formula->for_doubles));
-        loop(count, tile(result++), registers[operands[0]], registers[operands[1]],
-             registers[operands[2]], registers[operands[3]]);
-      }
-      for (size_t i = 0; i < code.stores.size(); ++i) {
-        write(registers[code.stores[i].source], count, call->outputs[i], first,
-              code.stores[i].type);
+    // The last step reads the last inputs, so it can write straight to a result.
+    const size_t last = code.first_step() + code.steps.size() - 1;
+    const size_t direct = std::ranges::find_if(code.stores,
+                                               [=](Code::Store store) {
+                                                 return store.source == last && store.type == kType;
+                                               }) -
+                          code.stores.begin();
+    const int64_t ahead = 2 * (runs.rows > 1 ? runs.pitch : kSize);
+    for (int64_t row = 0; row < runs.rows; ++row) {
+      const int64_t begin = runs.first + row * runs.pitch, end = begin + runs.columns;
+      for (int64_t first = begin; first < end; first += kSize) {
+        const int64_t count = std::min(kSize, end - first);
+        for (size_t i = 0; i < code.inputs; ++i) {
+          registers[i] = read(*call, i, first, count, ahead, tile(i));
+        }
+        if (direct < code.stores.size()) {
+          registers[last] = static_cast<R*>(call->outputs[direct]) + first;
+        }
+        size_t result = code.first_step();
+        for (const auto& [formula, operands] : code.steps) {
+          const auto loop =
+              std::get<ops::Loop<R>*>(std::pair(formula->for_floats, formula->for_doubles));
+          loop(count, const_cast<R*>(registers[result++]), registers[operands[0]],
+               registers[operands[1]], registers[operands[2]], registers[operands[3]]);
+        }
+        for (size_t i = 0; i < code.stores.size(); ++i) {
+          if (i != direct) {
+            write(registers[code.stores[i].source], count, call->outputs[i], first,
+                  code.stores[i].type);
+          }
+        }
       }
     }
   }
 };
 
-template <typename R>
-void run_tiles(const Call& call) {
-  constexpr int64_t kSize = Tiles<R>::kSize;
-  const int64_t count = call.layout.count;
-  const int64_t cost =
-      kSize * (call.code.inputs + call.code.steps.size() + call.code.stores.size());
-  parallel_for(0, (count + kSize - 1) / kSize, grain(cost), [&](int64_t begin, int64_t end) {
-    thread_local std::vector<Tile> tiles(kMaxRegisters);
-    ops::vectorised<Tiles<R>>(&call, tiles.data(), begin * kSize, std::min(end * kSize, count));
-  });
+void run_tiles(const Call& call, Runs runs) {
+  thread_local std::vector<Tile> tiles(kMaxRegisters);
+  call.code.in_double ? ops::vectorised<Tiles<double>>(&call, tiles.data(), runs)
+                      : ops::vectorised<Tiles<float>>(&call, tiles.data(), runs);
+}
+
+bool overlap(const void* first, size_t bytes, const Tensor& tensor) {
+  const auto *const begin = static_cast<const char*>(first), *const other = tensor.data<char>();
+  return begin < other + tensor.extent() * bytes_of(tensor.type()) && other < begin + bytes;
 }
 
 // Whether writing `output` could change an element of an input before it is read.
@@ -152,6 +183,19 @@ bool clobbers(const Tensor& output, const Layout& layout) {
   return false;
 }
 
+Layout layout_of(const Code& code, const kernels::Call& call) {
+  const bool is_in_place = call.size() == 4;
+  SmallVector<const Tensor*, 8> inputs;
+  for (size_t list = 0; list <= is_in_place; ++list) {
+    for (const kernels::Argument& input : call[list].items()) {
+      inputs.push_back(&input.tensor());
+    }
+  }
+  const size_t targets = is_in_place ? call[0].items().size() : 0;
+  FATWOOD_CHECK_VALUE(!is_in_place || targets, "fatwood::fused_ needs a target for each store.");
+  return Layout(code, inputs, call[1 + is_in_place].items().size(), targets);
+}
+
 bool parse_and_run(kernels::Call& call) {
   return run_call(*code_for(call[call.size() - 1].text()), call);
 }
@@ -165,46 +209,58 @@ const kernels::Registration rows{
 
 void run_on_cpu(const Code& code, const Layout& layout, std::span<const double> scalars,
                 std::span<void* const> outputs) {
-  Call call{code, layout, scalars, outputs};
-  for (const Tensor* input : layout.inputs) {
-    FATWOOD_CHECK_VALUE(input->device().is_cpu(), "A fused op on the CPU was given a tensor on ",
-                        input->device());
-    call.inputs.push_back(input->data());
-    call.types.push_back(input->type());
-  }
-  code.in_double ? run_tiles<double>(call) : run_tiles<float>(call);
+  constexpr int64_t kSize = Tiles<float>::kSize;
+  const Call call(code, layout, scalars, outputs);
+  const int64_t cost = kSize * (code.inputs + code.steps.size() + code.stores.size());
+  parallel_for(0, (layout.count + kSize - 1) / kSize, grain(cost), [&](int64_t begin, int64_t end) {
+    run_tiles(call, {begin * kSize, 1, std::min(end * kSize, layout.count) - begin * kSize, 0});
+  });
 }
 
-bool run_call(const Code& code, kernels::Call& call) {
+bool run_call(const Code& code, kernels::Call& call) { return Job(code, call).run_whole(), true; }
+
+Job::Job(const Code& code, kernels::Call& call) : code_(code), layout_(layout_of(code, call)) {
   const bool is_in_place = call.size() == 4;
-  SmallVector<const Tensor*, 8> inputs;
-  SmallVector<double, 8> scalars;
-  SmallVector<void*, 4> places;
-  for (size_t list = 0; list <= is_in_place; ++list) {
-    for (const kernels::Argument& input : call[list].items()) {
-      inputs.push_back(&input.tensor());
-    }
-  }
   for (const kernels::Argument& scalar : call[1 + is_in_place].items()) {
-    scalars.push_back(scalar.real());
+    scalars_.push_back(scalar.real());
   }
-  const size_t targets = is_in_place ? call[0].items().size() : 0;
-  FATWOOD_CHECK_VALUE(!is_in_place || targets, "fatwood::fused_ needs a target for each store.");
-  const Layout layout(code, inputs, scalars.size(), targets);
   for (size_t i = 0; i < code.stores.size(); ++i) {
     const Type type = code.stores[i].type;
     const Tensor& output =
-        is_in_place ? *inputs[i] : call.make(i, layout.sizes, type, layout.strides);
-    if (is_in_place || !clobbers(output, layout)) {
-      places.push_back(output.mutable_data());
+        is_in_place ? *layout_.inputs[i] : call.make(i, layout_.sizes, type, layout_.strides);
+    if (is_in_place || !clobbers(output, layout_)) {
+      outputs_.push_back(output.mutable_data());
     } else {
-      const Tensor separate = empty(layout.sizes, type, layout.strides);
-      places.push_back(separate.mutable_data());
+      const Tensor separate = empty(layout_.sizes, type, layout_.strides);
+      outputs_.push_back(separate.mutable_data());
       call.give(i, separate);
     }
   }
-  run_on_cpu(code, layout, scalars, places);
-  return true;
+}
+
+void Job::run_whole() const { run_on_cpu(code_, layout_, scalars_, outputs_); }
+
+bool Job::follow(const Tensor& result, std::span<const Tensor* const> others) {
+  followed_ = result.data<float>();
+  bool can = layout_.count == result.numel();
+  for (size_t i = 0; i < layout_.inputs.size(); ++i) {
+    const Tensor& input = *layout_.inputs[i];
+    can &= !overlap(followed_, result.nbytes(), input) ||
+           (input.data() == followed_ && layout_.walks[i].is_dense());
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const size_t bytes = layout_.count * bytes_of(code_.stores[i].type);
+    can &= !overlap(outputs_[i], bytes, result) ||
+           (outputs_[i] == followed_ && bytes == result.nbytes());
+    for (const Tensor* other : others) {
+      can &= !overlap(outputs_[i], bytes, *other);
+    }
+  }
+  return can;
+}
+
+void Job::run(const float* first, int64_t rows, int64_t columns, int64_t pitch) const {
+  run_tiles({code_, layout_, scalars_, outputs_}, {first - followed_, rows, columns, pitch});
 }
 
 }  // namespace fatwood::fusion

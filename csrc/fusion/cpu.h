@@ -13,4 +13,24 @@ void run_on_cpu(const Code& code, const Layout& layout, std::span<const double> 
 // other kernels, it may be given a result in the memory of an input.
 bool run_call(const Code& code, kernels::Call& call);
 
+// Such a call, with its results made and not yet computed.
+class Job final : public kernels::Epilogue {
+ public:
+  Job(const Code& code, kernels::Call& call);
+
+  void run_whole() const;
+
+  // Whether it can be the epilogue of a kernel that makes `result`, and uses `others` meanwhile.
+  bool follow(const Tensor& result, std::span<const Tensor* const> others);
+
+  void run(const float* first, int64_t rows, int64_t columns, int64_t pitch) const override;
+
+ private:
+  const Code& code_;
+  Layout layout_;
+  SmallVector<double, 8> scalars_;
+  SmallVector<void*, 4> outputs_;
+  const float* followed_ = nullptr;
+};
+
 }  // namespace fatwood::fusion

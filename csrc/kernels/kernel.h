@@ -2,6 +2,7 @@
 #pragma once
 
 #include "csrc/kernels/argument.h"
+#include "csrc/kernels/epilogue.h"
 
 namespace fatwood::kernels {
 
@@ -48,6 +49,13 @@ class Call {
 
   // A new key for a counter-based generator. The keys of a run follow from its seed.
   virtual uint64_t random_key() = 0;
+
+  // Whether images may have their channels last where torch's would be row-major.
+  virtual bool chooses_layouts() const { return false; }
+
+  // The work that follows on the first result, or null. All results must have been made by now.
+  // A kernel that asks must use what it gets.
+  virtual const Epilogue* epilogue() { return nullptr; }
 
  protected:
   Call(std::span<const Argument> arguments, bool may_decline)

@@ -9,6 +9,14 @@
 
 #define FATWOOD_LAMBDA __attribute__((always_inline))
 
+// For a loop with few turns, most of which would fall to the remainder if it were also unrolled.
+#ifdef __clang__
+#define FATWOOD_VECTORISE_SHORT \
+  FATWOOD_VECTORISE _Pragma("clang loop interleave_count(1) unroll(disable)")
+#else
+#define FATWOOD_VECTORISE_SHORT FATWOOD_VECTORISE
+#endif
+
 namespace fatwood::kernels {
 
 // It may miss a NaN, which the caller's arithmetic then spreads over the row.
@@ -51,8 +59,17 @@ FATWOOD_INLINE void sum_columns(int64_t rows, int64_t begin, int64_t end, double
     std::fill_n(totals, count, 0.0);
     for (int64_t block = 0; block < rows; block += kBlock) {
       std::fill_n(sums, count, 0.0f);
-      for (int64_t row = block; row < std::min(block + kBlock, rows); ++row) {
-        FATWOOD_VECTORISE
+      const int64_t last = std::min(block + kBlock, rows);
+      int64_t row = block;
+      for (; row + 4 <= last; row += 4) {
+        FATWOOD_VECTORISE_SHORT
+        for (int64_t j = first; j < first + count; ++j) {
+          sums[j - first] +=
+              (term(row, j) + term(row + 1, j)) + (term(row + 2, j) + term(row + 3, j));
+        }
+      }
+      for (; row < last; ++row) {
+        FATWOOD_VECTORISE_SHORT
         for (int64_t j = 0; j < count; ++j) {
           sums[j] += term(row, first + j);
         }

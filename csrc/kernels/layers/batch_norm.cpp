@@ -42,14 +42,29 @@ struct Affines {
   int64_t count;
 };
 
+// Only floats have one.
 template <typename T>
-void transform(Factors shape, Affines<T> affines, const T* x, T* out) {
+FATWOOD_INLINE void hand_over_run(const Epilogue* epilogue, const T* first, int64_t count) {
+  if constexpr (kIsFloat<T>) {
+    hand_over(epilogue, first, 1, count, count);
+  }
+}
+
+template <typename T>
+void transform(Factors shape, Affines<T> affines, const T* x, T* out, const Epilogue* epilogue) {
   const int64_t channels = shape.middle, size = shape.inner;
   if (size == 1) {
-    return for_rows_in<T>(shape.outer, channels, [=](int64_t row) FATWOOD_LAMBDA {
-      for_overlapping(channels, [=](int64_t channel) FATWOOD_LAMBDA {
-        out[row * channels + channel] = affines[channel](x[row * channels + channel]);
-      });
+    const int64_t step = 2048 / channels + 1;
+    return for_ranges_in<T>(shape.outer, channels, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+      for (int64_t first = begin; first < end; first += step) {
+        const int64_t last = std::min(first + step, end);
+        for (int64_t row = first; row < last; ++row) {
+          for_overlapping(channels, [=](int64_t channel) FATWOOD_LAMBDA {
+            out[row * channels + channel] = affines[channel](x[row * channels + channel]);
+          });
+        }
+        hand_over_run(epilogue, out + first * channels, (last - first) * channels);
+      }
     });
   }
   for_ranges_in<T>(shape.outer * channels, size, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
@@ -62,7 +77,7 @@ void transform(Factors shape, Affines<T> affines, const T* x, T* out) {
 
 template <typename T>
 void infer(Factors shape, double eps, const T* x, const T* weights, const T* biases, const T* means,
-           const T* variances, T* out, T* scratch) {
+           const T* variances, T* out, T* scratch, const Epilogue* epilogue) {
   const Affines<T> affines{scratch, shape.middle};
   for_ranges_in<T>(shape.middle, 1, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
     FATWOOD_VECTORISE_SHORT
@@ -71,42 +86,40 @@ void infer(Factors shape, double eps, const T* x, const T* weights, const T* bia
       affines.set(channel, {means[channel], scale, biases[channel]});
     }
   });
-  transform(shape, affines, x, out);
+  transform(shape, affines, x, out, epilogue);
 }
 
 // A few rows give each column a centre that is nearly always close enough for one pass over all.
 template <typename T>
-FATWOOD_INLINE void moments_of_columns(const T* x, int64_t rows, int64_t width, int64_t columns,
-                                       Moments* moments) {
+std::vector<Moments> moments_of_columns(const T* x, int64_t rows, int64_t columns) {
   constexpr int64_t kSampled = 32;
-  T centres[ColumnSums::kMost];
-  std::copy_n(x + rows / 2 * width, columns, centres);
-  ColumnSums sums;
+  std::vector<T> centres(x + rows / 2 * columns, x + (rows / 2 + 1) * columns);
+  std::vector<Moments> moments(columns);
   bool is_far = true;
   for (int pass = 0; pass < 3 && is_far; ++pass) {
-    const int64_t taken = pass == 0 ? std::min(rows, kSampled) : rows, step = rows / taken * width;
-    sums.take<T>(taken, columns, [&](int64_t row, int64_t column) FATWOOD_LAMBDA {
-      const T distance = x[row * step + column] - centres[column];
-      return Sums<T>{distance, distance * distance};
-    });
+    const int64_t taken = pass == 0 ? std::min(rows, kSampled) : rows,
+                  step = rows / taken * columns;
+    const auto sums = sum_each_column<T>(
+        taken, columns, [=, centres = centres.data()](int64_t row, int64_t column) FATWOOD_LAMBDA {
+          const T distance = x[row * step + column] - centres[column];
+          return Sums<T>{distance, distance * distance};
+        });
     is_far = pass == 0;
-    FATWOOD_SCALAR
     for (int64_t column = 0; column < columns; ++column) {
-      moments[column] =
-          Moments::around(centres[column], {sums.plain[column], sums.product[column]}, taken);
-      // The others keep their centres, so a result does not depend on which columns share a thread.
+      moments[column] = Moments::around(centres[column], sums[column], taken);
       if (pass == 0 || moments[column].is_far_from(centres[column])) {
         centres[column] = static_cast<T>(moments[column].mean);
         is_far = true;
       }
     }
   }
+  return moments;
 }
 
 template <typename T>
 void train(Factors shape, double momentum, double eps, const T* x, const T* weights,
            const T* biases, T* running_means, T* running_variances, T* out, T* means, T* scales,
-           T* scratch) {
+           T* scratch, const Epilogue* epilogue) {
   const int64_t channels = shape.middle, count = shape.outer * shape.inner;
   const auto settle = [=](int64_t channel, Moments moments) FATWOOD_LAMBDA {
     const double scale =
@@ -134,15 +147,11 @@ void train(Factors shape, double momentum, double eps, const T* x, const T* weig
     });
   }
   const Affines<T> affines{scratch, channels};
-  for_columns_in<T>(channels, count * 2, [=](int64_t first, int64_t columns) FATWOOD_LAMBDA {
-    Moments moments[ColumnSums::kMost];
-    moments_of_columns(x + first, count, channels, columns, moments);
-    FATWOOD_SCALAR
-    for (int64_t column = 0; column < columns; ++column) {
-      affines.set(first + column, settle(first + column, moments[column]));
-    }
-  });
-  transform(shape, affines, x, out);
+  const std::vector<Moments> moments = moments_of_columns(x, count, channels);
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    affines.set(channel, settle(channel, moments[channel]));
+  }
+  transform(shape, affines, x, out, epilogue);
 }
 
 // In training `spreads` are the saved inverse deviations, and otherwise the running variances.
@@ -183,18 +192,14 @@ void differentiate(Factors shape, bool is_training, double eps, const T* g, cons
       }
     });
   } else {
-    for_columns_in<T>(channels, count * 2, [=](int64_t first, int64_t columns) FATWOOD_LAMBDA {
-      ColumnSums sums;
-      sums.take<T>(needs_sums ? count : 0, columns,
-                   [=](int64_t row, int64_t column) FATWOOD_LAMBDA {
-                     const int64_t i = row * channels + first + column;
-                     return Sums<T>{g[i], g[i] * (x[i] - means[first + column])};
-                   });
-      FATWOOD_SCALAR
-      for (int64_t column = 0; column < columns; ++column) {
-        settle(first + column, {sums.plain[column], sums.product[column]});
-      }
-    });
+    const auto sums = sum_each_column<T>(needs_sums ? count : 0, channels,
+                                         [=](int64_t row, int64_t channel) FATWOOD_LAMBDA {
+                                           const int64_t i = row * channels + channel;
+                                           return Sums<T>{g[i], g[i] * (x[i] - means[channel])};
+                                         });
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      settle(channel, sums[channel]);
+    }
     for_rows_in<T>(of_input && is_training ? count : 0, channels, [=](int64_t row) FATWOOD_LAMBDA {
       for_overlapping(channels, [=](int64_t channel) FATWOOD_LAMBDA {
         const int64_t i = row * channels + channel;
@@ -203,7 +208,7 @@ void differentiate(Factors shape, bool is_training, double eps, const T* g, cons
     });
   }
   if (of_input && !is_training) {
-    transform(shape, affines, g, of_input);
+    transform(shape, affines, g, of_input, nullptr);
   }
 }
 
@@ -255,25 +260,27 @@ bool run_forward(Call& call, bool is_training, double momentum, double eps) {
   const auto out = staging.write(0, input.sizes(), input.type(), strides, strides);
   const auto means = staging.write(1, {is_training ? shape.middle : 0}, *type);
   const auto scales = staging.write(2, {is_training ? shape.middle : 0}, *type);
+  const bool is_direct = input.type() == Type::kFloat32 && shape.inner == 1;
+  const Epilogue* const epilogue = is_direct ? call.epilogue() : nullptr;
   const auto run = [&]<typename T>(T) {
-    is_training
-        ? train<T>(shape, momentum, eps, x, w, b, staging.update(mean), staging.update(variance),
-                   out, means, scales, scratch)
-        : infer<T>(shape, eps, x, w, b, staging.read(mean), staging.read(variance), out, scratch);
+    is_training ? train<T>(shape, momentum, eps, x, w, b, staging.update(mean),
+                           staging.update(variance), out, means, scales, scratch, epilogue)
+                : infer<T>(shape, eps, x, w, b, staging.read(mean), staging.read(variance), out,
+                           scratch, epilogue);
   };
   staging.is_double() ? run(double()) : run(float());
   return staging.finish();
 }
 
 bool batch_norm(Call& call) {
-  return !is_better_declined(call) &&
+  return !is_better_declined(call, true) &&
          run_forward(call, call[5].boolean(), call[6].real(), call[7].real());
 }
 
 bool batch_norm_no_training(Call& call) { return run_forward(call, false, 0, call[6].real()); }
 
 bool batch_norm_backward(Call& call) {
-  if (is_better_declined(call)) {
+  if (call.may_decline() && !(tensor_of(call[0]) && tensor_of(call[1]))) {
     return false;
   }
   const Tensor &gradient = call[0].tensor(), &input = call[1].tensor();

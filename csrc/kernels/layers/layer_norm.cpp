@@ -78,7 +78,7 @@ bool accepts(const Call& call, const Tensor& input, Ints shape, const Tensor* we
                          " cannot have a weight or bias of ", describe(*parameter), ".");
     }
   }
-  return !call.may_decline() || (shape.size() == 1 && weight && !is_better_declined(call));
+  return !call.may_decline() || (shape.size() == 1 && weight && tensor_of(&input));
 }
 
 bool layer_norm(Call& call) {

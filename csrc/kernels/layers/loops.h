@@ -5,16 +5,12 @@
 
 #include "csrc/kernels/rows.h"
 
-// FATWOOD_VECTORISE_SHORT is for a loop with few turns, most of which would fall to the remainder
-// if it were also unrolled. FATWOOD_LANES is for one of exactly kLanes turns. FATWOOD_SCALAR is for
-// a cold one, whose vector form would only take room.
+// FATWOOD_LANES is for a loop of exactly kLanes turns. FATWOOD_SCALAR is for a cold one, whose
+// vector form would only take room.
 #ifdef __clang__
-#define FATWOOD_VECTORISE_SHORT \
-  FATWOOD_VECTORISE _Pragma("clang loop interleave_count(1) unroll(disable)")
 #define FATWOOD_LANES FATWOOD_VECTORISE_SHORT _Pragma("clang loop vectorize_width(16)")
 #define FATWOOD_SCALAR _Pragma("clang loop vectorize(disable) unroll(disable)")
 #else
-#define FATWOOD_VECTORISE_SHORT FATWOOD_VECTORISE
 #define FATWOOD_LANES FATWOOD_VECTORISE
 #define FATWOOD_SCALAR _Pragma("GCC unroll 1")
 #endif
@@ -105,7 +101,18 @@ struct ColumnSums {
     for (int64_t block = 0; block < rows; block += kBlock) {
       std::fill_n(plains, columns, 0);
       std::fill_n(products, columns, 0);
-      for (int64_t row = block; row < std::min(block + kBlock, rows); ++row) {
+      const int64_t last = std::min(block + kBlock, rows);
+      int64_t row = block;
+      for (; kIsFloat<T> && row + 4 <= last; row += 4) {
+        FATWOOD_VECTORISE_SHORT
+        for (int64_t column = 0; column < columns; ++column) {
+          const Sums<T> a = term(row, column), b = term(row + 1, column), c = term(row + 2, column),
+                        d = term(row + 3, column);
+          plains[column] += (a.plain + b.plain) + (c.plain + d.plain);
+          products[column] += (a.product + b.product) + (c.product + d.product);
+        }
+      }
+      for (; row < last; ++row) {
         FATWOOD_VECTORISE_SHORT
         for (int64_t column = 0; column < columns; ++column) {
           const Sums<T> terms = term(row, column);
@@ -132,6 +139,38 @@ void for_columns_in(int64_t columns, int64_t cost, const Body& body) {
       body(first, std::min(ColumnSums::kMost, end - first));
     }
   });
+}
+
+// The sums of both parts of `term(row, column)`, for each column. Threads take blocks of rows,
+// which lie together in memory. The sizes alone decide the blocks.
+template <typename T, typename Term>
+std::vector<Sums<double>> sum_each_column(int64_t rows, int64_t columns, Term term) {
+  const int64_t parts = std::clamp<int64_t>(std::min(rows / 64, rows * columns / 16384), 1, 64);
+  const int64_t span = parts < 8 ? ColumnSums::kMost / 4 : ColumnSums::kMost;
+  const int64_t across = (columns - 1) / span + 1;
+  std::vector<Sums<double>> all(parts * columns);
+  for_rows_in<T>(
+      parts * across, rows / parts * std::min(span, columns) * 2,
+      [=, all = all.data()](int64_t task) FATWOOD_LAMBDA {
+        const int64_t part = task / across, top = rows * part / parts, first = task % across * span;
+        const int64_t count = std::min(span, columns - first);
+        ColumnSums sums;
+        sums.take<T>(rows * (part + 1) / parts - top, count,
+                     [=](int64_t row, int64_t column)
+                         FATWOOD_LAMBDA { return term(top + row, first + column); });
+        FATWOOD_SCALAR
+        for (int64_t column = 0; column < count; ++column) {
+          all[part * columns + first + column] = {sums.plain[column], sums.product[column]};
+        }
+      });
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t column = 0; column < columns; ++column) {
+      all[column].plain += all[part * columns + column].plain;
+      all[column].product += all[part * columns + column].product;
+    }
+  }
+  all.resize(columns);
+  return all;
 }
 
 FATWOOD_INLINE double largest(const double* row, int64_t count) {

@@ -117,7 +117,7 @@ Pooling sliding(const Call& call, size_t first, size_t rank) {
 
 template <size_t kRank>
 bool max_pool(Call& call) {
-  if (is_better_declined(call)) {
+  if (is_better_declined(call, true)) {
     return false;
   }
   return run_forward(call, sliding(call, 0, kRank));

@@ -5,9 +5,12 @@
 
 namespace fatwood::kernels {
 
-bool is_better_declined(const Call& call) {
-  return call.may_decline() && std::ranges::any_of(call.arguments(), [](const Argument& argument) {
-           return argument.is_tensor() && !dense_of(argument) && !dense_of(argument, Type::kInt64);
+bool is_better_declined(const Call& call, bool takes_pixels) {
+  return call.may_decline() && std::ranges::any_of(call.arguments(), [=](const Argument& argument) {
+           const Tensor* const floats = tensor_of(argument);
+           const bool is_dense =
+               floats && (floats->is_contiguous() || (takes_pixels && is_channels_last(*floats)));
+           return argument.is_tensor() && !is_dense && !dense_of(argument, Type::kInt64);
          });
 }
 

@@ -16,8 +16,8 @@ inline bool goes_with(Type input, const Tensor* tensor, int64_t count) {
 }
 
 // Whether the call may be declined, and has a tensor that is empty, or is not contiguous float32 or
-// int64. Torch is quicker at those.
-bool is_better_declined(const Call& call);
+// int64. Torch is quicker at those. With `takes_pixels`, floats may have their channels last.
+bool is_better_declined(const Call& call, bool takes_pixels = false);
 
 // It copies only what is not in the right form already. Empty strides mean row-major.
 class Staging {

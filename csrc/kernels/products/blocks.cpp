@@ -10,7 +10,7 @@ namespace fatwood::kernels {
 namespace {
 
 // Pages that are never used cost nothing. The sanitizer sees overruns only between allocations.
-constexpr int64_t kKept = HWY_IS_ASAN ? 0 : 1 << 20;
+constexpr int64_t kKept = HWY_IS_ASAN ? 0 : 1 << 23;
 constexpr std::align_val_t kAligned{Host::kAlignment};
 
 float* allocate(int64_t count) {

@@ -13,7 +13,7 @@ inline int64_t even_step(int64_t size, int64_t limit, int64_t multiple = 1) {
   return round_up(pieces_of(size, pieces_of(size, limit)), multiple);
 }
 
-// Floats that are not set, from the start of a cache line. The thread keeps a few megabytes of them
+// Floats that are not set, from the start of a cache line. The thread keeps up to 32 MB of them
 // for its next Scratch. Each must end before those that the thread made earlier.
 class Scratch {
  public:

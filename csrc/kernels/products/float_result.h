@@ -29,8 +29,10 @@ class FloatResult {
   const Tensor& floats() const { return floats_; }
   float* data() const { return floats_.mutable_data<float>(); }
 
+  bool is_result() const { return floats_.memory() == result_.memory(); }
+
   void finish() const {
-    if (floats_.memory() != result_.memory()) {
+    if (!is_result()) {
       copy(result_, floats_);
     }
   }

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "csrc/kernels/epilogue.h"
+
 namespace fatwood::kernels {
 
 struct Matrix {
@@ -30,6 +32,9 @@ struct Product {
   // If `pack` has copied the whole of `b`: that copy, its width, and the column where `b` begins.
   const float* packed = nullptr;
   int64_t packed_width = 0, packed_column = 0;
+
+  bool adds = false;  // Whether `out` is added in place of a bias.
+  const Epilogue* epilogue = nullptr;
 };
 
 inline int64_t packed_width(int64_t n) { return (n + 31) / 32 * 32; }

@@ -7,19 +7,37 @@
 namespace fatwood::kernels {
 namespace {
 
-// Each factor is [batch, rows, columns], and `out` is row-major.
-void multiply_floats(const Tensor& a, const Tensor& b, const float* bias, float* out) {
+// Each factor is [batch, rows, columns].
+Product first_product(const Tensor& a, const Tensor& b) {
+  return {{a.data<float>(), a.stride(1), a.stride(2)},
+          {b.data<float>(), b.stride(1), b.stride(2)},
+          nullptr,
+          nullptr,
+          b.size(2),
+          a.size(1),
+          b.size(2),
+          a.size(2)};
+}
+
+// Null unless it is one matrix that never changes.
+const float* packed_right(const Tensor& a, const Tensor& b) {
+  return b.size(0) == 1 && b.size(2) > 1 ? packed_copy(b, first_product(a, b)) : nullptr;
+}
+
+// Torch's BLAS would have to pack the weights for each call.
+bool beats_blas(const Tensor& a, const Tensor& b) {
+  return !prefers_blas(a.size(1), b.size(2), a.size(2)) ||
+         (ops::isa() != ops::Isa::kPortable && packed_right(a, b));
+}
+
+// `out` is row-major.
+void multiply_floats(const Tensor& a, const Tensor& b, const float* bias, float* out,
+                     const Epilogue* epilogue) {
   const int64_t count = a.size(0), m = a.size(1), k = a.size(2), n = b.size(2);
-  Product first{{a.data<float>(), a.stride(1), a.stride(2)},
-                {b.data<float>(), b.stride(1), b.stride(2)},
-                bias,
-                out,
-                n,
-                m,
-                n,
-                k};
+  Product first = first_product(a, b);
+  first.bias = bias, first.out = out, first.epilogue = epilogue;
   if (count == 1) {
-    first.packed = n > 1 ? packed_copy(b, first) : nullptr;
+    first.packed = packed_right(a, b);
     first.packed_width = packed_width(n);
     return multiply(first);
   }
@@ -95,7 +113,7 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
                        " dimensions, but are ", describe(left), " and ", describe(right), ".");
   }
   const Tensor a = as_batch(left, true), b = as_batch(right, false);
-  const int64_t m = a.size(1), k = a.size(2), n = b.size(2);
+  const int64_t k = a.size(2), n = b.size(2);
   if (b.size(0) != a.size(0) || b.size(1) != k || right.type() != type) {
     return call.refuse(describe(left), " and ", describe(right), " cannot be multiplied.");
   }
@@ -112,7 +130,7 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
   const bool has_bias = term && term->sizes() == Ints{n} && right_rank > 1 &&
                         term->is_contiguous() && beta.real() == 1 && alpha.real() == 1;
   if (call.may_decline() && (type != Type::kFloat32 || !a.numel() || !b.numel() ||
-                             (term && !has_bias) || prefers_blas(m, n, k))) {
+                             (term && !has_bias) || !beats_blas(a, b))) {
     return false;
   }
 
@@ -131,7 +149,8 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
   } else {
     bias = has_bias ? as_floats(*term) : bias;
     multiply_floats(as_floats(a), as_floats(b), has_bias ? bias.data<float>() : nullptr,
-                    sums.mutable_data<float>());
+                    sums.mutable_data<float>(),
+                    type == Type::kFloat32 && (!term || has_bias) ? call.epilogue() : nullptr);
   }
   if (term && !bias.defined()) {
     is_narrow ? scale_and_add<float>(sums, alpha.real(), *term, beta.real())

@@ -71,10 +71,14 @@ Matrix start_from(Matrix start, int64_t row, int64_t column) {
 HWY_NOINLINE void store_edge(const float* edge, const Block& block, int64_t row, int64_t rows,
                              int64_t first) {
   for (int64_t i = row; i < row + rows; ++i, edge += kPanel) {
-#pragma GCC unroll 1
-    for (int64_t j = first; j < block.n; ++j) {
-      block.out[i * block.out_stride + j] =
-          edge[j - first] + (block.start.data ? *block.start.from(i, j).data : 0);
+    for (int64_t j = first; j < block.n; j += kWidth) {
+      const size_t lanes = block.n - j;
+      const float* const start = start_from(block.start, i, j).data;
+      const Vector term = !start                      ? hn::Zero(d)
+                          : block.start.column_stride ? hn::LoadN(d, start, lanes)
+                                                      : hn::Set(d, *start);
+      hn::StoreN(hn::Load(d, edge + j - first) + term, d, block.out + i * block.out_stride + j,
+                 lanes);
     }
   }
 }
@@ -132,21 +136,19 @@ int64_t panel_width() { return kPanel; }
 void multiply_block(const Block& block) {
   Ahead ahead = block.ahead;
   for (int64_t row = 0, rows; row < block.m; row += rows) {
-    // Two strips of four are quicker than one of six and one of two.
-    const int64_t left = block.m - row, within = row % kStripRows;
-    rows = left >= kStripRows && (left != 8 || block.has_strips) ? kStripRows
-           : left >= 4                                           ? 4
-           : left >= 2                                           ? 2
-                                                                 : 1;
-    const Matrix a = block.has_strips
-                         ? Matrix{block.a.data + (row - within) * block.k + within, 1, kStripRows}
-                         : block.a.from(row, 0);
+    // A strip of fewer than four rows takes as long as one of four.
+    const int64_t left = block.m - row;
+    rows = left <= kStripRows ? left : left < 10 && !block.has_strips ? (left + 1) / 2 : kStripRows;
+    const Matrix a = block.has_strips ? Matrix{block.a.data + row * block.k, 1, kStripRows}
+                                      : block.a.from(row, 0);
     if (block.has_strips && rows == kStripRows) {
       left <= ahead.rows ? cross<kStripRows, true, true>(a, block, row, ahead)
                          : cross<kStripRows, false, true>(a, block, row, ahead);
     } else {
       rows == kStripRows ? strip<kStripRows>(a, block, row, ahead)
+      : rows == 5        ? strip<5>(a, block, row, ahead)
       : rows == 4        ? strip<4>(a, block, row, ahead)
+      : rows == 3        ? strip<3>(a, block, row, ahead)
       : rows == 2        ? strip<2>(a, block, row, ahead)
                          : strip<1>(a, block, row, ahead);
     }

@@ -1,8 +1,10 @@
 // Chooses a method for each convolution, and brings its tensors into the form that this needs.
+#include "csrc/kernels/products/blocks.h"
 #include "csrc/kernels/products/float_result.h"
-#include "csrc/kernels/products/packed.h"
+#include "csrc/kernels/products/gemm.h"
 #include "csrc/kernels/registry.h"
 #include "csrc/kernels/rows.h"
+#include "csrc/kernels/spatial/channels_last/methods.h"
 #include "csrc/kernels/spatial/dense.h"
 #include "csrc/kernels/spatial/depthwise.h"
 #include "csrc/kernels/spatial/layer.h"
@@ -25,28 +27,46 @@ Method method_for(const Convolution& c) {
              : Method{dense::forward, dense::backward, dense::weight_gradient};
 }
 
-// Whether its tensors are matrices with a row for each place, which makes it one plain product.
-bool is_product(const Layer& layer) {
-  const Convolution& c = layer.convolution;
-  return c.is_pointwise() && c.groups == 1 && !layer.is_transposed &&
-         (layer.is_channels_last || c.in_plane() == 1);
+const channels_last::Method& pixel_method_for(const Convolution& c) {
+  return channels_last::is_depthwise(c)     ? channels_last::kDepthwise
+         : channels_last::suits_winograd(c) ? channels_last::kWinograd
+                                            : channels_last::kByPatches;
 }
 
-// Floats in the layout that the layer's method reads: the tensor itself, if it has that.
-Tensor operand(const Layer& layer, const Tensor& tensor) {
-  if (!is_product(layer)) {
-    return contiguous(tensor, Type::kFloat32);
+// How one call lays out its images.
+struct Form {
+  Form(const Call& call, const Layer& layer, const Tensor& input) {
+    const Convolution& c = layer.convolution;
+    const int64_t written = layer.is_transposed ? c.channels : c.filters;
+    const bool is_so = layer.is_channels_last || (input.stride(1) == 1 && input.size(1) > 1);
+    // Registers run along the channels. Long lines of one dimension fill them as they are.
+    const bool gains = input.dim() > 3 && (written >= 16 || channels_last::is_depthwise(c)) &&
+                       input.type() == Type::kFloat32 && !getenv("FW_NCHW");
+    const bool fills_registers = c.groups == 1 || written >= 8 || channels_last::is_depthwise(c);
+    is_last = call.chooses_layouts() ? is_so || gains : layer.is_channels_last;
+    by_pixels = (is_last && fills_registers) ||
+                (c.groups == 1 && c.in_plane() * c.taps() == 1 && c.out_plane() == 1);
   }
-  Sizes sizes(tensor.sizes()), strides(tensor.strides());
-  std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
-  std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
-  return contiguous(tensor.view(sizes, strides, tensor.offset()), Type::kFloat32);
-}
 
-FloatResult make(Call& call, size_t index, const Layer& layer, Ints sizes, Type type) {
-  const Tensor& result = call.make(index, sizes, type, layer.strides_for(sizes));
-  return {result, is_product(layer) ? result.strides() : Ints(contiguous_strides(sizes))};
-}
+  // Floats in the layout that the method reads: the tensor itself, if it has that.
+  Tensor operand(const Tensor& tensor) const {
+    if (!by_pixels) {
+      return contiguous(tensor, Type::kFloat32);
+    }
+    Sizes sizes(tensor.sizes()), strides(tensor.strides());
+    std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+    std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
+    return contiguous(tensor.view(sizes, strides, tensor.offset()), Type::kFloat32);
+  }
+
+  FloatResult make(Call& call, Ints sizes, Type type) const {
+    return {call.make(0, sizes, type, Layer::strides_for(sizes, is_last)),
+            Layer::strides_for(sizes, by_pixels)};
+  }
+
+  bool is_last;    // Whether its results have their channels last.
+  bool by_pixels;  // Whether its method works on such images.
+};
 
 bool is_finite(const Tensor& tensor) {
   const float* const values = tensor.data<float>();
@@ -60,23 +80,13 @@ bool is_finite(const Tensor& tensor) {
 }
 
 // From the side of the input to that of the output, or back.
-void convolve(const Layer& layer, bool is_forward, const Tensor& given, const Tensor& weights,
-              const float* bias, const FloatResult& out) {
-  const Convolution& c = layer.convolution;
-  if (is_product(layer)) {
-    const Matrix matrix{weights.data<float>(), c.channels, 1};
-    const int64_t k = is_forward ? c.channels : c.filters, n = is_forward ? c.filters : c.channels;
-    Product product{{given.data<float>(), k, 1},
-                    is_forward ? matrix.transposed() : matrix,
-                    bias,
-                    out.data(),
-                    n,
-                    given.numel() / k,
-                    n,
-                    k};
-    product.packed = packed_copy(weights, product);
-    product.packed_width = packed_width(n);
-    multiply(product);
+void convolve(Call& call, const Convolution& c, Form form, bool is_forward, const Tensor& given,
+              const Tensor& weights, const float* bias, const FloatResult& out) {
+  if (form.by_pixels) {
+    const channels_last::Method& method = pixel_method_for(c);
+    (is_forward ? method.forward : method.backward)(c,
+                                                    {given.data<float>(), weights, bias, out.data(),
+                                                     out.is_result() ? call.epilogue() : nullptr});
   } else {
     (is_forward ? method_for(c).forward : method_for(c).backward)(c, given.data<float>(), weights,
                                                                   bias, out.data());
@@ -91,10 +101,15 @@ void convolve(const Layer& layer, bool is_forward, const Tensor& given, const Te
 
 // oneDNN reorders row-major tensors for each call. That is most of its time where there is little
 // arithmetic for each pixel, or in the backward pass for each weight.
-bool beats_torch(const Layer& layer, const Tensor& input, bool is_backward) {
+bool beats_torch(const Layer& layer, Form form, const Tensor& input, bool is_backward) {
   const Convolution& c = layer.convolution;
-  if (input.type() != Type::kFloat32 || input.dim() != 4 || input.numel() == 0 ||
-      !input.is_contiguous() || layer.is_channels_last || layer.is_transposed) {
+  if (input.type() != Type::kFloat32 || input.numel() == 0) {
+    return false;
+  }
+  if (form.by_pixels) {
+    return ops::isa() != ops::Isa::kPortable;
+  }
+  if (input.dim() != 4 || !input.is_contiguous() || form.is_last || layer.is_transposed) {
     return false;
   }
   if (c.groups > 1) {
@@ -116,14 +131,15 @@ bool convolution(Call& call) {
     return call.refuse("A bias of ", describe(*bias), " does not fit an output of ",
                        describe(input.type(), layer.output), ".");
   }
-  if (call.may_decline() && !beats_torch(layer, input, false)) {
+  const Form form(call, layer, input);
+  if (call.may_decline() && !beats_torch(layer, form, input, false)) {
     return false;
   }
-  const FloatResult out = make(call, 0, layer, layer.output, input.type());
+  const FloatResult out = form.make(call, layer.output, input.type());
   if (out.floats().numel() > 0) {
     const Tensor starts = bias ? contiguous(*bias, Type::kFloat32) : Tensor();
-    convolve(layer, !layer.is_transposed, operand(layer, input), contiguous(weight, Type::kFloat32),
-             bias ? starts.data<float>() : nullptr, out);
+    convolve(call, layer.convolution, form, !layer.is_transposed, form.operand(input),
+             contiguous(weight, Type::kFloat32), bias ? starts.data<float>() : nullptr, out);
   }
   return true;
 }
@@ -138,6 +154,14 @@ void sum_planes(const Tensor& gradient, int64_t channels, float* out) {
       total += sum_of(places, [=](int64_t place) FATWOOD_LAMBDA { return plane[place]; });
     }
     out[channel] = total;
+  });
+}
+
+void sum_pixels(const float* slopes, int64_t pixels, int64_t channels, float* out) {
+  for_ranges(pieces_of(channels, 16), 16 * pixels, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+    sum_columns(pixels, 16 * begin, std::min(16 * end, channels), 1, out,
+                [=](int64_t pixel, int64_t channel)
+                    FATWOOD_LAMBDA { return slopes[pixel * channels + channel]; });
   });
 }
 
@@ -156,7 +180,8 @@ bool convolution_backward(Call& call) {
   if (mask.size() != 3) {
     return call.refuse("The output mask must have 3 items.");
   }
-  if (call.may_decline() && !beats_torch(layer, input, true)) {
+  const Form form(call, layer, input);
+  if (call.may_decline() && !beats_torch(layer, form, input, true)) {
     return false;
   }
   const auto wants = [&](size_t index) { return mask[index].boolean() && call.wants(index); };
@@ -170,42 +195,30 @@ bool convolution_backward(Call& call) {
     return true;
   }
 
-  const Tensor slopes = operand(layer, gradient);
+  // The input's gradient comes last, so that what follows on it finds it in the cache.
+  const Tensor slopes = form.operand(gradient);
   const float* const first = slopes.data<float>();
-  const int64_t rows = slopes.numel() / channels;
-  if (wants(0)) {
-    convolve(layer, layer.is_transposed, slopes, contiguous(weight, Type::kFloat32), nullptr,
-             make(call, 0, layer, input.sizes(), type));
-  }
   if (wants(1)) {
-    const Tensor pixels = operand(layer, input);
+    const Tensor pixels = form.operand(input);
     const float* const seen = pixels.data<float>();
-    const FloatResult out = make(call, 1, layer, weight.sizes(), type);
-    if (is_product(layer)) {
-      multiply({{first, 1, channels},
-                {seen, c.channels, 1},
-                nullptr,
-                out.data(),
-                c.channels,
-                channels,
-                c.channels,
-                rows});
-    } else {
-      method_for(c).weight_gradient(c, layer.is_transposed ? first : seen,
-                                    layer.is_transposed ? seen : first, out.data());
-    }
+    const bool is_last =
+        layer.is_channels_last && !(call.chooses_layouts() && weight.is_contiguous());
+    const FloatResult out(
+        call.make(1, weight.sizes(), type, Layer::strides_for(weight.sizes(), is_last)),
+        contiguous_strides(weight.sizes()));
+    (form.by_pixels ? pixel_method_for(c).weight_gradient : method_for(c).weight_gradient)(
+        c, layer.is_transposed ? first : seen, layer.is_transposed ? seen : first, out.data());
     out.finish();
   }
   if (wants(2)) {
     const FloatResult out(call.make(2, {channels}, type), {1});
-    if (is_product(layer)) {
-      sum_columns(rows, 0, channels, 1, out.data(),
-                  [=](int64_t row, int64_t channel)
-                      FATWOOD_LAMBDA { return first[row * channels + channel]; });
-    } else {
-      sum_planes(slopes, channels, out.data());
-    }
+    form.by_pixels ? sum_pixels(first, slopes.numel() / channels, channels, out.data())
+                   : sum_planes(slopes, channels, out.data());
     out.finish();
+  }
+  if (wants(0)) {
+    convolve(call, c, form, layer.is_transposed, slopes, contiguous(weight, Type::kFloat32),
+             nullptr, form.make(call, input.sizes(), type));
   }
   return true;
 }

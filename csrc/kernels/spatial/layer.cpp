@@ -86,9 +86,9 @@ bool Layer::read(const Call& call, const Tensor& input, const Tensor& weight, si
   return true;
 }
 
-Sizes Layer::strides_for(Ints sizes) const {
+Sizes Layer::strides_for(Ints sizes, bool channels_last) {
   Sizes strides = contiguous_strides(sizes);
-  for (int64_t turn = 0, stride = 1; is_channels_last && turn < std::ssize(sizes); ++turn) {
+  for (int64_t turn = 0, stride = 1; channels_last && turn < std::ssize(sizes); ++turn) {
     const int64_t dim = channels_last_dim(turn, sizes.size());
     strides[dim] = std::exchange(stride, stride * std::max<int64_t>(sizes[dim], 1));
   }

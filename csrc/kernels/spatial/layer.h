@@ -11,13 +11,14 @@ struct Layer {
   // groups. It returns what `call.refuse` does.
   bool read(const Call& call, const Tensor& input, const Tensor& weight, size_t settings);
 
-  // For a result of that shape, as torch lays it out.
-  Sizes strides_for(Ints sizes) const;
+  // For a result of that shape, with its channels last or row-major.
+  static Sizes strides_for(Ints sizes, bool channels_last);
 
   Convolution convolution;
   Sizes output;
   int64_t output_channels;
-  bool is_transposed, is_channels_last;
+  bool is_transposed;
+  bool is_channels_last;  // Whether torch lays its results out so.
 };
 
 }  // namespace fatwood::kernels

@@ -29,13 +29,6 @@ FATWOOD_INLINE R mish_slope(R x, R gate) {
   return gate + x * logistic(x) * (1 - gate * gate);
 }
 
-// In this form a NaN stays, and each step is one instruction.
-template <typename R>
-FATWOOD_INLINE R ramp(R x) {
-  const R shifted = x + 3, above = shifted < 0 ? 0 : shifted;
-  return above > 6 ? 6 : above;
-}
-
 // By their last argument, which is "none" or "tanh".
 const Function kGelu[] = {{formula("gelu")}, {formula("gelu_tanh")}};
 const Function kGeluBackward[] = {{formula("gelu_backward"), 2},
@@ -126,15 +119,10 @@ const Family kFamilies[] = {
     {"sigmoid sigmoid_", 1, {formula("sigmoid"), 1, kToFloat}},
     {"sigmoid_backward", 2, {formula("sigmoid_backward"), 2}},
     {"tanh_backward", 2, {formula("tanh_backward"), 2}},
-    {"hardswish hardswish_", 1, {FATWOOD_QUICK(a * ramp(a) / 6)}},
-    {"hardswish_backward",
-     2,
-     {FATWOOD_QUICK(b <= -3 ? 0
-                    : b < 3 ? a * (b / 3 + R(0.5))
-                            : a),
-      2}},
-    {"hardsigmoid hardsigmoid_", 1, {FATWOOD_QUICK(ramp(a) / 6)}},
-    {"hardsigmoid_backward", 2, {FATWOOD_QUICK(ops::absolute(b) < 3 ? a * R(1.0 / 6) : 0), 2}},
+    {"hardswish hardswish_", 1, {formula("hardswish")}},
+    {"hardswish_backward", 2, {formula("hardswish_backward"), 2}},
+    {"hardsigmoid hardsigmoid_", 1, {formula("hardsigmoid")}},
+    {"hardsigmoid_backward", 2, {formula("hardsigmoid_backward"), 2}},
     {"softplus", 3, {FATWOOD_QUICK(a * b > c ? a : softplus(a * b) / b)}},
     {"softplus_backward", 4, {FATWOOD_QUICK(b * c > d ? a : a * logistic(b * c)), 2}},
     {"mish mish_", 1, {FATWOOD_QUICK(a * mish_gate(a))}},

@@ -207,7 +207,7 @@ const Registration rows{
     {"aten::_to_copy", 7, kComputed, to_copy},
     {"aten::copy", 3, kComputed, copy_into<false>},
     {"aten::copy_", 3, kComputed, copy_into<true>},
-    {"aten::cat", 2, kComputed, cat},
+    {"aten::cat", 2, kComputed, refusing<cat>, Rank::kFirst},
     {"aten::stack", 2, kComputed, stack},
     {"aten::repeat", 2, kFixedWidth, repeat},
     {"aten::flip", 2, kFixedWidth, flip},

@@ -77,22 +77,28 @@ void sum_floats(Tensor input, const Reduction& reduction, double scale, float* o
   if (inner == 1) {
     return sum_rows(x, blocks, scale, out);
   }
-  for_ranges(blocks.outer * inner, length / 2, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    for (int64_t block = begin / inner; block * inner < end; ++block) {
-      const int64_t first = block * inner;
-      sum_columns(length, std::max<int64_t>(begin - first, 0), std::min(end - first, inner), scale,
-                  out + first, [=](int64_t row, int64_t j) FATWOOD_LAMBDA {
-                    return x[first * length + row * inner + j];
-                  });
-    }
-  });
+  // Threads that took parts of one cache line would each fetch it.
+  constexpr int64_t kLine = 16;
+  const int64_t count = blocks.outer * inner;
+  for_ranges(
+      (count - 1) / kLine + 1, length * kLine / 2, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+        begin *= kLine, end = std::min(end * kLine, count);
+        for (int64_t block = begin / inner; block * inner < end; ++block) {
+          const int64_t first = block * inner;
+          sum_columns(length, std::max<int64_t>(begin - first, 0), std::min(end - first, inner),
+                      scale, out + first, [=](int64_t row, int64_t j) FATWOOD_LAMBDA {
+                        return x[first * length + row * inner + j];
+                      });
+        }
+      });
 }
 
 // Torch is as quick at all but dense floats, summed over neighbouring dimensions.
 bool is_quick(const Call& call, const Reduction& reduction) {
   const uint64_t run = reduction.mask >> std::countr_zero(reduction.mask);
-  return dense_of(call[0]) && call[0].tensor().dim() > 0 && call.arguments().back().is_none() &&
-         (run & (run + 1)) == 0 && reduction.length <= kLongestRow;
+  return tensor_of(call[0]) && is_dense(call[0].tensor()) && call[0].tensor().dim() > 0 &&
+         call.arguments().back().is_none() && (run & (run + 1)) == 0 &&
+         reduction.length <= kLongestRow;
 }
 
 enum class Fold { kSum, kMean, kProduct };

@@ -65,8 +65,8 @@ bool unfold_backward(Call& call) {
 }
 
 const Registration rows{
-    {"aten::slice_backward", 6, kComputed, backward<slice>},
-    {"aten::select_backward", 4, kComputed, backward<select>},
+    {"aten::slice_backward", 6, kComputed, refusing<backward<slice>>, Rank::kFirst},
+    {"aten::select_backward", 4, kComputed, refusing<backward<select>>, Rank::kFirst},
     {"aten::diagonal_backward", 5, kComputed, backward<diagonal>},
     {"aten::unfold_backward", 5, kFloats, unfold_backward},
     {"aten::slice_scatter", 6, kComputed, scatter<slice>},

@@ -95,6 +95,15 @@ class Graph:
         return times | dict.fromkeys(self.returned, math.inf)
 
     @cached_property
+    def readers(self) -> dict[Value, list[Node]]:
+        """Has every value."""
+        found: dict[Value, list[Node]] = {value: [] for value in self.defined_at}
+        for node in self.nodes:
+            for value in node.reads:
+                found[value].append(node)
+        return found
+
+    @cached_property
     def aliases(self) -> Aliases:
         callers = [given.value for given in self.given if given.role != "constant"]
         constants = [weight.value for weight in self.weights if weight.role == "constant"]

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from fatwood import _C
 from fatwood._graph import Graph, file
-from fatwood._passes import constants, dead_code, duplicates, fusion
+from fatwood._passes import batch_norms, constants, dead_code, duplicates, epilogues, fusion
 
 _IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "fold_constants": constants.fold,
+    "fold_batch_norms": batch_norms.fold,
     "merge_duplicates": duplicates.merge,
     "remove_dead_code": dead_code.remove,
-    "fuse": fusion.fuse,
+    "fuse": lambda graph: epilogues.hoist(fusion.fuse(graph)),
 }
 
 
@@ -23,6 +24,7 @@ class Passes:
     """
 
     fold_constants: bool = True
+    fold_batch_norms: bool = True
     merge_duplicates: bool = True
     remove_dead_code: bool = True
     fuse: bool = True

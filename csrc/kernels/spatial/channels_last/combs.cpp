@@ -1,0 +1,142 @@
+#include "csrc/kernels/spatial/channels_last/combs.h"
+
+#include <algorithm>
+
+// clang-format off
+#include "csrc/kernels/vectors.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "csrc/kernels/spatial/channels_last/combs.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace fatwood::kernels::channels_last::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+constexpr hn::ScalableTag<float> d;
+using Vector = hn::Vec<decltype(d)>;
+constexpr int64_t kWidth = hn::MaxLanes(d);
+
+// For a gradient, it adds the products of inputs and pixels to the taps. Otherwise it adds those of
+// inputs and taps to the pixels.
+template <int kTaps, int kStride, bool kIsGradient>
+HWY_INLINE void meet(const Comb& comb, const float* input, int64_t live, Vector* pixels,
+                     Vector* taps) {
+  const uint32_t columns = comb.columns;
+  const int64_t step = comb.from_step;
+  int64_t from = comb.from;
+#pragma GCC unroll 32
+  for (int column = 0; column < (kCombPixels - 1) * kStride + kTaps; ++column, from += step) {
+    if (HWY_LIKELY(columns >> column & 1)) {
+      const Vector values = hn::LoadU(d, input + from);
+#pragma GCC unroll 8
+      for (int tap = 0; tap < kTaps; ++tap) {
+        const int pixel = (column - tap) / kStride;
+        if (column < tap || (column - tap) % kStride != 0 || pixel >= kCombPixels) {
+          continue;
+        }
+        if (!kIsGradient) {
+          pixels[pixel] = hn::MulAdd(taps[tap], values, pixels[pixel]);
+        } else if (pixel < live) {
+          taps[tap] = hn::MulAdd(pixels[pixel], values, taps[tap]);
+        }
+      }
+    }
+  }
+}
+
+template <int kTaps, int kStride>
+HWY_INLINE void add_comb(const Comb& comb, const float* input, const float* weights, Vector* sums) {
+  Vector taps[kTaps];
+  for (int tap = 0; tap < kTaps; ++tap) {
+    taps[tap] = hn::LoadU(d, weights + comb.tap + tap * comb.tap_step);
+  }
+  meet<kTaps, kStride, false>(comb, input, kCombPixels, sums, taps);
+}
+
+template <int kTaps, int kStride>
+HWY_INLINE void correlate_comb(const Comb& comb, const float* input, int64_t live, Vector* slopes,
+                               hn::Mask<decltype(d)> repeated, float* sums) {
+  Vector taps[kTaps];
+  for (Vector& total : taps) {
+    total = hn::Zero(d);
+  }
+  meet<kTaps, kStride, true>(comb, input, live, slopes, taps);
+  for (int tap = 0; tap < kTaps; ++tap) {
+    float* const place = sums + comb.tap + tap * comb.tap_step;
+    hn::StoreU(hn::LoadU(d, place) + hn::IfThenZeroElse(repeated, taps[tap]), d, place);
+  }
+}
+
+#define FATWOOD_FOR_COMB(function, comb, ...)                                                   \
+  (comb.stride == 2                                                                             \
+       ? comb.taps == 3 ? function<3, 2>(comb, __VA_ARGS__) : function<5, 2>(comb, __VA_ARGS__) \
+   : comb.taps == 3 ? function<3, 1>(comb, __VA_ARGS__)                                         \
+   : comb.taps == 5 ? function<5, 1>(comb, __VA_ARGS__)                                         \
+   : comb.taps == 2 ? function<2, 1>(comb, __VA_ARGS__)                                         \
+                    : function<1, 1>(comb, __VA_ARGS__))
+
+template <bool kIsFull>
+HWY_NOINLINE void correlate_pixels(const Pixels p, const float* gradient, float* sums) {
+  const int64_t live = kIsFull ? kCombPixels : p.count;
+  for (int64_t next = 0; next < p.channels; next += kWidth) {
+    const int64_t first = std::min(next, p.channels - kWidth);
+    const auto repeated = hn::FirstN(d, next - first);
+    Vector slopes[kCombPixels];
+    for (int pixel = 0; pixel < kCombPixels; ++pixel) {
+      slopes[pixel] = pixel < live ? hn::LoadU(d, gradient + pixel * p.step + first) : hn::Zero(d);
+    }
+    for (const Comb& comb : p.combs) {
+      FATWOOD_FOR_COMB(correlate_comb, comb, p.input + first, live, slopes, repeated, sums + first);
+    }
+  }
+}
+
+}  // namespace
+
+// The last register overlaps the one before it.
+void filter(const Pixels& pixels, const float* weights, const float* bias, float* out) {
+  const Pixels p = pixels;
+  for (int64_t next = 0; next < p.channels; next += kWidth) {
+    const int64_t first = std::min(next, p.channels - kWidth);
+    Vector sums[kCombPixels];
+    for (Vector& sum : sums) {
+      sum = bias ? hn::LoadU(d, bias + first) : hn::Zero(d);
+    }
+    for (const Comb& comb : p.combs) {
+      FATWOOD_FOR_COMB(add_comb, comb, p.input + first, weights + first, sums);
+    }
+#pragma GCC unroll 8
+    for (int pixel = 0; pixel < kCombPixels; ++pixel) {
+      if (HWY_LIKELY(pixel < p.count)) {
+        hn::StoreU(sums[pixel], d, out + pixel * p.step + first);
+      }
+    }
+  }
+}
+
+void correlate(const Pixels& pixels, const float* gradient, float* sums) {
+  pixels.count == kCombPixels ? correlate_pixels<true>(pixels, gradient, sums)
+                              : correlate_pixels<false>(pixels, gradient, sums);
+}
+
+#undef FATWOOD_FOR_COMB
+
+}  // namespace fatwood::kernels::channels_last::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fatwood::kernels::channels_last {
+
+void filter(const Pixels& pixels, const float* weights, const float* bias, float* out) {
+  FATWOOD_FOR_ISA(filter)(pixels, weights, bias, out);
+}
+
+void correlate(const Pixels& pixels, const float* gradient, float* sums) {
+  FATWOOD_FOR_ISA(correlate)(pixels, gradient, sums);
+}
+
+}  // namespace fatwood::kernels::channels_last
+#endif
