@@ -4,12 +4,47 @@
 #include <unistd.h>
 
 #include <mutex>
+#include <utility>
+
+#include "csrc/base/host.h"
 
 namespace fatwood::kernels {
 namespace {
 
+// The memory for one program's copies. Those of a large program lie side by side, so that they fill
+// huge pages: a product that streams its weights otherwise waits for the translation of each page.
+class Room {
+ public:
+  Room(int64_t budget, int64_t expected) : budget_(budget), is_large_(expected >= 4 * kHugePage) {}
+
+  // Undefined if they would pass the budget.
+  Tensor take(int64_t count) {
+    const std::lock_guard lock(mutex_);
+    const int64_t bytes = (count * sizeof(float) + kAlignment - 1) / kAlignment * kAlignment;
+    if (bytes > budget_) {
+      return {};
+    }
+    budget_ -= bytes;
+    if (!is_large_ || bytes > kSlab / 2) {
+      return empty({count});
+    }
+    if (!slab_ || used_ + bytes > kSlab) {
+      slab_ = host().allocate(kSlab), used_ = 0;  // Pages that are never used cost nothing.
+    }
+    return {slab_, Type::kFloat32, {count}, {}, std::exchange(used_, used_ + bytes) / 4};
+  }
+
+ private:
+  static constexpr int64_t kAlignment = Host::kAlignment, kHugePage = 2 << 20, kSlab = 64 << 20;
+
+  std::mutex mutex_;
+  int64_t budget_, used_ = 0;
+  bool is_large_;
+  std::shared_ptr<Memory> slab_;
+};
+
 struct Keeper final : Memory::Derived {
-  std::shared_ptr<std::atomic<int64_t>> budget;
+  std::shared_ptr<Room> room;
   Tensor prepared;
   Sizes key;
   std::mutex mutex;
@@ -29,11 +64,15 @@ void drop_pages(const Memory& memory) {
 }  // namespace
 
 void mark_unchanging(std::span<const Tensor> tensors, int64_t budget) {
-  const auto shared = std::make_shared<std::atomic<int64_t>>(budget);
+  int64_t expected = 0;
+  for (const Tensor& tensor : tensors) {
+    expected += tensor.nbytes();
+  }
+  const auto room = std::make_shared<Room>(budget, expected);
   for (const Tensor& tensor : tensors) {
     if (tensor.is_plain() && tensor.dim() >= 2) {
       auto keeper = std::make_unique<Keeper>();
-      keeper->budget = shared;
+      keeper->room = room;
       Memory::Derived* none = nullptr;
       if (tensor.memory()->derived.compare_exchange_strong(none, keeper.get())) {
         keeper.release();
@@ -50,10 +89,7 @@ const float* prepared_copy(const Tensor& tensor, Ints key, int64_t count,
   }
   if (!keeper->is_settled.load(std::memory_order_acquire)) {
     const std::lock_guard lock(keeper->mutex);
-    const int64_t bytes = count * sizeof(float);
-    if (!keeper->is_settled && *keeper->budget >= bytes) {
-      *keeper->budget -= bytes;
-      keeper->prepared = empty({count});
+    if (!keeper->is_settled && (keeper->prepared = keeper->room->take(count)).defined()) {
       prepare(keeper->prepared.mutable_data<float>());
       keeper->key = Sizes(key);
       if (tensor.memory()->source) {

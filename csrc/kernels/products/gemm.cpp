@@ -161,7 +161,7 @@ void multiply_here(const Product& p) {
     if (even < p.n) {
       multiply_blocks(part_of(p, 0, p.m, even, p.n), 0);
     }
-  } else if (p.m < kFewestKeptRows || p.n <= kBlockColumns) {
+  } else if (p.m < kFewestKeptRows || (p.n <= kBlockColumns && p.a.column_stride == 1)) {
     multiply_blocks(p, 0);
   } else {
     const int64_t rows = even_step(p.m, kKeptRows, kStripRows);

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from fatwood._graph import Computed, Graph, Node, Place, Value, values_in
 from fatwood._graph.aliases import Memory
 from fatwood._graph.code import FUSED
-from fatwood._passes import elementwise
+from fatwood._passes import copies, elementwise
 from fatwood._passes.elementwise import Step
 
 # Within the limits of csrc/fusion/code.h, with room for rounding.
@@ -131,7 +131,7 @@ def _fused_node(group: _Group, read_at: dict[Value, set[float]]) -> Node:
 
 
 def fuse(graph: Graph) -> Graph:
-    graph = _loosen(graph)
+    graph = copies.drop(_loosen(graph))
     read_at: dict[Value, set[float]] = collections.defaultdict(set)
     for time, node in enumerate(graph.nodes):
         for value in node.reads:

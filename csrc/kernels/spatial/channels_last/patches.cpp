@@ -27,35 +27,37 @@ int64_t block_rows(const Convolution& c) {
   return std::clamp<int64_t>(32768 / depth_of(c), 48, 192);
 }
 
-// Calls `visit(at, from, count)` for the runs that make up some rows, in order. `from` is a place
-// in the input, or -1 for padding.
+// Calls `visit(at, from, count)` for the runs that make up some rows. `from` is a place in the input,
+// or -1 for padding.
 template <typename Visit>
 FATWOOD_INLINE void for_runs(const Convolution& c, int64_t group, int64_t first, int64_t rows,
                              Visit visit) {
   const auto [z, y, x] = c.axes;
-  const int64_t channels = c.channels, width = c.groups * channels, line = first / x.out;
+  const int64_t channels = c.channels, width = c.groups * channels, depth = depth_of(c);
   const bool joins = c.groups == 1 && x.dilation == 1;
-  int64_t image = line / y.out / z.out, out_z = line / y.out % z.out, out_y = line % y.out;
-  for (int64_t at = 0, out_x = first % x.out; rows > 0; --rows) {
-    const int64_t left = out_x * x.stride - x.padding;
-    const int64_t together = joins && left >= 0 && left + x.taps <= x.in ? x.taps : 1;
-    for (int64_t tap_z = 0; tap_z < z.taps; ++tap_z) {
-      const int64_t in_z = out_z * z.stride + tap_z * z.dilation - z.padding;
-      for (int64_t tap_y = 0; tap_y < y.taps; ++tap_y) {
-        const int64_t in_y = out_y * y.stride + tap_y * y.dilation - y.padding;
-        const bool is_inside = in_z >= 0 && in_z < z.in && in_y >= 0 && in_y < y.in;
-        const int64_t start = is_inside ? ((image * z.in + in_z) * y.in + in_y) * x.in : 0;
-        for (int64_t tap_x = 0; tap_x < x.taps; tap_x += together, at += together * channels) {
+  for (int64_t done = 0, pixels; done < rows; done += pixels) {
+    const int64_t line = (first + done) / x.out, out_x = (first + done) % x.out;
+    const int64_t image = line / y.out / z.out, out_z = line / y.out % z.out, out_y = line % y.out;
+    pixels = std::min(rows - done, x.out - out_x);
+    for (int64_t tap = 0; tap < z.taps * y.taps; ++tap) {
+      const int64_t in_z = out_z * z.stride + tap / y.taps * z.dilation - z.padding;
+      const int64_t in_y = out_y * y.stride + tap % y.taps * y.dilation - y.padding;
+      const bool is_inside = in_z >= 0 && in_z < z.in && in_y >= 0 && in_y < y.in;
+      const int64_t start =
+          is_inside ? ((image * z.in + in_z) * y.in + in_y) * x.in * width + group * channels : 0;
+      const int64_t last_joined = is_inside && joins ? x.in - x.taps : -1;
+      int64_t at = done * depth + tap * x.taps * channels, left = out_x * x.stride - x.padding;
+      for (int64_t pixel = 0; pixel < pixels; ++pixel, at += depth, left += x.stride) {
+        if (left >= 0 && left <= last_joined) {
+          visit(at, start + left * width, x.taps * channels);
+          continue;
+        }
+        for (int64_t tap_x = 0; tap_x < x.taps; ++tap_x) {
           const int64_t in_x = left + tap_x * x.dilation;
-          visit(at,
-                is_inside && in_x >= 0 && in_x < x.in ? (start + in_x) * width + group * channels
-                                                      : -1,
-                together * channels);
+          const bool is_met = is_inside && in_x >= 0 && in_x < x.in;
+          visit(at + tap_x * channels, is_met ? start + in_x * width : -1, channels);
         }
       }
-    }
-    if (++out_x == x.out && (out_x = 0, ++out_y == y.out) && (out_y = 0, ++out_z == z.out)) {
-      out_z = 0, ++image;
     }
   }
 }
@@ -67,11 +69,12 @@ FATWOOD_INLINE void copy_run(const float* from, int64_t count, float* to) {
     std::memcpy(to, from, count * sizeof(float));
     return;
   }
-#pragma GCC unroll 1
-  for (int64_t next = 0; next < count; next += kPiece) {
-    const int64_t first = std::min(next, count - kPiece);
-    std::memcpy(to + first, from + first, kPiece * sizeof(float));
+  for (int64_t first = 0; first < 3 * kPiece; first += kPiece) {
+    if (first + kPiece < count) {
+      std::memcpy(to + first, from + first, kPiece * sizeof(float));
+    }
   }
+  std::memcpy(to + count - kPiece, from + count - kPiece, kPiece * sizeof(float));
 }
 
 void gather(const Convolution& c, const float* input, int64_t group, int64_t first, int64_t rows,

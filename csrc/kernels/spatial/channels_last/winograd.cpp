@@ -272,9 +272,10 @@ void forward(const Convolution& c, const Operands& o) {
   }
 }
 
+// With the larger tiles, this gradient would have up to six times the error that torch's has.
 void backward(const Convolution& c, const Operands& o) {
   const Images in = padded(output_side(c, o.given), 2 - c.axes[1].padding, 2 - c.axes[2].padding);
-  if (!convolve(c.images, in, input_side(c, o.out), o, true, side_for(c))) {
+  if (!convolve(c.images, in, input_side(c, o.out), o, true, 2)) {
     kByPatches.backward(c, o);
   }
 }
