@@ -1,6 +1,9 @@
 // Lets harness.py call one kernel of the core, with no graph, no executor and no torch around it.
+#include <cmath>
 #include <cstring>
 #include <deque>
+#include <optional>
+#include <utility>
 
 #include "csrc/base/copy.h"
 #include "csrc/base/host.h"
@@ -31,6 +34,28 @@ struct State {
   std::string message;
 } state;
 
+// Takes the elements that it is handed, and spoils them. So a kernel fails its test if it hands one
+// over too early, twice or never, or reads it afterwards.
+class Taker final : public kernels::Epilogue {
+ public:
+  explicit Taker(const Tensor& result)
+      : result_(result.mutable_data<float>()), taken_(result.numel(), NAN) {}
+
+  ~Taker() { std::ranges::copy(taken_, result_); }
+
+  void run(const float* first, int64_t rows, int64_t columns, int64_t pitch) const override {
+    for (int64_t row = 0, at = first - result_; row < rows; ++row, at += pitch) {
+      for (int64_t i = at; i < at + columns; ++i) {
+        taken_.at(i) = std::exchange(result_[i], NAN);
+      }
+    }
+  }
+
+ private:
+  float* result_;
+  mutable std::vector<float> taken_;
+};
+
 class TestCall final : public kernels::Call {
  public:
   TestCall(bool may_decline, std::string_view wanted, uint64_t key)
@@ -43,6 +68,10 @@ class TestCall final : public kernels::Call {
   void give(size_t index, Tensor result) override { state.results[index].tensor = result; }
   void give(size_t index, Scalar result) override { state.results[index].number = result; }
   uint64_t random_key() override { return key_++; }
+
+  const kernels::Epilogue* epilogue() override {
+    return key_ ? &taker_.emplace(state.results[0].tensor) : nullptr;
+  }
 
   // Like an arena, it holds what was there before: here NaN, or -1. A benchmark's key is 0.
   const Tensor& make(size_t index, Ints sizes, Type type, Ints strides) override {
@@ -57,6 +86,7 @@ class TestCall final : public kernels::Call {
  private:
   std::string_view wanted_;
   uint64_t key_;
+  std::optional<Taker> taker_;
 };
 
 }  // namespace

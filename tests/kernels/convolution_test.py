@@ -48,7 +48,7 @@ class Layer:
         arguments = (gradient, x, weight, None, *self.settings, [True] * 3)
         return out + run(BACKWARD, arguments, wanted="111")
 
-    def check(self, form=lambda tensor: tensor, unchanging=()):
+    def check(self, form=lambda tensor: tensor, unchanging=(), tolerance=0):
         x, weight, bias = self.tensors()
         leaves = [tensor.double().requires_grad_() for tensor in (x, weight, bias)]
         out = FORWARD(*leaves, *self.settings)
@@ -56,10 +56,11 @@ class Layer:
         expected = [out, *torch.autograd.grad(out, leaves, gradient.double())]
         given = [form(tensor) for tensor in (x, weight, bias, gradient)]
         for found, right in zip(self.all_results(*given, unchanging), expected, strict=True):
-            assert torch.equal(found, right.to(given[0].dtype)), self
+            right = right.detach().to(given[0].dtype)
+            assert (found - right).abs().max() <= tolerance * right.abs().max(), self
 
 
-def any_layer(chance, is_depthwise):
+def any_layer(chance, is_depthwise, is_wide=False):
     rank, transposed = chance.choice([1, 2, 2, 2, 3]), chance.random() < 0.3
     taps, stride, padding, dilation = (
         chance.choices(choices, k=rank)
@@ -78,8 +79,12 @@ def any_layer(chance, is_depthwise):
     extra = [
         chance.randrange(max(pair)) * transposed for pair in zip(stride, dilation, strict=True)
     ]
-    widths = [1, 1] if is_depthwise else chance.choices([1, 2, 3, 8, 13], k=2)
-    groups = chance.choice([1, 3, 5] if is_depthwise else [1, 1, 2])
+    widths = (
+        [1, 1]
+        if is_depthwise
+        else chance.choices([3, 8, 17, 24] if is_wide else [1, 2, 3, 8, 13], k=2)
+    )
+    groups = chance.choice(([16, 21, 40] if is_wide else [1, 3, 5]) if is_depthwise else [1, 1, 2])
     images = chance.randint(1, 3)
     return Layer(images, *widths, sizes, taps, stride, padding, dilation, groups, transposed, extra)
 
@@ -100,6 +105,51 @@ def test_any_form(is_depthwise):
         any_layer(chance, is_depthwise).check(form, chance.choice([(), (1,)]))
 
 
+@pytest.mark.parametrize("is_depthwise", [False, True])
+def test_any_form_with_its_channels_last(is_depthwise):
+    chance = random.Random(1)
+    for _ in range(120):
+        any_layer(chance, is_depthwise, True).check(channels_last, chance.choice([(), (1,)]))
+
+
+def test_winograds_method():
+    chance = random.Random(2)
+    for _ in range(24):
+        widths, sizes = chance.choices([32, 37, 72], k=2), chance.choices(range(7, 24), k=2)
+        layer = Layer(
+            chance.randint(1, 3), *widths, sizes, [3, 3], padding=chance.choices(range(4), k=2)
+        )
+        layer.transposed = chance.random() < 0.3 and max(layer.padding) < 3
+        layer.check(channels_last, chance.choice([(), (1,)]), tolerance=4e-6)
+
+
+def test_winograds_error_is_within_three_times_torchs():
+    layer = Layer(2, 64, 64, [28, 28], [3, 3], padding=[1])
+    x, weight, bias = (torch.randn(tensor.shape) for tensor in layer.tensors())
+    given = x.relu(), weight, bias, torch.randn_like(x)
+
+    def torchs(x, weight, bias, gradient):
+        rest = BACKWARD(gradient, x, weight, [64], *layer.settings, [True] * 3)
+        return FORWARD(x, weight, bias, *layer.settings), *rest
+
+    ours = layer.all_results(*map(channels_last, given))
+    exact = torchs(*(tensor.double() for tensor in given))
+    for found, theirs, right in zip(ours, torchs(*given), exact, strict=True):
+        assert (found - right).norm() <= 3 * (theirs - right).norm()
+    assert not torch.equal(ours[0], layer.all_results(*given)[0])  # It is another method.
+
+
+@pytest.mark.parametrize("place", range(4))
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 1e37])
+def test_winograds_tiles_spread_no_extreme_value(place, value):
+    layer = Layer(1, 32, 32, [16, 16], [3, 3])
+    given = [*layer.tensors(), torch.randint(1, 4, (1, 32, 14, 14)).float()]
+    given[place].view(-1)[21] = value
+    found = layer.all_results(*map(channels_last, given))
+    for result, right in zip(found, layer.all_results(*given), strict=True):
+        torch.testing.assert_close(result, right, rtol=1e-5, atol=1e-2, equal_nan=True)
+
+
 # Each has several blocks of some kind, or a method of its own.
 LARGE = [
     Layer(3, 70, 53, [7, 7], [3, 3], padding=[1]),
@@ -113,21 +163,26 @@ LARGE = [
     Layer(3, 1, 1, [112, 113], [3, 3], [2], [1], groups=6),
     Layer(3, 1, 1, [112, 112], [5, 5], padding=[2], groups=3),
     Layer(4, 1, 1, [7, 7], [5, 5], padding=[2], groups=200),
+    Layer(2, 1, 1, [15, 17], [5, 5], [2], [2], groups=300),
+    Layer(5, 32, 40, [40, 41], [3, 3], padding=[1]),
+    Layer(3, 3, 24, [70, 71], [3, 3], [2], [1]),
 ]
 
 
 @pytest.mark.parametrize("layer", LARGE)
 def test_large_layers(layer):
     layer.check()
-    layer.check(channels_last, unchanging=(1,))
+    layer.check(channels_last, unchanging=(1,), tolerance=4e-6 if layer.taps == [3, 3] else 0)
 
     x, weight, bias = (torch.randn(tensor.shape) for tensor in layer.tensors())
     given = x, weight, bias, torch.randn_like(FORWARD(x, weight, bias, *layer.settings))
-    with on_threads(1):
-        alone = layer.all_results(*given)
-    for threads, unchanging in [(2, (1,)), (6, ())]:
-        with on_threads(threads):
-            torch.testing.assert_close(layer.all_results(*given, unchanging), alone, rtol=0, atol=0)
+    for tensors in (given, list(map(channels_last, given))):
+        with on_threads(1):
+            alone = layer.all_results(*tensors)
+        for threads, unchanging in [(2, (1,)), (16, ())]:
+            with on_threads(threads):
+                found = layer.all_results(*tensors, unchanging)
+            torch.testing.assert_close(found, alone, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("taps", [1, 3])

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from fatwood import _C
 from fatwood._graph import Graph, file
-from fatwood._passes import batch_norms, constants, dead_code, duplicates, epilogues, fusion
+from fatwood._passes import batch_norms, constants, dead_code, duplicates, epilogues, fusion, joins
 
 _IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "fold_constants": constants.fold,
     "fold_batch_norms": batch_norms.fold,
     "merge_duplicates": duplicates.merge,
+    "join_products": joins.join,
     "remove_dead_code": dead_code.remove,
     "fuse": lambda graph: epilogues.hoist(fusion.fuse(graph)),
 }
@@ -26,6 +27,7 @@ class Passes:
     fold_constants: bool = True
     fold_batch_norms: bool = True
     merge_duplicates: bool = True
+    join_products: bool = True
     remove_dead_code: bool = True
     fuse: bool = True
     direct_kernels: bool = True
