@@ -84,7 +84,7 @@ FORMULAS = (
     Formula("hardsigmoid", "ramp(a) / 6"),
     Formula("hardsigmoid_backward", "absolute(b) < 3 ? a * R(1.0 / 6) : R(0)", _BACKWARD),
     Formula("hardswish", "a * ramp(a) / 6"),
-    Formula("hardswish_backward", "b <= -3 ? R(0) : b < 3 ? a * (b / 3 + R(0.5)) : a", _BACKWARD),
+    Formula("hardswish_backward", "b <= -3 ? R(0) : b >= 3 ? a : a * (b / 3 + R(0.5))", _BACKWARD),
     Formula("hardtanh", _CLAMPED, "self min_val max_val"),
     Formula("hardtanh_backward", "b <= c || b >= d ? R(0) : a", f"{_BACKWARD} min_val max_val"),
     _compare("le", "<="),

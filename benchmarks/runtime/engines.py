@@ -1,10 +1,11 @@
-"""The peers that serve an ONNX file, each at its best for one request in float32."""
+"""The peers that serve an exported model, each at its best for one request in float32."""
 
 import importlib
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 import torch
@@ -42,3 +43,21 @@ def openvino(path: str, inputs: Sequence[Tensor], threads: int) -> Callable[[], 
     arrays = [tensor.numpy() for tensor in inputs]
     request = compiled.create_infer_request()
     return partial(request.infer, arrays, share_inputs=True, share_outputs=True)
+
+
+def export_executorch(model: nn.Module, example: Tensor, file: IO[bytes]) -> None:
+    """XNNPACK gets all that it can run."""
+    backend = importlib.import_module("executorch.backends.xnnpack.partition.xnnpack_partitioner")
+    lowered = importlib.import_module("executorch.exir").to_edge_transform_and_lower(
+        torch.export.export(model, (example,)), partitioner=[backend.XnnpackPartitioner()]
+    )
+    lowered.to_executorch().write_to_file(file)
+
+
+def executorch(path: str, inputs: Sequence[Tensor], threads: int) -> Callable[[], Any]:
+    """The same, for a file of ExecuTorch's."""
+    bindings = importlib.import_module("executorch.extension.pybindings.portable_lib")
+    bindings._unsafe_reset_threadpool(threads)
+    program = importlib.import_module("executorch.runtime").Runtime.get().load_program(Path(path))
+    method = program.load_method("forward")
+    return lambda kept=program: method.execute(list(inputs))

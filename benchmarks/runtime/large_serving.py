@@ -1,4 +1,4 @@
-"""One request to each of six large models, beside eager torch, onnxruntime and OpenVINO."""
+"""One request to each of six large models, beside eager torch and three inference engines."""
 
 import argparse
 import copy
@@ -34,6 +34,7 @@ SIDES = {
     "eager_channels_last": "Eager, channels-last",
     "onnxruntime": "onnxruntime",
     "openvino": "OpenVINO",
+    "executorch": "ExecuTorch",
 }
 TOLERANCE = 1e-3  # Of the largest output.
 PAUSE = TURN_SECONDS = 0.15
@@ -51,11 +52,12 @@ def built(name: str) -> tuple[nn.Module, Tensor]:
     return model.eval().requires_grad_(False), batch[:1].clone()
 
 
-def onnx_file(name: str, model: nn.Module, request: Tensor, cache: Path) -> str:
-    path = cache / f"{name}-torch{torch.__version__}.onnx"
+def peers_file(side: str, name: str, model: nn.Module, request: Tensor, cache: Path) -> str:
+    is_onnx = side != "executorch"
+    path = cache / f"{name}-torch{torch.__version__}.{'onnx' if is_onnx else 'pte'}"
     if not path.exists():
         with path.with_suffix(".partial").open("wb") as file:
-            engines.export_onnx(model, request, file)
+            (engines.export_onnx if is_onnx else engines.export_executorch)(model, request, file)
         Path(file.name).replace(path)
     return str(path)
 
@@ -72,7 +74,7 @@ def caller(side: str, name: str, model: nn.Module, request: Tensor, cache: Path)
     if side == "eager_channels_last":
         layout: Any = {"memory_format": torch.channels_last}
         return partial(copy.deepcopy(model).to(**layout), request.to(**layout))
-    call = getattr(engines, side)(onnx_file(name, model, request, cache), [request], THREADS)
+    call = getattr(engines, side)(peers_file(side, name, model, request, cache), [request], THREADS)
     return lambda: call()[0]
 
 
@@ -116,9 +118,10 @@ def main() -> int:
     torch.set_num_threads(THREADS)
     if options.prepare:
         for name in options.only:
-            print(onnx_file(name, *built(name), options.cache), flush=True)
+            for side in ('onnxruntime', 'executorch'):
+                print(peers_file(side, name, *built(name), options.cache), flush=True)
         return 0
-    print(machine("torch", "onnxruntime", "openvino"), end="\n\n")
+    print(machine("torch", "onnxruntime", "openvino", "executorch"), end="\n\n")
     leads = ["Best peer over Fatwood", "Best peer over the core"]
     print_table(["One request", *SIDES.values(), *leads], [], end="")
     return sum(not measure(name, options) for name in options.only)
