@@ -10,7 +10,9 @@
 
 namespace fatwood {
 
-class Error : public std::runtime_error {
+// The tag keeps its symbols apart from those of the class of that name inside libfatwood.so, which
+// a program would otherwise replace with its own.
+class [[gnu::abi_tag("api")]] Error : public std::runtime_error {
  public:
   Error(fatwood_status status, const char* message)
       : std::runtime_error(message), status_(status) {}

@@ -79,7 +79,7 @@ inline std::vector<fatwood_tensor> raw(const std::vector<TensorView>& views) {
 }  // namespace detail
 
 // A result. It owns a row-major copy, in host memory.
-class Tensor {
+class [[gnu::abi_tag("api")]] Tensor {  // Tagged as Error is.
  public:
   explicit Tensor(const fatwood_tensor& lent)
       : type_(static_cast<fatwood_type>(lent.type)), shape_(lent.shape, lent.shape + lent.rank) {
