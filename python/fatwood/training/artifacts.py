@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from fatwood import _C, _build
+from fatwood import _C, _build, _precision
 from fatwood._capture.examples import Examples, Size
-from fatwood._graph.values import torch_name
 from fatwood._passes import Passes
 from fatwood.training import _losses
 from fatwood.training._arrays import to_tensor
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from fatwood.training.onnxblock import Block
 
 __all__ = ["SGD", "AdamW", "LossType", "OptimType", "generate_artifacts"]
-
-_PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": None, "None": None}
 
 
 class OptimType(enum.Enum):
@@ -136,8 +133,7 @@ def generate_artifacts(
 
     if ort_format or nominal_checkpoint:
         raise ValueError("Artifacts have one format. Leave out ort_format and nominal_checkpoint.")
-    if torch_name(precision) not in _PRECISIONS:
-        raise ValueError(f"The precision is {precision!r}. Use 'bfloat16', 'float16' or None.")
+    narrow = _precision.narrow_type(precision)
     is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
     folder = Path(artifact_directory or ".")
     _check_replaceable(folder / f"{prefix}{CHECKPOINT}")
@@ -152,7 +148,7 @@ def generate_artifacts(
         _names(additional_output_names),
         _names(loss_input_names),
         [targets] if isinstance(targets, torch.Tensor) else targets,
-        _PRECISIONS[torch_name(precision)],
+        narrow,
         passes,
         portable,
     )
