@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fatwood import _C, _rows, _trees
+from fatwood import _C, _precision, _rows, _trees
 from fatwood._passes import Passes
 
 __all__ = ["Program", "Session", "export", "load"]
@@ -116,17 +116,21 @@ def export(
     example_kwargs: Mapping[str, Any] | None = None,
     passes: Passes | None = None,
     portable: bool = False,
+    precision: str | torch.dtype | None = None,
 ) -> Program:
     """Captures `model`, in its present mode and on its device, with a copy of its weights.
 
     `example_inputs` is a tuple of positional inputs, one tensor, or a dict of keyword inputs.
     `dynamic_shapes` is as in `torch.export`, so sizes are fixed unless it names them. With
     `portable`, the program holds only ops that the core runs without torch (docs/portable.md).
+    A `precision` of "bfloat16" or "float16" computes as `torch.autocast` does. The weights of its
+    products are stored in that type, and its outputs are float32.
     """
     from fatwood._capture import examples, inference  # Importing torch's  takes a second.
 
+    narrow = _precision.narrow_type(precision)
     given = examples.Examples(model, example_inputs, example_kwargs, dynamic_shapes)
-    stored, device = inference.capture(model, given, passes, portable=portable)
+    stored, device = inference.capture(model, given, passes, portable=portable, precision=narrow)
     return Program(stored, device, False)
 
 

@@ -1,5 +1,6 @@
 """Captures a forward pass alone, for `fatwood.export`."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -31,12 +32,17 @@ def capture(
     passes: Passes | None,
     name_of: Callable[[_trees.Path], str] = output_name,
     portable: bool = False,
+    precision: torch.dtype | None = None,
 ) -> tuple[_C.StoredProgram, str]:
     """The program, and its device."""
     held = weights.weights_of(model)
+    tensors = [*(weight.tensor for weight in held), *(given.example for given in examples.inputs)]
+    # A model whose weights are narrow already returns that type by itself.
+    parameters = {weight.tensor.dtype for weight in held if weight.role != "buffer"}
+    widens = torch.float32 in parameters or precision not in parameters
 
     def record(current: session.Session) -> None:
-        graph = current.graph
+        graph, current.narrows_weights = current.graph, precision is not None
 
         def add_output(path: _trees.Path, value: Any) -> _trees.Tree:
             form = "number" if type(value) in _NUMBERS else "tensor"
@@ -47,18 +53,22 @@ def capture(
                     "and numbers, in tuples, lists, dicts and dataclasses. For a cache of "
                     "transformers, pass use_cache=False."
                 )
+            if widens and value.dtype == precision:
+                value = value.float()
             graph.add_output(name_of(path), current.tracer.value_of(value))
             return {form: len(graph.stage.outputs) - 1}
 
-        tensors = [current.add_input(each) for each in examples.inputs]
-        with torch.no_grad():
+        inputs = [current.add_input(given) for given in examples.inputs]
+        with torch.no_grad(), contextlib.ExitStack() as stack:
+            if precision:
+                device = current.device.type
+                stack.enter_context(torch.autocast(device, precision, cache_enabled=False))
             output = current.forward(
-                lambda: _trees.describe(examples.call(current.model, tensors), add_output)
+                lambda: _trees.describe(examples.call(current.model, inputs), add_output)
             )
         graph.python = {"inputs": list(examples.trees.items()), "output": output}
 
     stored = session.capture(
         "inference", model, held, examples.inputs, record, passes, portable
     ).stored
-    tensors = [*(each.tensor for each in held), *(each.example for each in examples.inputs)]
     return stored, str(session.device_of(tensors))

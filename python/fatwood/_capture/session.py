@@ -23,7 +23,7 @@ from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer
 from fatwood._capture.weights import Weight
 from fatwood._graph import Builder, Graph, Node, file
 from fatwood._internals import eager
-from fatwood._passes import Passes, optimize
+from fatwood._passes import Passes, narrow_weights, optimize
 from fatwood._portable import core
 
 T = TypeVar("T")
@@ -70,6 +70,7 @@ class Session:
             core.require_cpu(self.device)
             self.graph.settings["portable"] = True
         self.choices = choices
+        self.narrows_weights = False
         self.tracer = Tracer(self.graph, self.device, choices)
         self.tracer.questions.on_strides = self._keep_layouts
         self._subject = subject
@@ -254,8 +255,11 @@ class Session:
         graph, fits = self.dimensions.settle(self.graph.build())
         stored = filter(graph.stores, graph.weights)
         copies = {weight.name: weights.snapshot(graph.tensors[weight.name]) for weight in stored}
+        graph = replace(graph, tensors=copies)
         try:
-            graph = optimize(replace(graph, tensors=copies), passes)
+            graph = optimize(
+                narrow_weights.narrow(graph) if self.narrows_weights else graph, passes
+            )
             if graph.kind == "inference":
                 graph = _rows.with_proof(graph)
             return Capture(file.assemble(graph), graph, self.graph), fits
