@@ -121,6 +121,22 @@ def read(text: str, tensors: Mapping[str, torch.Tensor]) -> Graph:
     return Graph(described["kind"], weights, stages, settings, tensors, python)
 
 
+def renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
+    """With another name for each of those symbols of its inputs."""
+
+    def rename(item: Any) -> Any:
+        if isinstance(item, list):
+            return [item[0], *map(rename, item[1:])]
+        return names.get(item, item) if isinstance(item, str) else item
+
+    def within(item: _Json) -> _Json:
+        changed = {key: rename(item[key]) for key in item.keys() & {"size", "guard"}}
+        return item | changed | _present(shape=list(map(rename, item.get("shape", []))))
+
+    described = json.loads(write(graph), object_hook=within)
+    return read(json.dumps(described), graph.tensors)
+
+
 def _expression(item: Any) -> Expression:
     if isinstance(item, list):
         return tuple(map(_expression, item))
