@@ -20,6 +20,22 @@ struct fatwood_request {
   std::shared_ptr<serving::Request> shared;
 };
 
+namespace {
+
+serving::PaddingOptions padding_of(const fatwood_batcher_options& options) {
+  serving::PaddingOptions padding{.mask = options.mask ? options.mask : ""};
+  for (size_t i = 0; i < options.bucket_count; ++i) {
+    padding.buckets.push_back(required(options.length_buckets, "length_buckets")[i]);
+  }
+  for (size_t i = 0; i < options.pad_value_count; ++i) {
+    const fatwood_pad_value& given = required(options.pad_values, "pad_values")[i];
+    padding.values[required(given.input, "input")] = given.value;
+  }
+  return padding;
+}
+
+}  // namespace
+
 fatwood_status fatwood_batcher_create(const fatwood_program* program,
                                       const fatwood_batcher_options* given,
                                       fatwood_batcher** batcher) {
@@ -27,8 +43,8 @@ fatwood_status fatwood_batcher_create(const fatwood_program* program,
     required(batcher, "batcher");
     const fatwood_batcher_options own = api::read_options(given);
     const serving::Options options{own.max_batch_size ? own.max_batch_size : 32, own.max_delay_ms,
-                                   own.max_queue_size ? own.max_queue_size : 1024,
-                                   own.workers ? own.workers : 1};
+                                   own.max_queue_size ? own.max_queue_size : 1024, own.workers,
+                                   padding_of(own)};
     const serving::Served served{required(program, "program")->session};
     *batcher =
         new fatwood_batcher{std::make_shared<serving::Batcher>(served, options), program->ports};

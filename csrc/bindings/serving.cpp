@@ -10,51 +10,27 @@ namespace {
 
 using serving::Requests;
 
-// A batcher whose answers a Python thread collects. The workers so never wait for the GIL.
+using Request = std::shared_ptr<serving::Request>;
+
+// A batcher, and the futures that a Python thread completes. The workers so never wait for the GIL.
 class Mailbox {
  public:
   Mailbox(const serving::Served& served, const serving::Options& options)
       : batcher(served, options, [this](const Requests& done) { post(done); }) {}
 
-  // `future` comes back from `collect`. All three of these hold the GIL, which guards `waiting_`.
-  uint64_t submit(const TensorList& inputs, double timeout_ms, py::object future) {
-    auto request = batcher.submit(inputs, timeout_ms);
-    const uint64_t number = request->number();
-    waiting_[number] = {std::move(request), std::move(future)};
-    return number;
+  // `future` comes back from `collect`, unless the request has its answer already.
+  bool watch(const Request& request, py::object future) {
+    const std::lock_guard lock(mutex_);
+    return !request->is_done() && watched_.emplace(request->number(), std::move(future)).second;
   }
 
-  void cancel(uint64_t number) {
-    if (const auto found = waiting_.find(number); found != waiting_.end()) {
-      batcher.cancel(found->second.first);
-    }
-  }
-
-  // Waits for answers. Each is a future with its outputs, or with a function that raises its
-  // error. It is empty once the batcher is closed and all have been collected.
-  py::list collect() {
-    Requests done;
-    {
-      const py::gil_scoped_release release;
-      std::unique_lock lock(mutex_);
-      posted_.wait(lock, [this] { return is_closed_ || !done_.empty(); });
-      done.swap(done_);
-    }
-    if (done.empty()) {  // A request may have failed in `submit` just before the close.
-      const std::lock_guard lock(mutex_);
-      done.swap(done_);
-    }
-    py::list answers;
-    for (const auto& request : done) {
-      py::object answer;
-      try {
-        answer = py::cast(request->take());
-      } catch (...) {
-        answer = py::cpp_function([request] { request->wait(); });
-      }
-      answers.append(py::make_tuple(waiting_.extract(request->number()).mapped().second, answer));
-    }
-    return answers;
+  // Waits for futures whose requests have been answered. It is empty once the batcher is closed and
+  // all have been collected.
+  std::vector<py::object> collect() {
+    const py::gil_scoped_release release;
+    std::unique_lock lock(mutex_);
+    posted_.wait(lock, [this] { return !done_.empty() || (is_closed_ && watched_.empty()); });
+    return std::exchange(done_, {});
   }
 
   void close() {
@@ -65,23 +41,39 @@ class Mailbox {
   }
 
  private:
+  // It only moves Python's objects, which needs no GIL.
   void post(const Requests& done) {
-    {
-      const std::lock_guard lock(mutex_);
-      done_.insert(done_.end(), done.begin(), done.end());
+    const std::lock_guard lock(mutex_);
+    for (const Request& request : done) {
+      if (auto found = watched_.extract(request->number())) {
+        done_.push_back(std::move(found.mapped()));
+        posted_.notify_one();
+      }
     }
-    posted_.notify_one();
   }
 
-  std::unordered_map<uint64_t, std::pair<std::shared_ptr<serving::Request>, py::object>> waiting_;
   std::mutex mutex_;
   std::condition_variable posted_;
-  Requests done_;
+  std::unordered_map<uint64_t, py::object> watched_;
+  std::vector<py::object> done_;
   bool is_closed_ = false;
 
  public:
   serving::Batcher batcher;  // Last, so that its threads end first.
 };
+
+// With no guard object: Python ends a daemon thread as it takes the GIL back at exit, and that
+// would abort the process from within a destructor.
+bool wait_for(const serving::Request& request, double seconds) {
+  if (request.is_done()) {
+    return true;
+  }
+  PyThreadState* const state = PyEval_SaveThread();
+  const bool is_done = request.wait_for(
+      std::chrono::duration_cast<serving::Clock::duration>(std::chrono::duration<double>(seconds)));
+  PyEval_RestoreThread(state);
+  return is_done;
+}
 
 py::dict statistics(const Mailbox& self) {
   using namespace py::literals;
@@ -106,13 +98,29 @@ const Registration registration([](py::module_& m) {
         }
         return served;
       }));
+  m.def(
+      "session_like",
+      [](const executor::Session& like, const program::Stored& stored) {
+        return std::make_shared<executor::Session>(stored, like.device(), like.uses_cuda_graph());
+      },
+      Released());
+  py::class_<serving::Request, Request>(m, "Request")
+      .def("wait_for", &wait_for)
+      .def("take", &serving::Request::take);
   py::class_<Mailbox>(m, "Batcher")
       .def(py::init([](const serving::Served& served, int64_t max_batch_size, double max_delay_ms,
-                       int64_t max_queue_size, int64_t workers) {
-        return new Mailbox(served, {max_batch_size, max_delay_ms, max_queue_size, workers});
+                       int64_t max_queue_size, int64_t workers, std::vector<int64_t> buckets,
+                       std::string mask, const std::map<std::string, double>& pad_values) {
+        serving::PaddingOptions padding{
+            std::move(buckets), std::move(mask), {pad_values.begin(), pad_values.end()}};
+        const py::gil_scoped_release release;  // Padding is tested by running the program.
+        return new Mailbox(
+            served, {max_batch_size, max_delay_ms, max_queue_size, workers, std::move(padding)});
       }))
-      .def("submit", &Mailbox::submit)
-      .def("cancel", &Mailbox::cancel)
+      .def("submit", [](Mailbox& self, const TensorList& inputs,
+                        double timeout_ms) { return self.batcher.submit(inputs, timeout_ms); })
+      .def("cancel", [](Mailbox& self, const Request& request) { self.batcher.cancel(request); })
+      .def("watch", &Mailbox::watch)
       .def("collect", &Mailbox::collect)
       .def(
           "swap", [](Mailbox& self, const serving::Served& served) { self.batcher.swap(served); },

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "csrc/base/threads.h"
 #include "csrc/profiler/span.h"
 #include "csrc/serving/errors.h"
 
@@ -25,8 +26,8 @@ const Options& checked(const Options& options) {
                       "max_delay_ms is ", options.max_delay_ms, ", and must be from 0 to a day.");
   FATWOOD_CHECK_VALUE(options.max_queue_size >= 1, "max_queue_size is ", options.max_queue_size,
                       ", and must be at least 1.");
-  FATWOOD_CHECK_VALUE(options.workers >= 1 && options.workers <= kMaxWorkers, "workers is ",
-                      options.workers, ", and must be from 1 to ", kMaxWorkers, ".");
+  FATWOOD_CHECK_VALUE(options.workers >= 0 && options.workers <= kMaxWorkers, "workers is ",
+                      options.workers, ", and must be from 0 to ", kMaxWorkers, ".");
   return options;
 }
 
@@ -44,11 +45,12 @@ void wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
 Batcher::Batcher(const Served& served, const Options& options, Listener listener)
     : options_(checked(options)),
       listener_(std::move(listener)),
-      model_(std::make_shared<const Model>(served)),
-      queue_(options.max_batch_size, duration_of(options.max_delay_ms)) {
+      model_(std::make_shared<const Model>(served, options.padding)),
+      queue_(options.max_batch_size, duration_of(options.max_delay_ms)),
+      callers_(duration_of(options.max_delay_ms)) {
   try {
     threads_.emplace_back(&Batcher::watch_deadlines, this);
-    for (int64_t i = 0; i < options.workers; ++i) {
+    for (int64_t i = 0; i < std::max<int64_t>(options.workers, 1); ++i) {
       threads_.emplace_back(&Batcher::work, this);
     }
   } catch (...) {
@@ -89,7 +91,8 @@ std::shared_ptr<Request> Batcher::submit(const TensorList& inputs, double timeou
                              " requests. Try again later, or raise max_queue_size."));
   }
   const bool is_most_urgent = request->deadline_ < queue_.next_deadline();
-  const bool wakes = queue_.push(request);
+  callers_.arrive(request->arrived_);
+  const bool wakes = queue_.push(request) || callers_.are_all_here(request->arrived_);
   lock.unlock();
   if (wakes) {
     batch_ready_.notify_one();
@@ -105,20 +108,21 @@ bool Batcher::cancel(const std::shared_ptr<Request>& request) {
   if (!queue_.remove(*request)) {
     return false;
   }
+  callers_.leave(1);
   fail(lock, request, counts_.cancelled, std::make_exception_ptr(CancelledError()));
   return true;
 }
 
 void Batcher::swap(const Served& served) {
-  auto model = std::make_shared<const Model>(served);
+  auto model = std::make_shared<const Model>(served, options_.padding);
   const Lock lock(mutex_);
-  model_->joining().check_replaceable_by(model->joining());
+  model_->check_replaceable_by(*model);
   model_.swap(model);
 }
 
 std::string Batcher::why_not_joined() const {
   const Lock lock(mutex_);
-  return model_->joining().why_not();
+  return model_->why_not_joined();
 }
 
 void Batcher::close() {
@@ -153,6 +157,7 @@ void Batcher::fail(Lock& lock, const std::shared_ptr<Request>& request, uint64_t
 }
 
 void Batcher::expire(Lock& lock, const Requests& requests) {
+  callers_.leave(requests.size());
   for (const auto& request : requests) {
     fail(lock, request, counts_.expired, std::make_exception_ptr(DeadlineError()));
     lock.lock();
@@ -172,31 +177,64 @@ void Batcher::watch_deadlines() {
   }
 }
 
+Clock::time_point Batcher::horizon(Clock::time_point now) const {
+  return is_closed_ || callers_.are_all_here(now) ? kNever : now;
+}
+
+// A thread with a batch of its own waits for no other, and so gets more done than as one of a team.
+bool Batcher::has_batches_for(int64_t threads) const {
+  return threads > 1 && model_->runs_side_by_side() &&
+         2 * (running_ + queue_.ready_batches(horizon(Clock::now()))) > threads;
+}
+
 void Batcher::work() {
   pthread_setname_np(pthread_self(), "fatwood batcher");
+  const int64_t threads = options_.workers ? 1 : thread_count();
   Lock lock(mutex_);
   while (!is_closed_ || queue_.size()) {
-    Clock::time_point now = Clock::now(), next;
-    if (const Requests expired = queue_.take_expired(now); !expired.empty()) {
-      expire(lock, expired);
+    if (!has_batches_for(threads)) {
+      take_turn(lock);
       continue;
     }
-    Requests batch = queue_.take_batch(is_closed_ ? kNever : now, next);
-    if (batch.empty()) {
-      wait(batch_ready_, lock, next);
-      continue;
-    }
-    if (queue_.size()) {
-      batch_ready_.notify_one();
-    }
-    std::shared_ptr<const Model> model = model_;
+    bool goes_on = true;
     lock.unlock();
-    run(*model, batch);
-    // Outside the lock: freeing a tensor that Python has seen takes the GIL.
-    batch.clear();
-    model.reset();
+    parallel_for(0, threads, 1, [&](int64_t, int64_t) {  // Kernels do not split their work in here.
+      Lock own(mutex_);
+      while (goes_on && has_batches_for(threads)) {
+        take_turn(own);
+      }
+      goes_on = false;
+      batch_ready_.notify_all();
+    });
     lock.lock();
   }
+}
+
+void Batcher::take_turn(Lock& lock) {
+  Clock::time_point now = Clock::now(), next;
+  if (const Requests expired = queue_.take_expired(now); !expired.empty()) {
+    return expire(lock, expired);
+  }
+  Requests batch = queue_.take_batch(horizon(now), next);
+  if (batch.empty()) {
+    wait(batch_ready_, lock, next);
+    if (now = Clock::now(); now >= next) {
+      callers_.note_full_delay(now);
+    }
+    return;
+  }
+  if (queue_.size()) {
+    batch_ready_.notify_one();
+  }
+  std::shared_ptr<const Model> model = model_;
+  ++running_;
+  lock.unlock();
+  run(*model, batch);
+  // Outside the lock: freeing a tensor that Python has seen takes the GIL.
+  batch.clear();
+  model.reset();
+  lock.lock();
+  --running_;
 }
 
 // A batch that fails, or that the program may not run as one, is halved until the requests at fault
@@ -222,6 +260,7 @@ void Batcher::run(const Model& model, const Requests& batch) {
   }
 
   Lock lock(mutex_);
+  callers_.leave(batch.size());
   if (error) {
     return fail(lock, batch[0], counts_.failed, std::move(error));
   }

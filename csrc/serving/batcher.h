@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "csrc/profiler/totals.h"
+#include "csrc/serving/callers.h"
 #include "csrc/serving/queue.h"
 
 namespace fatwood::serving {
@@ -13,7 +14,8 @@ struct Options {
   int64_t max_batch_size;  // In rows.
   double max_delay_ms;
   int64_t max_queue_size;  // In requests.
-  int64_t workers;
+  int64_t workers;         // With 0, the load decides.
+  PaddingOptions padding = {};
 };
 
 struct Counts {
@@ -59,6 +61,14 @@ class Batcher {
 
   void work();
   void watch_deadlines();
+
+  // Runs a batch, fails what has expired, or else waits for a change.
+  void take_turn(Lock& lock);
+
+  // The time by which a group counts as having waited enough.
+  Clock::time_point horizon(Clock::time_point now) const;
+
+  bool has_batches_for(int64_t threads) const;
   void run(const Model& model, const Requests& batch);
 
   // Releases the lock.
@@ -73,6 +83,8 @@ class Batcher {
   std::condition_variable batch_ready_, deadline_changed_;
   std::shared_ptr<const Model> model_;
   Queue queue_;
+  Callers callers_;
+  int64_t running_ = 0;  // Batches.
   bool is_closed_ = false;
   uint64_t next_number_ = 0;
   Counts counts_;

@@ -1,7 +1,6 @@
 #include "csrc/serving/joining.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "csrc/files/text.h"
 
@@ -180,7 +179,7 @@ std::optional<int64_t> Joining::check(const TensorList& inputs) const {
   return inputs[0].size(input_axes()[0]);
 }
 
-bool Joining::Alternative::takes(const TensorList& inputs, const Axes& axes, int64_t count) const {
+bool Joining::Alternative::takes(const TensorList& inputs) const {
   std::vector<Scalar> symbols(graph->symbols.size());
   const std::vector<program::Input>& wanted = graph->stages[0].inputs;
   for (const bool binds : {true, false}) {
@@ -190,7 +189,7 @@ bool Joining::Alternative::takes(const TensorList& inputs, const Axes& axes, int
       }
       for (int64_t axis = 0; axis < inputs[i].dim(); ++axis) {
         const program::Dimension& dimension = wanted[i].shape[axis];
-        const int64_t size = axis == axes[i] ? count : inputs[i].size(axis);
+        const int64_t size = inputs[i].size(axis);
         if (binds && dimension.binds) {
           symbols[*dimension.size.symbol()] = size;
         } else if (!binds && dimension.size.evaluate(symbols).integer() != size) {
@@ -203,18 +202,25 @@ bool Joining::Alternative::takes(const TensorList& inputs, const Axes& axes, int
                              [&](auto* guard) { return guard->evaluate(symbols).boolean(); });
 }
 
-std::optional<size_t> Joining::graph_for(const TensorList& inputs,
-                                         std::span<const int64_t> counts) const {
+std::optional<size_t> Joining::graph_of(const TensorList& inputs) const {
   for (size_t i = 0; i < graphs_.size(); ++i) {
-    const auto takes = [&](int64_t count) { return graphs_[i].takes(inputs, input_axes(), count); };
-    if (std::ranges::any_of(counts, takes)) {
-      const bool takes_all =
-          std::ranges::all_of(counts, takes) && takes(std::reduce(counts.begin(), counts.end()));
-      const bool has_enough = std::ranges::min(counts) >= graphs_[i].least_rows;
-      return joins(i) && takes_all && has_enough ? std::optional(i) : std::nullopt;
+    if (graphs_[i].takes(inputs)) {
+      return i;
     }
   }
   return {};
+}
+
+std::optional<size_t> Joining::graph_for(std::span<const TensorList* const> requests,
+                                         const TensorList& joined) const {
+  const std::optional<size_t> graph = graph_of(*requests[0]);
+  const auto goes_there = [&](const TensorList* inputs) {
+    return graph_of(*inputs) == graph &&
+           inputs->front().size(input_axes()[0]) >= graphs_[*graph].least_rows;
+  };
+  const bool may_join = graph && joins(*graph) && graphs_[*graph].takes(joined) &&
+                        std::ranges::all_of(requests, goes_there);
+  return may_join ? graph : std::nullopt;
 }
 
 }  // namespace fatwood::serving

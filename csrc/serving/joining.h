@@ -21,6 +21,10 @@ class Joining {
 
   bool joins(size_t graph) const;
 
+  // The graph that most requests are expected to take. The next four are of that one.
+  size_t usual() const { return usual_; }
+  const program::Signature& signature() const { return graphs_[usual_].signature; }
+  int64_t least_rows() const { return graphs_[usual_].least_rows; }
   const Axes& input_axes() const { return graphs_[usual_].input_axes; }
   const Axes& output_axes() const { return graphs_[usual_].output_axes; }
 
@@ -31,9 +35,12 @@ class Joining {
   // they have, unless they lack the batch's dimension or differ in it.
   std::optional<int64_t> check(const TensorList& inputs) const;
 
-  // The graph that may run those requests as one, since each alone would try it first. They differ
-  // only in their numbers of rows from `inputs`.
-  std::optional<size_t> graph_for(const TensorList& inputs, std::span<const int64_t> counts) const;
+  // The first graph that takes inputs of those shapes.
+  std::optional<size_t> graph_of(const TensorList& inputs) const;
+
+  // The graph that may run those requests as `joined`, since each alone would try it first.
+  std::optional<size_t> graph_for(std::span<const TensorList* const> requests,
+                                  const TensorList& joined) const;
 
  private:
   struct Alternative {
@@ -45,7 +52,7 @@ class Joining {
     std::vector<const program::Expression*> guards = {};  // Those on the inputs' sizes.
 
     int64_t check(const TensorList& inputs) const;
-    bool takes(const TensorList& inputs, const Axes& axes, int64_t count) const;
+    bool takes(const TensorList& inputs) const;
   };
 
   std::vector<Alternative> graphs_;

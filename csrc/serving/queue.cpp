@@ -16,6 +16,11 @@ bool Request::is_done() const {
   return is_done_;
 }
 
+bool Request::wait_for(Clock::duration time) const {
+  std::unique_lock lock(mutex_);
+  return answered_.wait_for(lock, time, [this] { return is_done_; });
+}
+
 void Request::answer(TensorList outputs, std::exception_ptr error) {
   rows_.tensors.clear();
   {
@@ -30,6 +35,11 @@ void Request::answer(TensorList outputs, std::exception_ptr error) {
 // A request that nothing can join fills a batch, and so waits for no other.
 int64_t Queue::room_for(const Request& request) const {
   return request.rows_.shapes.empty() ? max_rows_ : request.rows_.count;
+}
+
+Clock::time_point Queue::ready_at(const Group& group) const {
+  return group.rows < max_rows_ ? group.requests.front()->arrived_ + max_delay_
+                                : Clock::time_point::min();
 }
 
 bool Queue::push(std::shared_ptr<Request> request) {
@@ -64,8 +74,8 @@ Requests Queue::take_batch(Clock::time_point now, Clock::time_point& next) {
   next = kNever;
   for (const auto& [shapes, group] : groups_) {
     const Request& first = *group.requests.front();
-    if (group.rows < max_rows_ && first.arrived_ + max_delay_ > now) {
-      next = std::min(next, first.arrived_ + max_delay_);
+    if (ready_at(group) > now) {
+      next = std::min(next, ready_at(group));
     } else if (!chosen || first.number_ < chosen->requests.front()->number_) {
       chosen = &group;
     }
@@ -85,6 +95,16 @@ Requests Queue::take_batch(Clock::time_point now, Clock::time_point& next) {
     remove(*request);
   }
   return batch;
+}
+
+int64_t Queue::ready_batches(Clock::time_point now) const {
+  int64_t count = 0;
+  for (const auto& [shapes, group] : groups_) {
+    if (ready_at(group) <= now) {
+      count += std::clamp<int64_t>(group.rows / max_rows_, 1, group.requests.size());
+    }
+  }
+  return count;
 }
 
 Requests Queue::take_expired(Clock::time_point now) {

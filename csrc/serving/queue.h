@@ -24,6 +24,9 @@ class Request {
   const TensorList& wait() const;
   bool is_done() const;
 
+  // Tells whether it has its answer within that time.
+  bool wait_for(Clock::duration time) const;
+
   // The same for its only reader, which then owns the outputs alone.
   TensorList take() { return wait(), std::move(outputs_); }
 
@@ -64,6 +67,9 @@ class Queue {
   // With none, `next` is when there will be one.
   Requests take_batch(Clock::time_point now, Clock::time_point& next);
 
+  // How many batches are full or have waited enough.
+  int64_t ready_batches(Clock::time_point now) const;
+
   Requests take_expired(Clock::time_point now);
   Clock::time_point next_deadline() const;
 
@@ -76,6 +82,7 @@ class Queue {
   static constexpr int64_t kMostRows = int64_t{1} << 32;  // Sums of rows then cannot overflow.
 
   int64_t room_for(const Request& request) const;
+  Clock::time_point ready_at(const Group& group) const;
 
   int64_t max_rows_;
   Clock::duration max_delay_;

@@ -4,18 +4,18 @@ import concurrent.futures
 import contextlib
 import functools
 import math
+import operator
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from fatwood import _C, _rows, _trees
+from fatwood import _C, _answers, _rows, _trees
 from fatwood._program import Program
+from fatwood._rows import ties
 
 __all__ = ["Batcher", "DeadlineError", "QueueFullError", "Statistics"]
 
@@ -39,58 +39,6 @@ class Statistics:
     p99_ms: float
 
 
-class _Future(concurrent.futures.Future[Any]):
-    _batcher: _C.Batcher
-    _number: int
-    _on_gpu: Sequence[torch.Tensor] = ()
-    _call: Callable[[], Any] | None = None  # Of a program that can capture the graph that it lacks.
-
-    def result(self, timeout: float | None = None) -> Any:
-        """Once the answer is freed, its memory waits for what this stream has done with it."""
-        result = super().result(timeout)
-        for tensor in self._on_gpu:
-            tensor.record_stream(torch.cuda.current_stream(tensor.device))
-        return result
-
-    def cancel(self) -> bool:
-        """If its batch has started, the result is dropped."""
-        cancelled = super().cancel()
-        if cancelled:
-            self._batcher.cancel(self._number)
-        return cancelled
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        import asyncio
-
-        return asyncio.wrap_future(self).__await__()
-
-
-def _result_of(future: _Future, answer: Any, output: _trees.Tree) -> Any:
-    call, future._call = future._call, None
-    try:
-        tensors = answer() if callable(answer) else answer
-    except ValueError:
-        if call is None:
-            raise
-        return call()
-    if tensors and tensors[0].is_cuda:
-        future._on_gpu = tensors
-    return _trees.build(output, tensors)
-
-
-def _deliver(native: _C.Batcher, output: _trees.Tree) -> None:
-    while answers := native.collect():
-        for future, answer in answers:
-            if future.set_running_or_notify_cancel():
-                try:
-                    result = _result_of(future, answer, output)
-                except Exception as error:
-                    future.set_exception(error.with_traceback(None))
-                else:
-                    future.set_result(result)
-        answers = future = answer = result = None  # type: ignore[assignment]
-
-
 def _close(native: _C.Batcher, delivery: threading.Thread) -> None:
     native.close()
     if delivery is not threading.current_thread():
@@ -106,7 +54,33 @@ def _checked(program: object) -> Program:
     return program
 
 
-def _served(native: _C.Session) -> _C.Served:
+def _lengths(buckets: Iterable[int] | None) -> list[int]:
+    if buckets is None:
+        return []
+    try:
+        lengths = list(map(operator.index, buckets))
+    except TypeError:
+        raise TypeError(
+            f"length_buckets is {buckets!r}, and must hold whole numbers, as [16, 32, 64] does."
+        ) from None
+    if not lengths:
+        raise ValueError("length_buckets is empty. Give a length, or None for no padding.")
+    return lengths
+
+
+def _numbers(pad_values: Mapping[str, float] | None) -> dict[str, float]:
+    try:
+        return {str(name): float(value) for name, value in dict(pad_values or {}).items()}
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"pad_values is {pad_values!r}, and must give numbers by the inputs' names, as "
+            '{"input_ids": 1} does.'
+        ) from None
+
+
+def _served(native: _C.Session, mask: str | None) -> _C.Served:
+    if (tied := ties.with_ties(stored := native.stored(), mask)) is not stored:
+        native = _C.session_like(native, tied)
     return _C.Served(native, _rows.proofs_of(native.stored()), False)
 
 
@@ -122,7 +96,13 @@ class Batcher:
         max_batch_size: In rows. A request with more runs alone.
         max_delay_ms: How long a request may wait for others to join it.
         max_queue_size: How many requests may wait.
-        workers: How many batches may run at once. Each uses torch's number of threads.
+        workers: How many batches may run at once, each on torch's number of threads. With 0, one
+            batch has all the threads, until so many are ready that each thread can take its own.
+        length_buckets: The longest length of each bucket, rising. Requests in one bucket are then
+            padded and joined. The program is run here, to test that it ignores padded places.
+        mask: The input that marks the tokens. By default it is `attention_mask`, or else the only
+            one whose name ends in "mask".
+        pad_values: What pads an input, by its name, if that is not 0 or the model relies on it.
     """
 
     def __init__(
@@ -132,15 +112,27 @@ class Batcher:
         max_delay_ms: float = 1.0,
         *,
         max_queue_size: int = 1024,
-        workers: int = 1,
+        workers: int = 0,
+        length_buckets: Iterable[int] | None = None,
+        mask: str | None = None,
+        pad_values: Mapping[str, float] | None = None,
     ) -> None:
         self._program, self._graphs = program, _checked(program)._native
         self._swapping, self._process = threading.RLock(), os.getpid()
+        buckets, numbers = _lengths(length_buckets), _numbers(pad_values)
+        self._mask = (mask or "") if buckets else None
         self._native = _C.Batcher(
-            _served(self._graphs), max_batch_size, max_delay_ms, max_queue_size, workers
+            _served(self._graphs, self._mask),
+            max_batch_size,
+            max_delay_ms,
+            max_queue_size,
+            workers,
+            buckets,
+            mask or "",
+            numbers,
         )
         self._delivery = threading.Thread(
-            target=_deliver, args=(self._native, program._output), name="fatwood", daemon=True
+            target=_answers.deliver, args=(self._native,), name="fatwood", daemon=True
         )
         self._delivery.start()
         weakref.finalize(self, _close, self._native, self._delivery)
@@ -149,7 +141,7 @@ class Batcher:
 
     @property
     def why_not_joined(self) -> str:
-        """The op and the source line that keep requests apart. It is empty if they are joined."""
+        """What keeps requests apart, or has stopped their padding. It is empty if nothing does."""
         return self._native.why_not_joined()
 
     def _warn_unless_joined(self) -> None:
@@ -172,28 +164,27 @@ class Batcher:
             raise RuntimeError(
                 "The batcher's threads did not come through the fork. Make a new one."
             )
-        future = _Future()
-        future._batcher = self._native
+        program, call = self._program, None
         try:
-            tensors: list[torch.Tensor] = self._program._tensors(inputs, named)
+            tensors = program._tensors(inputs, named)
         except (TypeError, ValueError) as error:
-            future.set_exception(error)
-            return future
-        if hasattr(program := self._program, "learn"):
+            refusal: concurrent.futures.Future[Any] = concurrent.futures.Future()
+            refusal.set_exception(error)
+            return refusal
+        if hasattr(program, "learn"):
             copies = [tensor.detach().clone() for tensor in tensors]
             values = [_trees.build(tree, copies) for tree in program._inputs.values()]
-            future._call = functools.partial(program, *values)
+            call = functools.partial(program, *values)
             self._take_new_graphs()
-        limit = math.inf if timeout_ms is None else timeout_ms
-        future._number = self._native.submit(tensors, limit, future)
-        return future
+        request = self._native.submit(tensors, math.inf if timeout_ms is None else timeout_ms)
+        return _answers.Answer(self._native, request, program._output, call)
 
     def _take_new_graphs(self) -> None:
         """An ONNX model's program gains one for each new kind of call."""
         if self._program._native is not self._graphs:
             with self._swapping, contextlib.suppress(ValueError):  # The old ones then serve on.
                 self._graphs = self._program._native
-                self._native.swap(_served(self._graphs))
+                self._native.swap(_served(self._graphs, self._mask))
 
     def swap(self, program: Program) -> None:
         """Batches that start from now on use `program`, which must be called as the last was."""
@@ -204,7 +195,7 @@ class Batcher:
                 "their nesting. Give it a batcher of its own."
             )
         with self._swapping:
-            self._native.swap(_served(graphs := new._native))
+            self._native.swap(_served(graphs := new._native, self._mask))
             self._program, self._graphs = new, graphs
         self._warn_unless_joined()
 

@@ -154,6 +154,21 @@ void check_joining(const Program& program) {
   EXPECT(batcher.statistics().batches == 2);
 }
 
+void check_padding(const Program& program) {
+  const Program masked(kFolder + "masked.fw");
+  INVALID("needs a mask", fatwood::Batcher(program, 4, 0, 8, 0, {{4}}));
+  INVALID("does not ignore",
+          fatwood::Batcher(masked, 4, 0, 8, 0, {{4}, "mask", {{"mask", 1}, {"x", 5}}}));
+
+  const float ones[] = {1, 1, 1};
+  fatwood::Batcher batcher(masked, 2, 1e6, 8, 0, {{4}});
+  const fatwood::Request a = batcher.submit({{kX, {1, 2}}, {ones, {1, 2}}}),
+                         b = batcher.submit({{kX + 3, {1, 3}}, {ones, {1, 3}}});
+  EXPECT(values(a.wait()[0]) == std::vector<float>({2, 4}) && values(a.wait()[1])[0] == 3);
+  EXPECT(values(b.wait()[0]) == std::vector<float>({8, 10, 12}) && values(b.wait()[1])[0] == 15);
+  EXPECT(batcher.statistics().batches == 1);
+}
+
 }  // namespace
 
 int main() {
@@ -164,4 +179,5 @@ int main() {
   check_loading();
   check_batcher(program);
   check_joining(program);
+  check_padding(program);
 }

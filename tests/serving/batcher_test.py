@@ -1,10 +1,12 @@
 import asyncio
 import concurrent.futures
+import functools
 import gc
 import random
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 import torch
@@ -58,6 +60,47 @@ def test_a_full_batch_goes_at_once_and_a_lone_request_after_the_delay(linear):
     with Batcher(linear, 3, 20) as batcher:
         batcher.submit(torch.ones(1, 3)).result(30)
         assert batcher.statistics().p50_ms >= 18
+
+
+def test_the_delay_is_not_waited_out_again_for_callers_that_are_all_there(linear):
+    x = torch.ones(1, 3)
+    with Batcher(linear, 32, 400) as batcher:
+        times = []
+        for _ in range(6):
+            start = time.perf_counter()
+            for future in [batcher.submit(x) for _ in range(3)]:
+                future.result(30)
+            times.append(time.perf_counter() - start)
+        assert batcher.statistics().batch_sizes == {3: 6}
+        assert times[0] >= 0.4 > sorted(times)[3]
+        batcher.submit(x).result(30)  # Two callers have gone.
+
+
+def test_a_future_is_the_same_however_it_is_asked(linear):
+    x = torch.ones(1, 3)
+    with Batcher(linear, 2, FOREVER) as batcher:
+        first, seen = batcher.submit(x), []
+        for timeout in (0.01, 0, -1):
+            with pytest.raises(concurrent.futures.TimeoutError):
+                first.result(timeout)
+        first.add_done_callback(seen.append)
+        second = batcher.submit(x)
+        answer = second.result()
+        assert second.done()
+        assert not second.cancel()
+        assert second.result() is answer
+        assert set(concurrent.futures.as_completed([first, second], 30)) == {first, second}
+        bad = batcher.submit(x.long())
+        with pytest.raises(TypeError, match="must be float32"):
+            bad.result()
+        assert isinstance(bad.exception(), TypeError)
+        assert not hasattr(bad, "nothing")
+
+        waiting = batcher.submit(x)
+        threading.Timer(0.02, waiting.cancel).start()
+        with pytest.raises(concurrent.futures.CancelledError):
+            waiting.result()
+    assert seen == [first]
 
 
 def test_nested_outputs_with_the_batch_on_any_axis():
@@ -117,7 +160,10 @@ class Lookups(nn.Module):
 @on_each_device
 def test_indices_are_checked_before_their_kernels(device, monkeypatch):
     """A GPU always gets these checks, since its own would end the use of it."""
-    served = lambda native: _C.Served(native, _rows.proofs_of(native.stored()), True)  # noqa: E731
+
+    def served(native, mask):
+        return _C.Served(native, _rows.proofs_of(native.stored()), True)
+
     monkeypatch.setattr(serving, "_served", served)
     model = Lookups().to(device)
     good = torch.tensor([[3, 0, -4, 1, 2, -100, 0], [0, 3, 3, 3, 0, 3, 1]], device=device)
@@ -233,6 +279,8 @@ blocked.register_fake(torch.empty_like)
 
 
 def test_a_deadline_holds_while_the_worker_is_busy():
+    started.clear()
+    gate.clear()
     with Batcher(exported(models.Function(blocked), torch.ones(2)), 1, 0) as batcher:
         running = batcher.submit(torch.ones(1))
         assert started.wait(30)
@@ -242,6 +290,34 @@ def test_a_deadline_holds_while_the_worker_is_busy():
         assert not running.done()
         gate.set()
     assert (running.result(), batcher.statistics().expired) == (1, 1)
+
+
+meeting = threading.Barrier(2)
+
+
+@torch.library.custom_op("batcher_test::meet", mutates_args=())
+def meet(x: torch.Tensor) -> torch.Tensor:
+    """With 0 it holds the worker up. With 1 it returns only if another call runs beside it."""
+    if x.item():
+        meeting.wait(10)
+    return blocked(x)
+
+
+meet.register_fake(torch.empty_like)
+
+
+def test_batches_run_side_by_side_when_there_is_one_for_each_thread(request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    started.clear()
+    gate.clear()
+    with Batcher(exported(models.Function(meet), torch.ones(2)), 1, 0) as batcher:
+        batcher.submit(torch.zeros(1))
+        assert started.wait(30)
+        futures = [batcher.submit(torch.ones(1)) for _ in range(2)]
+        gate.set()
+        assert [future.result(30) for future in futures] == [1, 1]
+        assert batcher.submit(torch.zeros(1)).result(30) == 0
 
 
 def test_swaps_under_load():

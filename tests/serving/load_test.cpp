@@ -81,11 +81,8 @@ void flood(fatwood::Batcher& batcher, int64_t count, Tally& tally) {
   }
 }
 
-}  // namespace
-
-int main(int, char** argv) {
-  const int64_t count = std::stoll(argv[1]);
-  fatwood::Batcher batcher(fatwood::Program("tests/serving/tagged_1.fw"), 16, 0.2, 30, 2);
+void check_load(int64_t count, int64_t workers) {
+  fatwood::Batcher batcher(fatwood::Program("tests/serving/tagged_1.fw"), 16, 0.2, 30, workers);
   Tally tally;
   flood(batcher, count / 5, tally);
   const double early = resident_mb();
@@ -105,5 +102,13 @@ int main(int, char** argv) {
   EXPECT(seen.failed && seen.cancelled && seen.expired && tally.by_version[0] &&
          tally.by_version[1]);
   EXPECT(seen.batches < seen.answered && seen.largest_batch <= 16);
-  EXPECT(count < 1000000 || late < early + 8);  // That is 10 bytes for each request.
+  EXPECT(count < 500000 || late < early + 4);  // That is 10 bytes for each request.
+}
+
+}  // namespace
+
+int main(int, char** argv) {
+  for (const int64_t workers : {2, 0}) {
+    check_load(std::stoll(argv[1]) / 2, workers);
+  }
 }

@@ -41,6 +41,11 @@ class Remembering(torch.nn.Module):
         return y
 
 
+class Masked(torch.nn.Module):
+    def forward(self, x, mask):
+        return x * 2, (x * mask).sum(1)
+
+
 def tagged(version, **options):
     batch = torch.export.Dim("batch")
     shapes = ({0: batch, 1: torch.export.Dim("width")}, {0: batch})
@@ -55,4 +60,7 @@ if __name__ == "__main__":
     for model in Centred(), Remembering():
         program = fatwood.export(model, torch.ones(2, 3), ({0: torch.export.Dim("batch")},))
         program.save(Path(sys.argv[1], f"{type(model).__name__.lower()}.fw"))
+    sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
+    program = fatwood.export(Masked(), (torch.ones(2, 3), torch.ones(2, 3)), (sizes, sizes))
+    program.save(Path(sys.argv[1], "masked.fw"))
     fatwood.export(torch.nn.Tanh(), torch.ones(2, 3)).save(Path(sys.argv[1], "fixed.fw"))

@@ -80,12 +80,25 @@ fatwood_status fatwood_tensor_from_dlpack(const void* dl_tensor, fatwood_tensor*
 
 // Batchers.
 
+typedef struct fatwood_pad_value {
+  const char* input;
+  double value;
+} fatwood_pad_value;
+
 typedef struct fatwood_batcher_options {
   size_t size;             // sizeof(fatwood_batcher_options)
   int64_t max_batch_size;  // In rows. 0 means 32.
   double max_delay_ms;     // How long a request may wait for others to join it.
   int64_t max_queue_size;  // In requests. 0 means 1024.
-  int64_t workers;         // How many batches may run at once. 0 means 1.
+  int64_t workers;         // How many batches may run at once. With 0, the load decides.
+
+  // With buckets, requests whose lengths are in one bucket are padded and joined. Creating the
+  // batcher then runs the program, and fails unless that shows it to ignore padded places.
+  const int64_t* length_buckets;  // The longest length of each, rising.
+  size_t bucket_count;
+  const char* mask;                     // An input's name. If it is null, the names tell.
+  const fatwood_pad_value* pad_values;  // Other inputs are padded with 0.
+  size_t pad_value_count;
 } fatwood_batcher_options;
 
 typedef struct fatwood_batcher_statistics {

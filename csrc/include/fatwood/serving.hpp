@@ -172,12 +172,18 @@ class Request {
   detail::Handle<fatwood_request, fatwood_request_free> handle_;
 };
 
+struct Padding {
+  std::vector<int64_t> length_buckets = {};
+  std::string mask = {};
+  std::vector<fatwood_pad_value> pad_values = {};
+};
+
 class Batcher {
  public:
   Batcher(const Program& program, int64_t max_batch_size, double max_delay_ms,
-          int64_t max_queue_size = 1024, int64_t workers = 1) {
+          int64_t max_queue_size = 1024, int64_t workers = 0, const Padding& padding = {}) {
     const fatwood_batcher_options options{sizeof options, max_batch_size, max_delay_ms,
-                                          max_queue_size, workers};
+                                          max_queue_size, workers, padding.length_buckets.data(), padding.length_buckets.size(), padding.mask.c_str(), padding.pad_values.data(), padding.pad_values.size()};
     handle_.reset(detail::get<fatwood_batcher*>(fatwood_batcher_create, program.get(), &options));
   }
 
