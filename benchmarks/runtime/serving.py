@@ -1,12 +1,15 @@
 """Inference beside eager torch and onnxruntime: one request at a time, and with 32 clients."""
 
 import argparse
+import contextlib
 import importlib
 import io
+import random
 import statistics
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +25,9 @@ from benchmarks.runtime.timing import THREADS, in_turns, print_table
 from tests import models
 
 CLIENTS = 32
+
+# Narrow ones, since on a CPU a run of its own costs a request only as much as a few more tokens.
+BUCKETS = [*range(8, 49, 4), *range(56, 129, 8)]
 
 Call = Callable[[], Any]
 
@@ -49,13 +55,21 @@ def own(title: str, model: nn.Module, x: Tensor) -> Work:
     return Work(title, (x,), program, partial(model, x), file.getvalue())
 
 
+def minilm_file() -> str:
+    hub = importlib.import_module("huggingface_hub")
+    return str(hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+def sentence(length: int) -> tuple[Tensor, ...]:
+    tokens = torch.randint(1000, 20000, (1, length))
+    return tokens, torch.ones_like(tokens), torch.zeros_like(tokens)
+
+
 def minilm(length: int) -> Work:
-    hub, transformers = map(importlib.import_module, ("huggingface_hub", "transformers"))
-    path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    path, transformers = minilm_file(), importlib.import_module("transformers")
     name = "sentence-transformers/all-MiniLM-L6-v2"
     model = transformers.AutoModel.from_pretrained(name, add_pooling_layer=False)
-    tokens = torch.randint(1000, 20000, (1, length))
-    inputs = tokens, torch.ones_like(tokens), torch.zeros_like(tokens)
+    inputs = sentence(length)
     title, file = f"MiniLM, {length} tokens", Path(path).read_bytes()
     return Work(title, inputs, fatwood.onnx.load(path), partial(model, *inputs), file)
 
@@ -120,16 +134,102 @@ def with_clients(work: Work) -> list[str]:
     return cells
 
 
+Serve = Callable[[tuple[Tensor, ...]], Any]
+
+
+def sentences(count: int) -> list[tuple[Tensor, ...]]:
+    """Log-normal in length, about 24 tokens. Nine in ten have 8 to 64, and none over 128."""
+    generator = random.Random(0)
+    lengths = (round(24 * generator.lognormvariate(0, 0.7)) for _ in range(count))
+    return [sentence(min(max(length, 8), 128)) for length in lengths]
+
+
+def onnxruntime_settings(path: str) -> dict[str, Serve]:
+    package = importlib.import_module("onnxruntime")
+
+    def serve(session: Any, turn: Any, request: tuple[Tensor, ...]) -> Any:
+        feeds = {name: tensor.numpy() for name, tensor in zip(names, request, strict=True)}
+        with turn:
+            return session.run(None, feeds)[0]
+
+    sides: dict[str, Serve] = {}
+    for threads in (1, THREADS):
+        options = package.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = package.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        names = [port.name for port in session.get_inputs()]
+        title, calls = f"onnxruntime, threads a call: {threads}", THREADS // threads
+        sides[title] = partial(serve, session, contextlib.nullcontext())
+        sides[f"{title}, calls at once: {calls}"] = partial(
+            serve, session, threading.Semaphore(calls)
+        )
+    return sides
+
+
+def at_mixed_lengths(rounds: int = 3) -> dict[str, list[float]]:
+    """Each side's requests a second in each round, for the same sentences to MiniLM."""
+    path, requests = minilm_file(), sentences(10 * CLIENTS)
+    program = fatwood.onnx.load(path)
+    with (
+        fatwood.serving.Batcher(program, CLIENTS, length_buckets=BUCKETS) as padding,
+        fatwood.serving.Batcher(program, CLIENTS) as plain,
+        ThreadPoolExecutor(CLIENTS) as clients,
+    ):
+        sides: dict[str, Serve] = {
+            "Batcher": lambda request: padding.submit(*request).result(),
+            "Batcher, with no padding": lambda request: plain.submit(*request).result(),
+            **onnxruntime_settings(path),
+        }
+        expected = list(clients.map(sides["Batcher"], requests))
+        rates: dict[str, list[float]] = {title: [] for title in sides}
+        for _ in range(rounds):
+            for title, serve in sides.items():
+                time.sleep(0.15)
+                start = time.perf_counter()
+                answers = list(clients.map(serve, requests))
+                rates[title].append(len(requests) / (time.perf_counter() - start))
+                for answer, wanted in zip(answers, expected, strict=True):
+                    assert (torch.as_tensor(answer) - wanted).abs().max() < 1e-4, title
+        assert not padding.why_not_joined, padding.why_not_joined
+    return rates
+
+
+def lead_over(rates: dict[str, list[float]], title: str) -> float:
+    pairs = zip(rates["Batcher"], rates[title], strict=True)
+    return statistics.median(ours / theirs for ours, theirs in pairs)
+
+
+def lead_at_mixed_lengths(rates: dict[str, list[float]] | None = None) -> float:
+    """The batcher's requests a second, over those of onnxruntime at its best setting."""
+    rates = rates or at_mixed_lengths()
+    return min(lead_over(rates, title) for title in rates if title.startswith("onnxruntime"))
+
+
+def print_mixed_lengths() -> None:
+    rates = at_mixed_lengths()
+    rows = [
+        [title, f"{statistics.median(found):.0f}", f"{lead_over(rates, title):.2f}"]
+        for title, found in rates.items()
+    ]
+    rows.append(["onnxruntime at its best", "", f"**{lead_at_mixed_lengths(rates):.2f}**"])
+    print_table(["MiniLM at mixed lengths", "Requests a second", "Our lead"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=WORKS, default=list(WORKS))
+    names = [*WORKS, "mixed"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    chosen = parser.parse_args().only
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
-    works = {name: WORKS[name]() for name in parser.parse_args().only}
-    heads = ["One request (times ours)", "Fatwood", "Eager", "onnxruntime"]
-    print_table(heads, list(map(one_at_a_time, works.values())))
-    heads = ["Throughput, p99 (our lead)", "Batcher", "onnxruntime", "onnxruntime, 1 thread a call"]
-    print_table(heads, [with_clients(work) for name, work in works.items() if "minilm" not in name])
+    if works := {name: WORKS[name]() for name in chosen if name in WORKS}:
+        heads = ["One request (times ours)", "Fatwood", "Eager", "onnxruntime"]
+        print_table(heads, list(map(one_at_a_time, works.values())))
+    if small := [work for name, work in works.items() if "minilm" not in name]:
+        heads = ["Throughput, p99 (our lead)", "Batcher", "onnxruntime"]
+        print_table([*heads, "onnxruntime, 1 thread a call"], list(map(with_clients, small)))
+    if "mixed" in chosen:
+        print_mixed_lengths()
 
 
 if __name__ == "__main__":
