@@ -60,6 +60,28 @@ std::string why_not_portable(const Stored& stored) {
   return "";
 }
 
+// The arena's size on the CPU, and for each value that a node defines whether it lies there.
+auto planned_memory(const std::string& text, const std::map<std::string, int64_t>& sizes) {
+  const program::Graph graph(text);
+  const executor::Planner planner(graph, [&](const program::Node& node) {
+    return executor::Step(graph, node, kCpu).follows_plan();
+  });
+  program::Frame frame{kCpu, {}, std::vector<Scalar>(graph.symbols.size())};
+  for (program::Slot symbol = 0; symbol < graph.input_symbols; ++symbol) {
+    frame.symbols[symbol] = sizes.at(graph.symbols.name(symbol));
+  }
+  const auto plan = planner.plan_for(frame);
+  std::vector<bool> is_placed;
+  for (const program::Stage& stage : graph.stages) {
+    for (const program::Node& node : stage.nodes) {
+      for (const program::Slot value : node.values_defined()) {
+        is_placed.push_back(plan->places[value].bytes > 0);
+      }
+    }
+  }
+  return std::pair(plan->bytes, is_placed);
+}
+
 std::vector<std::string> input_names(const Stored& stored) {
   std::vector<std::string> names;
   for (const program::Input& input : stored.graph->stages[0].inputs) {
@@ -145,6 +167,7 @@ const Registration registration([](py::module_& m) {
       Released());
   m.def("core_kernels", &core_kernels);
   m.def("op_facts", &facts_of);
+  m.def("planned_memory", &planned_memory, Released());
   m.def(
       "prune_graph",
       [](const std::string& text) { return program::prune(program::Graph(text)).text; },

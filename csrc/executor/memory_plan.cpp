@@ -1,10 +1,9 @@
 #include "csrc/executor/memory_plan.h"
 
 #include <algorithm>
-#include <map>
-#include <numeric>
-#include <set>
 
+#include "csrc/executor/packing.h"
+#include "csrc/kernels/registry.h"
 #include "csrc/program/memories.h"
 
 namespace fatwood::executor {
@@ -17,59 +16,6 @@ using program::Slot;
 constexpr size_t kAlignment = 64;
 constexpr size_t kLargest = size_t{1} << 40;
 constexpr size_t kNone = SIZE_MAX;
-
-// Hands out ranges of an arena that grows at its end: always the smallest gap that fits.
-class Ranges {
- public:
-  size_t take(size_t bytes) {
-    const auto gap = by_size_.lower_bound({bytes, 0});
-    if (gap == by_size_.end()) {
-      const bool extends = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == end_;
-      const size_t offset = extends ? gaps_.rbegin()->first : end_;
-      if (extends) {
-        erase(offset);
-      }
-      end_ = offset + bytes;
-      return offset;
-    }
-    const auto [size, offset] = *gap;
-    erase(offset);
-    insert(offset + bytes, size - bytes);
-    return offset;
-  }
-
-  void give_back(size_t offset, size_t bytes) {
-    if (gaps_.contains(offset + bytes)) {
-      bytes += erase(offset + bytes);
-    }
-    if (const auto next = gaps_.lower_bound(offset);
-        next != gaps_.begin() && std::prev(next)->first + std::prev(next)->second == offset) {
-      offset = std::prev(next)->first;
-      bytes += erase(offset);
-    }
-    insert(offset, bytes);
-  }
-
-  size_t end() const { return end_; }
-
- private:
-  void insert(size_t offset, size_t bytes) {
-    if (bytes) {
-      gaps_[offset] = bytes;
-      by_size_.emplace(bytes, offset);
-    }
-  }
-
-  size_t erase(size_t offset) {
-    const size_t bytes = gaps_.extract(offset).mapped();
-    by_size_.erase({bytes, offset});
-    return bytes;
-  }
-
-  std::map<size_t, size_t> gaps_;
-  std::set<std::pair<size_t, size_t>> by_size_;
-  size_t end_ = 0;
-};
 
 // 0 for sizes that make no sense. A guard, or the op itself, then says why.
 size_t planned_bytes(const Binding& binding, const program::Frame& frame) {
@@ -88,14 +34,14 @@ size_t planned_bytes(const Binding& binding, const program::Frame& frame) {
 
 // Others' ops may keep their arguments. Those that take strides rely on a tensor's own storage.
 bool may_share_with(const program::Operator& op) {
-  return (op.name.starts_with("aten::") && op.name.find("strided") == op.name.npos) ||
-         op.name.starts_with("fatwood::fused");
+  return (op.name.starts_with("aten::") || kernels::core_kernels().contains(op.name)) &&
+         op.name.find("stride") == op.name.npos;
 }
 
 }  // namespace
 
-Planner::Planner(const program::Graph& graph,
-                 const std::function<bool(const Node&)>& follows_plan) {
+Planner::Planner(const program::Graph& graph, const std::function<bool(const Node&)>& follows_plan)
+    : is_training_(graph.kind == program::Kind::kTraining) {
   std::vector<Slot> symbols;
   for (const program::Input& input : graph.stages[0].inputs) {
     if (input.form != Binding::Form::kTensor) {
@@ -139,11 +85,14 @@ Planner::Planner(const program::Graph& graph,
           ending.push_back(lifetime_of[roots[value]]);
         }
       }
+      const bool has_places =
+          follows_plan(node) ||
+          (graph.keeps_to_plan && node.op && node.op->viewed.empty() && may_share_with(*node.op));
       for (const Binding& result : std::span(is_fused ? node.results[0].items : node.results)) {
         symbols.clear();
         result.list_used_symbols(symbols);
-        if (follows_plan(node) && result.form == Binding::Form::kTensor &&
-            is_private(result.slot) && are_planned(symbols)) {
+        if (has_places && result.form == Binding::Form::kTensor && is_private(result.slot) &&
+            are_planned(symbols)) {
           lifetime_of[result.slot] = lifetimes_.size();
           lifetimes_.push_back({&result, time, group_end[roots[result.slot]], ending});
         }
@@ -151,9 +100,6 @@ Planner::Planner(const program::Graph& graph,
       ++time;
     }
   }
-  by_end_.resize(lifetimes_.size());
-  std::iota(by_end_.begin(), by_end_.end(), 0);
-  std::ranges::sort(by_end_, {}, [&](size_t index) { return lifetimes_[index].last; });
 }
 
 void Planner::find_private(const program::Graph& graph, const std::vector<Slot>& roots) {
@@ -202,33 +148,36 @@ std::shared_ptr<const Plan> Planner::make_plan(const program::Frame& frame) cons
   for (size_t i = 0; i < input_symbols_; ++i) {
     plan->sizes.push_back(frame.symbols[i].integer());
   }
-  plan->places.resize(is_private_.size());
-  const auto place_of = [&](size_t index) -> Plan::Place& {
-    return plan->places[lifetimes_[index].binding->slot];
-  };
 
-  Ranges ranges;
+  // A result that takes over an argument's place prolongs that argument's block.
+  std::vector<Block> blocks;
+  std::vector<size_t> block_of(lifetimes_.size(), kNone);
   std::vector<bool> is_inherited(lifetimes_.size());
-  auto ending = by_end_.begin();
   for (size_t index = 0; index < lifetimes_.size(); ++index) {
     const Lifetime& lifetime = lifetimes_[index];
-    for (; lifetimes_[*ending].last < lifetime.first; ++ending) {
-      if (!is_inherited[*ending] && place_of(*ending).bytes) {
-        ranges.give_back(place_of(*ending).offset, place_of(*ending).bytes);
-      }
-    }
     const size_t bytes = planned_bytes(*lifetime.binding, frame);
-    const auto earlier = std::ranges::find_if(lifetime.heir_of, [&](size_t each) {
-      return !is_inherited[each] && place_of(each).bytes == bytes;
+    const auto earlier = std::ranges::find_if(lifetime.heir_of, [&](size_t ending) {
+      return !is_inherited[ending] && block_of[ending] != kNone &&
+             blocks[block_of[ending]].bytes == bytes;
     });
     if (earlier != lifetime.heir_of.end()) {
       is_inherited[*earlier] = true;
-      place_of(index) = place_of(*earlier);
+      block_of[index] = block_of[*earlier];
+      blocks[block_of[index]].last = lifetime.last;
     } else if (bytes) {
-      place_of(index) = {ranges.take(bytes), bytes};
+      block_of[index] = blocks.size();
+      blocks.push_back({lifetime.first, lifetime.last, bytes});
     }
   }
-  plan->bytes = ranges.end();
+
+  const Packing packing = is_training_ ? pack_tightly(blocks) : pack_in_order(blocks);
+  plan->bytes = packing.bytes;
+  plan->places.resize(is_private_.size());
+  for (size_t index = 0; index < lifetimes_.size(); ++index) {
+    if (const size_t block = block_of[index]; block != kNone) {
+      plan->places[lifetimes_[index].binding->slot] = {packing.offsets[block], blocks[block].bytes};
+    }
+  }
   return plan;
 }
 

@@ -50,10 +50,10 @@ class Planner {
   void find_private(const program::Graph& graph, const std::vector<program::Slot>& roots);
   std::shared_ptr<const Plan> make_plan(const program::Frame& frame) const;
 
+  bool is_training_;
   size_t input_symbols_ = 0;
   std::vector<bool> is_private_;
   std::vector<Lifetime> lifetimes_;  // In the order of their starts.
-  std::vector<size_t> by_end_;
 
   mutable std::mutex mutex_;
   mutable std::list<std::shared_ptr<const Plan>> kept_;  // The last used comes first.

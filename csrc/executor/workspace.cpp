@@ -51,4 +51,13 @@ const Tensor& Workspace::make(program::Slot value, Ints sizes, Ints strides, Typ
   return frame.values[value] = Tensor(arena_, type, sizes, strides, place.offset / bytes_of(type));
 }
 
+void Workspace::settle(program::Slot value) {
+  const Tensor made = frame.values[value];
+  if (plan_ && made.is_plain() && made.numel() > 0 && !holds(made) &&
+      made.nbytes() <= plan_->places[value].bytes && made.extent() == made.numel() &&
+      !std::ranges::count(made.strides(), 0)) {
+    copy(make(value, made.sizes(), made.strides(), made.type()), made);
+  }
+}
+
 }  // namespace fatwood::executor

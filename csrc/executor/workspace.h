@@ -32,6 +32,9 @@ class Workspace {
   // Defines a value: in the arena if the plan has room for it there.
   const Tensor& make(program::Slot value, Ints sizes, Ints strides, Type type);
 
+  // Moves a value that was made elsewhere to its place in the arena, if it has one.
+  void settle(program::Slot value);
+
   bool holds(const Tensor& tensor) const {
     return arena_ && tensor.defined() &&
            (tensor.memory() == arena_ || tensor.memory()->identity() == arena_->identity());

@@ -111,6 +111,7 @@ struct Graph {
   bool direct;      // Whether direct kernels and planned memory are used.
   bool portable;    // Whether only the core's kernels are, on the CPU.
   bool scales_loss;
+  bool keeps_to_plan;  // Whether results that a provider allocates are moved into the arena.
   double learning_rate;
   bool inputs_may_overlap;  // Whether the passes allowed for a write to one input changing another.
   storage::Json rows;       // What export has proven for the batcher, or null.

@@ -278,7 +278,7 @@ Graph::Graph(std::string json_text, Operators described)
 
   const Json& settings = json["settings"];
   settings.allow_keys({"returned", "direct", "portable", "scales_loss", "learning_rate",
-                       "inputs_may_overlap", "rows"});
+                       "inputs_may_overlap", "rows", "keeps_to_plan"});
   returned = settings.find("returned") ? settings["returned"].count() : stages[0].outputs.size();
   if (returned > stages[0].outputs.size()) {
     settings["returned"].refuse("a number of outputs");
@@ -286,6 +286,7 @@ Graph::Graph(std::string json_text, Operators described)
   direct = settings.flag("direct");
   portable = settings.flag("portable");
   scales_loss = settings.flag("scales_loss");
+  keeps_to_plan = settings.flag("keeps_to_plan");
   learning_rate = kind == Kind::kOptimizer ? settings["learning_rate"].real() : 0;
   inputs_may_overlap = settings.flag("inputs_may_overlap");
   rows = settings.find("rows") ? settings["rows"] : Json();
