@@ -184,6 +184,11 @@ void Executable::run_steps(const Schedule& schedule, Workspace& workspace) const
       });
       try {
         step.run(workspace);
+        if (graph_->keeps_to_plan) {
+          for (const Slot value : step.node.values_defined()) {
+            workspace.settle(value);
+          }
+        }
         if (workspace.checks_shapes || step.node.op->squeezes) {
           check_shapes(*graph_, step.node, workspace.frame);
         }
