@@ -199,6 +199,7 @@ OPS = (
     Op("fatwood::ctc_loss", any_strides=True),
     Op("fatwood::ctc_loss_backward", any_strides=True),
     Op("fatwood::fused", any_strides=True),
+    Op("fatwood::linear_cross_entropy", any_strides=True),
     Op("fatwood::onnx_recurrent", any_strides=True),
     Op("fatwood::onnx_recurrent_backward", any_strides=True),
     Op("fatwood::packing", any_strides=True),
