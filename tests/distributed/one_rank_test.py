@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from fatwood import distributed as fd
 from fatwood.training import artifacts
+from tests import models
 from tests.devices import on_each_device
 from tests.distributed import workloads
 
@@ -60,6 +61,20 @@ def test_training_follows_torch(name, is_pipeline, device, tmp_path):
         (loss := functional.cross_entropy(model(x), labels)).backward()
         theirs.step()
         assert_close(trainer.step(x, labels), loss.to(device))
+
+
+@pytest.mark.parametrize("is_pipeline", [False, True])
+def test_a_step_that_recomputes_and_stores_no_logits(is_pipeline, tmp_path):
+    torch.manual_seed(0)
+    model, batch = models.mlp(*[16] * 6, 2048), (torch.randn(512, 16), torch.arange(512))
+    with pytest.raises(ValueError, match="least memory_limit") as raised:
+        workloads.generate(tmp_path, model, batch[0], memory_limit=1)
+    least = next(int(word) for word in str(raised.value).split() if word.isdigit())
+    workloads.generate(tmp_path, model, batch[0], memory_limit=least)
+    make = functools.partial(fd.pipeline, micro_batches=2) if is_pipeline else fd.plan
+    trainer = fd.Trainer(make(tmp_path, batch, fd.placement("cpu", [0])), tmp_path / "checkpoint")
+    for loss in workloads.eager_run(model, [batch] * 3)[0]:
+        assert_close(trainer.step(*batch), loss)
 
 
 LEAVES = """

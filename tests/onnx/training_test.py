@@ -158,6 +158,25 @@ def test_batch_norm_and_dropout_follow_the_mode(tmp_path):
         module.export_model_for_inferencing(tmp_path / "tuned.onnx", ["missing"])
 
 
+def test_a_memory_limit_and_a_large_vocabulary(tmp_path):
+    torch.manual_seed(0)
+    model, x, labels = models.mlp(*[16] * 12, 2048), torch.randn(600, 16), torch.arange(600)
+    proto = exported(model, x, **NAMES, **BATCH)
+    options = {"loss": CROSS_ENTROPY, "optimizer": artifacts.SGD(), "artifact_directory": tmp_path}
+    with pytest.raises(ValueError, match="those of `x` vary"):
+        artifacts.generate_artifacts(proto, memory_limit=1 << 30, **options)
+    with pytest.raises(ValueError, match="least memory_limit") as raised:
+        artifacts.generate_artifacts(proto, memory_limit=1, example_inputs=x, **options)
+    least = next(int(word) for word in str(raised.value).split() if word.isdigit())
+    assert least < model(x).nbytes
+    artifacts.generate_artifacts(proto, memory_limit=least, example_inputs=x, **options)
+    state, module, _ = start(tmp_path)
+    (loss := nn.functional.cross_entropy(model(x), labels)).backward()
+    torch.testing.assert_close(module(x, labels), loss.detach())
+    for name, parameter in model.named_parameters():
+        np.testing.assert_allclose(state.parameters[name].grad, parameter.grad, atol=1e-6)
+
+
 def test_frozen_initializers_may_be_shapes(tmp_path):
     model = parse("""(float[N,2] x) => (float[M] y) <float[2] w = {1,2}, int64[1] s = {-1}> {
         a = Mul(x, w) y = Reshape(a, s) }""")

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from fatwood import _C
 from fatwood._graph import Graph, file
-from fatwood._passes import constants, dead_code, duplicates, fusion
+from fatwood._passes import constants, cross_entropy, dead_code, duplicates, fusion, memory
 
 _IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "fold_constants": constants.fold,
     "merge_duplicates": duplicates.merge,
     "remove_dead_code": dead_code.remove,
+    "join_cross_entropy": cross_entropy.join,
     "fuse": fusion.fuse,
 }
 
@@ -25,15 +26,18 @@ class Passes:
     fold_constants: bool = True
     merge_duplicates: bool = True
     remove_dead_code: bool = True
+    join_cross_entropy: bool = True
     fuse: bool = True
+    recompute: bool = True
     direct_kernels: bool = True
     print_after: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.print_after, str):
             object.__setattr__(self, "print_after", (self.print_after,))
-        for name in set(self.print_after) - {"capture", *_IN_ORDER}:
-            raise ValueError(f"print_after has {name!r}. It can have {['capture', *_IN_ORDER]}.")
+        known = ["capture", *_IN_ORDER, "recompute"]
+        for name in set(self.print_after).difference(known):
+            raise ValueError(f"print_after has {name!r}. It can have {known}.")
 
 
 def optimize(graph: Graph, passes: Passes) -> Graph:
@@ -43,3 +47,11 @@ def optimize(graph: Graph, passes: Passes) -> Graph:
         if name in passes.print_after:
             print(f"After {name}: {_C.show_graph(file.write(graph))}")
     return graph.with_settings(direct=passes.direct_kernels, inputs_may_overlap=True)
+
+
+def fit_memory(graph: Graph, passes: Passes, step: memory.Step) -> Graph:
+    """Comes after the others, for training artifacts."""
+    graph = memory.fit(graph, step, passes.recompute)
+    if "recompute" in passes.print_after:
+        print(f"After recompute: {_C.show_graph(file.write(graph))}")
+    return graph

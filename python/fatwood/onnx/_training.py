@@ -61,6 +61,10 @@ def _with_loss(proto: onnx.ModelProto, recipe: Recipe) -> tuple[onnx.ModelProto,
     return proto, list(dict.fromkeys(outputs)), recipe
 
 
+def _has_fixed_shape(info: onnx.ValueInfoProto) -> bool:
+    return all(size.dim_value > 0 for size in info.type.tensor_type.shape.dim)
+
+
 def make(
     source: _files.Source, recipe: Recipe, example_inputs: Any, allow_unreleased_opsets: bool
 ) -> Artifacts:
@@ -77,6 +81,12 @@ def make(
     model.outputs, model.follows_mode = outputs, True
     model.shape_outputs = lambda results: dict(zip(outputs, results, strict=True))
     _hold(model, recipe.requires_grad or [], recipe.frozen)
+    if recipe.memory_limit and example_inputs is None:
+        for info in [info for info in model.inputs if not _has_fixed_shape(info)]:
+            raise ValueError(
+                f"memory_limit holds for inputs of given sizes, and those of {shown(info.name)} "
+                "vary. Give example_inputs, with the largest sizes that you will train on."
+            )
     made = model.capture(example_inputs, lambda examples: recipe.make(model, examples))
     if isinstance(evaluation := made.get(_recipe.EVAL), _C.StoredProgram):
         made[_recipe.EVAL] = _export.embedded(evaluation, proto, eager.parameters_of(model))

@@ -181,6 +181,11 @@ def _sgd(writer: _Writer, settings: SGD) -> None:
         writer.graph.add_node(FUSED_IN_PLACE, targets, [gradient], scalars, code)
 
 
+def moment_count(settings: AdamW | SGD | None) -> int:
+    """How many tensors like each parameter it keeps."""
+    return 2 if isinstance(settings, AdamW) else int(bool(settings and settings.momentum))
+
+
 def program_for(
     settings: AdamW | SGD,
     parameters: Mapping[str, torch.Tensor],

@@ -75,6 +75,7 @@ class Recipe:
     precision: torch.dtype | None = None
     passes: Passes | None = None
     portable: bool = False
+    memory_limit: int | None = None
     wanted: Collection[str] = (TRAINING, EVAL, CHECKPOINT)
 
     def make(self, model: torch.nn.Module, examples: Examples) -> Artifacts:
@@ -108,7 +109,8 @@ class Recipe:
                 ]
             )
         if TRAINING in self.wanted:
-            made[TRAINING], trained = steps.training()
+            moments = _optimizers.moment_count(self.optimizer)
+            made[TRAINING], trained = steps.training(self.memory_limit, moments)
         if EVAL in self.wanted:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The model fixes dimension")  # It has been said.

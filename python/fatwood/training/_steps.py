@@ -12,7 +12,8 @@ from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Examples, Input, Size
 from fatwood._capture.inference import output_name
 from fatwood._capture.weights import Weight
-from fatwood._passes import Passes
+from fatwood._graph import file
+from fatwood._passes import Passes, fit_memory, memory
 from fatwood.training import _losses
 
 Outputs = dict[str, torch.Tensor]
@@ -59,8 +60,8 @@ class Steps:
     def scales_loss(self) -> bool:
         return self.precision == torch.float16
 
-    def training(self) -> tuple[_C.StoredProgram, list[str]]:
-        """The program, and the parameters that get a gradient."""
+    def training(self, limit: int | None, moments: int) -> tuple[_C.StoredProgram, list[str]]:
+        """The program, and the parameters that get a gradient. Each will have `moments`."""
         stored, graph, _ = session.capture(
             "training",
             self.model,
@@ -70,6 +71,11 @@ class Steps:
             self.passes,
             self.portable,
         )
+        examples = [given.example for given in self._inputs()]
+        device = session.device_of([*examples, *(weight.tensor for weight in self.weights)])
+        step = memory.Step([x.shape for x in examples], limit, moments, device.type == "cpu")
+        if (fitted := fit_memory(graph, self.passes or Passes(), step)) is not graph:
+            stored = file.assemble(fitted)
         return stored, [output.name for output in graph.stages[-1].outputs if not output.of_input]
 
     def evaluation(self) -> _C.StoredProgram:

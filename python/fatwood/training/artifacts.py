@@ -1,6 +1,8 @@
 """Turns a model into the files that train it, as `onnxruntime.training.artifacts` does."""
 
 import enum
+import math
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -60,6 +62,20 @@ def _settings_of(optimizer: Any, is_onnx: bool) -> AdamW | SGD | None:
     )
 
 
+def _checked_limit(limit: Any) -> int | None:
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, numbers.Real):
+        raise TypeError(
+            f"memory_limit is {limit!r}. Give a number of bytes, such as 2 * 1024**3, or None."
+        )
+    if not 1 <= float(limit) < math.inf:
+        raise ValueError(
+            f"memory_limit is {limit}, and must be a finite number of bytes above 0, or None."
+        )
+    return int(float(limit))
+
+
 def _check_replaceable(path: Path) -> None:
     """Only a checkpoint that holds no training may be written over."""
     if not path.is_file():
@@ -98,6 +114,7 @@ def generate_artifacts(
     precision: str | torch.dtype | None = None,
     passes: Passes | None = None,
     portable: bool = False,
+    memory_limit: int | None = None,
     allow_unreleased_opsets: bool = False,
 ) -> None:
     """Writes training_model.fw, eval_model.fw, checkpoint and, if asked, optimizer_model.fw.
@@ -128,6 +145,9 @@ def generate_artifacts(
             as they are. With float16 the loss is scaled.
         passes: As for `fatwood.export`.
         portable: As for `fatwood.export`. It holds for each of the programs.
+        memory_limit: The most bytes that a training step's tensors may take at the examples' sizes,
+            with the weights, their gradients and the optimizer's moments. The backward pass
+            computes activations again to fit. If it cannot, a ValueError names the least limit.
         allow_unreleased_opsets: As for `fatwood.onnx.load`.
     """
     _build.require_training_apis("generate_artifacts")
@@ -155,6 +175,7 @@ def generate_artifacts(
         _PRECISIONS[torch_name(precision)],
         passes,
         portable,
+        _checked_limit(memory_limit),
     )
     source: Any = model
     if is_onnx:

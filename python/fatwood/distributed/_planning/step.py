@@ -19,7 +19,7 @@ from fatwood._graph import Builder, Given, Graph, Node, Output, Value, file, fla
 from fatwood._graph.expressions import evaluate
 from fatwood._graph.operators import CHECK_STRIDES, overload_named
 from fatwood._graph.values import Operand
-from fatwood._passes import dead_code, unfusion
+from fatwood._passes import cross_entropy, dead_code, memory, unfusion
 from fatwood.distributed import _decompositions
 from fatwood.distributed._layout import Shape
 from fatwood.distributed._planning import nodes
@@ -44,7 +44,8 @@ class Artifacts:
                 "These artifacts scale the loss or take its gradient from the caller, and a plan "
                 "cannot. Generate them with a loss, and in bfloat16 rather than float16."
             )
-        return cls(unfusion.unfuse(training), load("optimizer"))
+        plain = cross_entropy.take_apart(unfusion.unfuse(memory.undo(training)))
+        return cls(plain, load("optimizer"))
 
     @property
     def inputs(self) -> Sequence[Given]:

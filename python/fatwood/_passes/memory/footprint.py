@@ -1,0 +1,107 @@
+"""Counts the bytes of a training step's tensors, as the executor and the Module allocate them."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from fatwood import _C
+from fatwood._graph import Graph, Node, Value, file
+from fatwood._graph.code import FUSED
+from fatwood._passes.cross_entropy import JOINED
+from fatwood._passes.memory.copies import is_hidden_copy
+from fatwood._passes.memory.sizes import Sizes
+
+# In float32, these write straight to the arena on any processor.
+_PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", JOINED)
+_EMBEDDINGS = ("aten::embedding", "aten::embedding_dense_backward")
+
+_SMALL_SCRATCH = 64 << 10  # Such as a norm's sums for each channel.
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a graph does not say of its training."""
+
+    input_shapes: Sequence[Sequence[int]]  # Of its first inputs. They settle those of the others.
+    limit: int | None = None
+    moments: int = 0  # How many the optimizer has for each trained weight.
+    on_cpu: bool = True
+
+
+class Footprint:
+    """`held` is what no recomputation changes: the weights, their moments and the inputs."""
+
+    def __init__(self, graph: Graph, sizes: Sizes, step: Step) -> None:
+        self._sizes, self._on_cpu = sizes, step.on_cpu
+        forward, backward = graph.stages
+        trained = [output.value for output in backward.outputs if not output.of_input]
+        # For a backward pass that the caller starts, the Module copies inputs and outputs.
+        waits = len(backward.inputs) > graph.settings.get("scales_loss", False)
+        copied = [*(given.value for given in forward.inputs), *forward.returned] if waits else []
+        held = [*(given.value for given in graph.given), *trained * step.moments, *copied]
+        self.held = sum(map(sizes.bytes_of, held))
+
+    def working_bytes(self, graph: Graph) -> int:
+        """The arena, which a Module keeps, and the most that lies outside it at once."""
+        arena, placed = 0, set[Value]()
+        if self._on_cpu and graph.settings.get("direct"):
+            arena, flags = _C.planned_memory(file.write(graph), self._sizes.symbols)
+            defined = [value for node in graph.nodes for value in node.defines]
+            placed = set(itertools.compress(defined, flags))
+
+        end, memory_of = len(graph.nodes), graph.aliases.memory
+        last = {
+            memory_of(value): time
+            for time, node in enumerate(graph.nodes)
+            for value in (*node.reads, *node.defines)
+        } | dict.fromkeys(graph.aliases.returned, end)
+        changes = [0] * (end + 2)
+        for time, node in enumerate(graph.nodes):
+            passing = self._passing_bytes(node, placed, graph)
+            changes[time] += passing
+            changes[time + 1] -= passing
+            if not node.views or is_hidden_copy(node, self._sizes):
+                for value in set(node.defines) - placed:
+                    changes[time] += self._sizes.bytes_of(value)
+                    changes[last[memory_of(value)] + 1] -= self._sizes.bytes_of(value)
+        changes[end] += self._copied_gradients(graph, placed)
+        return arena + max(itertools.accumulate(changes)) + _SMALL_SCRATCH
+
+    def _passing_bytes(self, node: Node, placed: set[Value], graph: Graph) -> int:
+        """Room for what its kernel may hold while it runs, whichever the processor chooses."""
+        if node.views or node.op == FUSED:
+            return 0
+        sizes, operands = self._sizes, [*node.reads, *node.defines]
+        is_float = all(x.dtype in (torch.float32, torch.int64) for x in operands)
+        if is_float and node.op in _PRODUCTS:
+            return 0
+        strided = [value for value in node.reads if sizes.is_strided(value)]
+        is_taken = node.op.startswith("fatwood::") or (node.op in _EMBEDDINGS and not strided)
+        is_ours = graph.settings.get("portable") or (is_float and is_taken)
+        # Torch allocates its own results, which are then moved to the arena.
+        moved = [] if is_ours else placed.intersection(node.defines)
+        copied = strided
+        if "convolution" in node.op and not is_ours:  # oneDNN has layouts of its own.
+            copied = operands
+        elif "convolution" in node.op or "attention" in node.op:
+            copied = [max(operands, key=sizes.bytes_of)] if is_ours else []
+        return sum(map(sizes.bytes_of, [*moved, *copied]))
+
+    def _copied_gradients(self, graph: Graph, placed: set[Value]) -> int:
+        """The Module wants each one row-major, and with memory that is its own or the arena's."""
+        sizes, memory_of = self._sizes, graph.aliases.memory
+        in_arena, total = graph.aliases.memories(placed), 0
+        unshared = {
+            memory_of(value): sizes.bytes_of(value)
+            for node in graph.nodes
+            if not node.views
+            for value in node.defines
+        }
+        for output in graph.stages[1].outputs:
+            memory, size = memory_of(output.value), sizes.bytes_of(output.value)
+            is_whole = unshared.pop(memory, None) == size
+            is_taken = not output.of_input if memory in in_arena else is_whole
+            total += size * (sizes.is_strided(output.value) or not is_taken)
+        return total
