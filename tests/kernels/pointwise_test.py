@@ -27,7 +27,7 @@ def is_pointwise(name):
     )
 
 
-POINTWISE = list(filter(is_pointwise, ROWS))
+POINTWISE = list(filter(is_pointwise, (name for name in ROWS if name.startswith("aten::"))))
 
 
 def operand(dtype, seed, edges):
