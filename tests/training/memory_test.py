@@ -267,7 +267,7 @@ def test_sizes_that_depend_on_values_are_named(tmp_path):
     def loss(output, target):
         return (output - target)[target > 0].square().mean()
 
-    with pytest.warns(UserWarning, match="leaves out the tensors whose sizes depend on values"):
+    with pytest.warns(UserWarning, match="leaves out tensors whose sizes are known only"):
         runs.start(tmp_path, chain(2), torch.randn(8, 16), loss=loss, memory_limit=1e9)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from fatwood._graph import Graph
 from fatwood._passes.memory import choices, copies
-from fatwood._passes.memory.footprint import Footprint, Step
+from fatwood._passes.memory.footprint import Footprint, Step, is_counted
 from fatwood._passes.memory.replays import Replays, undo
 from fatwood._passes.memory.sizes import Sizes
 
@@ -32,9 +32,9 @@ def fit(graph: Graph, step: Step, recomputes_freely: bool = True) -> Graph:
         options = choices.options(replays, step.on_cpu, FREE_SHARE)
         is_worth_it = options[0].peak - options[-1].peak >= LEAST_GAIN
         return replays.graph_keeping(options[-1].kept) if is_worth_it else replays.graph
-    if unknown := next((node for node in graph.nodes if not sizes.knows(node)), None):
+    if unknown := next((node for node in graph.nodes if not is_counted(node, sizes)), None):
         warnings.warn(
-            f"memory_limit leaves out the tensors whose sizes depend on values, first at "
+            "memory_limit leaves out tensors whose sizes are known only as a step runs, first at "
             f"{unknown.op} ({unknown.source or 'in the model'}). Leave room for them.",
             stacklevel=5,
         )

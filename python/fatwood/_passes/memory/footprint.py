@@ -1,6 +1,7 @@
 """Counts the bytes of a training step's tensors, as the executor and the Module allocate them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,13 @@ _PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", JOINED)
 _EMBEDDINGS = ("aten::embedding", "aten::embedding_dense_backward")
 
 _SMALL_SCRATCH = 64 << 10  # Such as a norm's sums for each channel.
+
+
+def is_counted(node: Node, sizes: Sizes) -> bool:
+    """A graph has no sizes for what depends on values, or for the tapes of autograd."""
+    return sizes.knows(node) and not node.op.endswith(
+        ("::recurrent", "::onnx_recurrent", "::ctc_loss")
+    )
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,15 @@ class Footprint:
             copied = operands
         elif "convolution" in node.op or "attention" in node.op:
             copied = [max(operands, key=sizes.bytes_of)] if is_ours else []
-        return sum(map(sizes.bytes_of, [*moved, *copied]))
+        widened = [x for x in operands if x.dtype.is_floating_point and x.dtype.itemsize == 2]
+        converted = 4 * sum(map(sizes.count_of, widened)) * self._on_cpu
+        if "convolution" in node.op and self._on_cpu and not (is_ours or is_float):
+            # Torch may unfold the whole batch, for each place in the filter.
+            image, weight = node.arguments["input"], node.arguments["weight"]
+            converted = max(
+                converted, sizes.bytes_of(image) * math.prod(sizes.shape_of(weight)[2:])
+            )
+        return converted + sum(map(sizes.bytes_of, [*moved, *copied]))
 
     def _copied_gradients(self, graph: Graph, placed: set[Value]) -> int:
         """The Module wants each one row-major, and with memory that is its own or the arena's."""
