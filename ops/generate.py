@@ -118,6 +118,10 @@ def _remarks(op: Op) -> Iterator[str]:
         yield "Captured as `aten::reshape`, or as `aten::view` if its memory is written to."
     if op.any_strides:
         yield "Takes any strides."
+    if op.layout:
+        yield "Its results are row-major" + (
+            " if its arguments are." if op.layout == "following" else "."
+        )
     if op.elements:
         yield f"Its argument's elements are {op.elements}."
     if op.extreme:

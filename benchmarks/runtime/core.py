@@ -27,8 +27,8 @@ class _View(ctypes.Structure):
 
 
 class Core:
-    def __init__(self) -> None:
-        self._library = ctypes.CDLL(str(LIBRARY))
+    def __init__(self, library: Path = LIBRARY) -> None:
+        self._library = ctypes.CDLL(str(library))
         self._library.fatwood_last_error.restype = ctypes.c_char_p
         self._call("set_threads", THREADS)
 

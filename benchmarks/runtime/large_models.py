@@ -106,7 +106,7 @@ def _table(shrunk: bool) -> dict[str, Workload]:
     }
 
 
-_NAMES = list(_table(False))
+NAMES = list(_table(False))
 LARGE = _table(False) | {f"shrunk_{name}": work for name, work in _table(True).items()}
 
 
@@ -120,7 +120,7 @@ def parse_options(description: str, sides: Sequence[str], seconds: float) -> arg
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "--only", nargs="+", choices=LARGE, default=_NAMES, metavar="MODEL", help=", ".join(_NAMES)
+        "--only", nargs="+", choices=LARGE, default=NAMES, metavar="MODEL", help=", ".join(NAMES)
     )
     parser.add_argument(
         "--sides",
@@ -140,6 +140,9 @@ def parse_options(description: str, sides: Sequence[str], seconds: float) -> arg
         type=Path,
         default=Path(os.environ.get("FATWOOD_CACHE") or home / "fatwood", "benchmarks"),
         help="where the peers' compiled kernels and ONNX files are kept",
+    )
+    parser.add_argument(
+        "--precision", choices=["float32", "bfloat16"], default="float32", help="of steps"
     )
     parser.add_argument("--prepare", action="store_true", help="fill the cache, and time nothing")
     options = parser.parse_args()

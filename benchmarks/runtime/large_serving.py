@@ -36,6 +36,7 @@ SIDES = {
     "openvino": "OpenVINO",
     "executorch": "ExecuTorch",
 }
+OURS = ("fatwood", "core")
 TOLERANCE = 1e-3  # Of the largest output.
 PAUSE = TURN_SECONDS = 0.15
 
@@ -78,8 +79,8 @@ def caller(side: str, name: str, model: nn.Module, request: Tensor, cache: Path)
     return lambda: call()[0]
 
 
-def measure(name: str, options: argparse.Namespace) -> bool:
-    """Prints the model's row. Returns whether every side ran, and agreed with eager torch."""
+def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
+    """Prints the model's row. Returns the sides' seconds, if all ran and agreed with eager torch."""
     work, (model, request) = LARGE[name], built(name)
     sides = [side for side in SIDES if side in options.sides or side == "eager"]
     sides = [side for side in sides if work.convolves or side != "eager_channels_last"]
@@ -107,10 +108,18 @@ def measure(name: str, options: argparse.Namespace) -> bool:
         medians = in_turns(list(calls.values()), rounds, PAUSE, TURN_SECONDS)
     times = dict(zip(calls, medians, strict=True))
     cells |= {side: as_time(median) for side, median in times.items()}
-    ours = [times.pop(side, None) for side in ("fatwood", "core")]
-    leads = [f"**{min(times.values()) / own:.2f}**" if own else "" for own in ours]
+    leads = [f"**{lead(times, side):.2f}**" if side in times else "" for side in OURS]
     print_row([title_of(work, request), *cells.values(), *leads])
-    return len(calls) == len(sides)
+    return times if len(calls) == len(sides) else {}
+
+
+def lead(times: dict[str, float], side: str) -> float:
+    return min(seconds for name, seconds in times.items() if name not in OURS) / times[side]
+
+
+def print_heads() -> None:
+    leads = ["Best peer over Fatwood", "Best peer over the core"]
+    print_table(["One request", *SIDES.values(), *leads], [], end="")
 
 
 def main() -> int:
@@ -118,12 +127,11 @@ def main() -> int:
     torch.set_num_threads(THREADS)
     if options.prepare:
         for name in options.only:
-            for side in ('onnxruntime', 'executorch'):
+            for side in ("onnxruntime", "executorch"):
                 print(peers_file(side, name, *built(name), options.cache), flush=True)
         return 0
     print(machine("torch", "onnxruntime", "openvino", "executorch"), end="\n\n")
-    leads = ["Best peer over Fatwood", "Best peer over the core"]
-    print_table(["One request", *SIDES.values(), *leads], [], end="")
+    print_heads()
     return sum(not measure(name, options) for name in options.only)
 
 

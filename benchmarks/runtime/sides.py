@@ -11,17 +11,23 @@ from pathlib import Path
 from typing import Any
 
 TURN_SECONDS = 0.25
+WITH_ARTIFACTS = ("core", "fatwood", "limited", "onnxruntime")
 
 
 class Side:
     """It has taken its first step. With no `cache`, torch.compile starts cold."""
 
     def __init__(
-        self, side: str, workload: str, stack: contextlib.ExitStack, cache: Path | None = None
+        self,
+        side: str,
+        workload: str,
+        stack: contextlib.ExitStack,
+        cache: Path | None = None,
+        precision: str = "float32",
     ) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         program = "benchmarks/runtime/" + ("ort_trainer" if side == "onnxruntime" else "trainer")
-        command = [program, side, workload, folder]
+        command = [program, side, workload, folder, precision]
         self._log = Path(folder, "log")
         options: dict[str, Any] = {
             "env": os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(cache or folder)},
@@ -31,7 +37,7 @@ class Side:
             "text": True,
         }
         self.preparation = 0.0
-        if side in ("core", "fatwood", "onnxruntime"):
+        if side in WITH_ARTIFACTS:
             with subprocess.Popen([*command, "prepare"], **options) as self._process:
                 self.preparation = self._answer()
         self._process = stack.enter_context(subprocess.Popen(command, **options))
@@ -50,7 +56,8 @@ class Side:
         time.sleep(0.1)  # The last side's threads stop spinning.
         count = count or max(2, int(TURN_SECONDS / self.times[-1]))
         print(count, file=self._process.stdin, flush=True)
-        median, self.peak_mb, loss = self._answer()
+        median, self.peak_mb, imported, loss = self._answer()
+        self.own_mb: float = self.peak_mb - imported  # Without what the process had imported.
         self.times.append(median)
         self.losses.append(loss)
 

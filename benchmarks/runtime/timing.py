@@ -27,7 +27,7 @@ def machine(*packages: str) -> str:
     name = re.findall(r"model name\s*: (.*)", facts)[0]
     vectors = "AVX-512" if "avx512f" in facts else "AVX2" if "avx2" in facts else "no AVX2"
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    return f"{name} with {vectors}, in float32 on {THREADS} threads: {versions}."
+    return f"{name} with {vectors}, on {THREADS} threads: {versions}."
 
 
 def as_time(duration: float) -> str:

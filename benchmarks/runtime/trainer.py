@@ -1,13 +1,15 @@
 """One side of the training benchmark, in a process of its own. sides.py drives it.
 
-`trainer SIDE WORKLOAD FOLDER prepare` writes the side's artifacts. Without `prepare` it takes a
-first step, and then times as many steps as each line of its input asks for. A side of torch's
-whose name ends in `_channels_last` has its model and its images in that format.
+`trainer SIDE WORKLOAD FOLDER PRECISION prepare` writes the side's artifacts. Without `prepare` it
+takes a first step, and then times as many steps as each line of its input asks for. A side of torch's
+whose name ends in `_channels_last` has its model and its images in that format. The side `limited` is
+Fatwood with the least memory limit that it can meet.
 """
 
 import importlib
 import json
 import os
+import re
 import statistics
 import sys
 import time
@@ -20,25 +22,36 @@ from torch import nn
 
 from benchmarks.runtime.core import Core
 from benchmarks.runtime.large_models import LARGE
+from benchmarks.runtime.sides import WITH_ARTIFACTS
 from benchmarks.runtime.timing import THREADS, memory_mb
 from benchmarks.runtime.workloads import WORKLOADS, Workload
 
 
 def _package(side: str, part: str) -> Any:
-    return importlib.import_module(f"{'fatwood' if side == 'core' else side}.training.{part}")
+    return importlib.import_module(
+        f"{side if side == 'onnxruntime' else 'fatwood'}.training.{part}"
+    )
 
 
-def prepare(side: str, model: nn.Module, work: Workload, folder: Path) -> None:
+def prepare(side: str, model: nn.Module, work: Workload, folder: Path, precision: str) -> None:
     artifacts = _package(side, "artifacts")
-    options = {
+    options: dict[str, Any] = {
         "loss": artifacts.LossType.CrossEntropyLoss,
         "optimizer": artifacts.OptimType.AdamW,
         "artifact_directory": folder,
     }
     inputs = work.batch()[:1]
     if side != "onnxruntime":
-        options |= {"portable": True} if side == "core" else {}
-        artifacts.generate_artifacts(model, example_inputs=inputs, **options)
+        options |= {"portable": side == "core", "precision": precision, "example_inputs": inputs}
+        try:
+            artifacts.generate_artifacts(
+                model, memory_limit=1 if side == "limited" else None, **options
+            )
+        except ValueError as error:
+            if side != "limited":
+                raise
+            least = int(re.findall(r"\d+", str(error))[0])
+            artifacts.generate_artifacts(model, memory_limit=least, **options)
         return
     path = str(folder / "model.onnx")
     torch.onnx.export(
@@ -80,7 +93,7 @@ def from_artifacts(side: str, work: Workload, folder: Path) -> Callable[[], obje
     return step
 
 
-def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], object]:
+def from_model(side: str, model: nn.Module, work: Workload, precision: str) -> Callable[[], object]:
     inputs, labels = work.batch()
     if side.endswith("_channels_last"):
         layout: Any = {"memory_format": torch.channels_last}
@@ -92,7 +105,10 @@ def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], obje
         model = importlib.import_module("fatwood").training.TorchModule(model, on_failure="error")
 
     def forward() -> Any:
-        return nn.functional.cross_entropy(model(inputs), labels)
+        if precision == "float32":
+            return nn.functional.cross_entropy(model(inputs), labels)
+        with torch.autocast("cpu", getattr(torch, precision)):
+            return nn.functional.cross_entropy(model(inputs), labels)
 
     loss_of = torch.compile(forward) if side.startswith("compile") else forward
 
@@ -106,23 +122,27 @@ def from_model(side: str, model: nn.Module, work: Workload) -> Callable[[], obje
     return step
 
 
-def main(side: str, name: str, place: str, task: str = "") -> None:
+def main(side: str, name: str, place: str, precision: str, task: str = "") -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # The peers print.
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
     work, folder = (WORKLOADS | LARGE)[name], Path(place)
-    uses_artifacts = side in ("core", "fatwood", "onnxruntime")
+    uses_artifacts = side in WITH_ARTIFACTS
     if uses_artifacts:
         _package(side, "api")
     model = work.model() if task or not uses_artifacts else None
+    if model and not task:
+        importlib.import_module("torch._dynamo")  # Torch's optimizers do.
+    weights = sum(x.nbytes for x in [*model.parameters(), *model.buffers()]) if model else 0
+    imported = memory_mb() - weights / 2**20
 
     start = time.perf_counter()
     if model and task:
-        prepare(side, model, work, folder)
+        prepare(side, model, work, folder, precision)
         print(time.perf_counter() - start, file=answers)
         return
-    step = from_model(side, model, work) if model else from_artifacts(side, work, folder)
+    step = from_model(side, model, work, precision) if model else from_artifacts(side, work, folder)
     loss: Any = step()
     print(json.dumps([time.perf_counter() - start, float(loss)]), file=answers)
     for line in sys.stdin:
@@ -130,7 +150,10 @@ def main(side: str, name: str, place: str, task: str = "") -> None:
         for _ in range(int(line)):
             start, loss = time.perf_counter(), step()
             times.append(time.perf_counter() - start)
-        print(json.dumps([statistics.median(times), memory_mb("VmHWM"), float(loss)]), file=answers)
+        print(
+            json.dumps([statistics.median(times), memory_mb("VmHWM"), imported, float(loss)]),
+            file=answers,
+        )
 
 
 if __name__ == "__main__":

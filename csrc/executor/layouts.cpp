@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "csrc/base/copy.h"
+#include "csrc/kernels/registry.h"
 #include "ops/table.h"
 
 namespace fatwood::executor {
@@ -21,7 +22,8 @@ std::string_view layout_rule(const Node& node) {
 bool depends_on_strides(const Node& node) {
   const program::Operator& op = *node.op;
   return op.is_random || op.hides_effects || op.name.starts_with("aten::view") ||
-         op.name.find("strided") != op.name.npos || !(op.name.starts_with("aten::") || node.code);
+         op.name.find("stride") != op.name.npos ||
+         !(op.name.starts_with("aten::") || kernels::core_kernels().contains(op.name));
 }
 
 // A gradient of weights is laid out like them, whatever the images are.
