@@ -86,7 +86,7 @@ SHARDINGS = (
     Sharding(
         "empty_like full_like ones_like rand_like randn_like zeros_like", "*", shape_only=True
     ),
-    Sharding("empty full ones rand randn zeros", "*", sized="size"),
+    Sharding("empty full ones rand randint randn zeros", "*", sized="size"),
     Sharding(POINTWISE, "*"),
     # Views, and their gradients.
     Sharding("_unsafe_view reshape squeeze unsqueeze", "reshape", "self"),
@@ -138,6 +138,12 @@ SHARDINGS = (
         " ".join(f"{name}_backward" for name in _ATTENTIONS),
         f"grad_out:bh__ grad_out_:bh__ out:bh__ logsumexp:bh~ {_HEADS} -> bh__ bh__ bh__ bh__",
         when=_NO_DROPOUT,
+    ),
+    # A plan gives each head a seed of its own.
+    Sharding("fatwood::fused_attention", f"{_HEADS} seed:bh -> bh__ bh_"),
+    Sharding(
+        "fatwood::fused_attention_backward",
+        f"grad_out:bh__ logsumexp:bh_ {_HEADS} seed:bh -> bh__ bh__ bh__",
     ),
     # Other layers, and losses.
     Sharding("embedding", "weight:_e indices:* -> *e"),
@@ -192,7 +198,6 @@ APART = (
     Sharding("bucketize", "self:* -> *"),
     Sharding("isin", "elements:* -> *"),
     Sharding("randint_like", "*", shape_only=True),
-    Sharding("randint", "*", sized="size"),
     Sharding("new_empty new_full new_ones new_zeros", "*", sized="size", shape_only=True),
     Sharding("new_empty_strided", "*", sized="size stride", shape_only=True),
     # Views and indices.

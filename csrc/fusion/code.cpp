@@ -15,6 +15,8 @@ namespace {
 constexpr Type kStored[] = {Type::kFloat32, Type::kFloat64, Type::kFloat16, Type::kBFloat16,
                             Type::kBool};
 
+constexpr ops::Formula kKeep{"keep", 2, {}, nullptr, nullptr};
+
 struct Name {
   char kind;
   size_t index;
@@ -86,6 +88,12 @@ Code::Code(std::string_view source) : text(source) {
     if (const auto* type = std::ranges::find(kStored, word, name_of); type != std::end(kStored)) {
       reader.check(names.size() == 1 && names[0].kind == 'v' && stores.size() < kMaxStores);
       stores.push_back({static_cast<Register>(names[0].index), *type});
+    } else if (word == kKeep.name) {
+      reader.check(names.size() == 2 && names[0].kind == 'x' && names[1].kind == 'c' &&
+                   steps.size() < kMaxSteps);
+      has_masks = true;
+      steps.push_back({&kKeep, {}});
+      operands.push_back(std::move(names));
     } else {
       const auto found = std::ranges::find(formulas, word, &ops::Formula::name);
       reader.check(found != formulas.end() && found->arity == names.size() &&

@@ -13,6 +13,10 @@
 
 namespace fatwood::fusion {
 
+// Whether a step is keep(key, chance), which is dropout's mask. It has no loops: keep.h computes
+// it.
+inline bool is_keep(const ops::Formula* formula) { return !formula->for_floats; }
+
 struct Code {
   // These keep a kernel's tiles within the L2 cache.
   static constexpr size_t kMaxInputs = 16;
@@ -40,6 +44,7 @@ struct Code {
 
   std::string text;
   bool in_double = false;  // Otherwise the registers hold floats.
+  bool has_masks = false;
   size_t inputs = 0;
   size_t scalars = 0;
   std::vector<Step> steps;

@@ -2,6 +2,7 @@
 // tiles that stay in the cache, so memory is read and written once, and no compiler is needed.
 #include "csrc/fusion/cpu.h"
 
+#include "csrc/fusion/keep.h"
 #include "csrc/kernels/registry.h"
 #include "csrc/kernels/rows.h"
 #include "ops/math.h"
@@ -112,6 +113,11 @@ struct Tiles {
       }
       size_t result = code.first_step();
       for (const auto& [formula, operands] : code.steps) {
+        if (is_keep(formula)) {
+          keep(call->layout, operands[0], call->scalars[operands[1] - code.inputs], first, count,
+               tile(result++));
+          continue;
+        }
         const auto loop =
             std::get<ops::Loop<R>*>(std::pair(formula->for_floats, formula->for_doubles));
         loop(count, tile(result++), registers[operands[0]], registers[operands[1]],

@@ -40,6 +40,17 @@ Sizes order_of(std::span<const Tensor* const> inputs, int64_t rank) {
   return order;
 }
 
+// The strides by which masks count their places.
+Sizes places_for(const Code& code, std::span<const Tensor* const> inputs, Ints sizes) {
+  for (const auto& [formula, operands] : code.steps) {
+    FATWOOD_CHECK_TYPE(!is_keep(formula) || inputs[operands[0]]->type() == Type::kInt64,
+                       "The key of a mask must be int64, and is ", describe(*inputs[operands[0]]),
+                       ".");
+  }
+  bytes_for(sizes, Type::kBool);
+  return contiguous_strides(sizes);
+}
+
 }  // namespace
 
 Layout::Layout(const Code& code, std::span<const Tensor* const> given, size_t scalars,
@@ -67,6 +78,7 @@ Layout::Layout(const Code& code, std::span<const Tensor* const> given, size_t sc
                         "A fused op cannot store into ", describe(*inputs[i]), ".");
   }
 
+  const Sizes row_major = code.has_masks ? places_for(code, given, sizes) : Sizes();
   const int64_t rank = sizes.size();
   strides.resize(rank);
   walks.resize(inputs.size());
@@ -77,6 +89,9 @@ Layout::Layout(const Code& code, std::span<const Tensor* const> given, size_t sc
                         "A result is too large.");
     for (size_t i = 0; i < inputs.size(); ++i) {
       walks[i].add(sizes[dim], stride_along(*inputs[i], dim, rank));
+    }
+    if (code.has_masks) {
+      places.add(sizes[dim], row_major[dim]);
     }
   }
 }

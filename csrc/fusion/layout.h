@@ -17,6 +17,7 @@ struct Layout {
 
   SmallVector<const Tensor*, 8> inputs;  // They must outlive it.
   std::vector<Walk> walks;               // One for each input.
+  Walk places;  // If the code has masks: where the elements would be in a contiguous result.
   Sizes sizes;
   Sizes strides;
   int64_t count = 1;

@@ -32,6 +32,25 @@ Storage storage_of(Type type) {
   }
 }
 
+// What csrc/kernels/mask.cpp computes.
+constexpr const char* kKeepSource = R"(
+FATWOOD_MATH bool keep(unsigned long long key, double chance, unsigned long long place) {
+  const int turns[] = {13, 15, 26, 6, 17, 29, 16, 24};
+  const unsigned low = key, high = key >> 32, keys[] = {low, high, low ^ high ^ 0x1BD11BDA};
+  unsigned a = unsigned(place >> 1) + low, b = unsigned(place >> 33) + high;
+#pragma unroll
+  for (int round = 0; round < 13; ++round) {
+    a += b;
+    b = (b << turns[round % 8] | b >> (32 - turns[round % 8])) ^ a;
+    if (round % 4 == 3) {
+      const int done = round / 4 + 1;
+      a += keys[done % 3], b += keys[(done + 1) % 3] + done;
+    }
+  }
+  return (place & 1 ? b : a) >> 1 < unsigned(chance * 2147483648.0);
+}
+)";
+
 // Dividing 32-bit integers is several times quicker.
 bool is_small(const Layout& layout) {
   return layout.count <= INT32_MAX && std::ranges::all_of(layout.walks, [](const Walk& walk) {
@@ -55,6 +74,20 @@ std::string offset_in(size_t input, size_t axes) {
   return offset;
 }
 
+std::string parameters_of_walk(size_t input, size_t axes) {
+  std::string parameters;
+  for (size_t d = 0; d < axes; ++d) {
+    parameters += str(", long long size", input, "_", d, ", long long stride", input, "_", d);
+  }
+  return parameters;
+}
+
+void append_walk(const Walk& walk, Parameters& words) {
+  for (const auto [size, stride] : walk.axes().subspan(walk.is_dense())) {
+    words.append(Ints{size, stride});
+  }
+}
+
 }  // namespace
 
 std::string variant_of(const Layout& layout) {
@@ -63,7 +96,7 @@ std::string variant_of(const Layout& layout) {
     variant += static_cast<char>(layout.inputs[i]->type());
     variant += static_cast<char>(axes_of(layout.walks[i]));
   }
-  return variant;
+  return variant + static_cast<char>(axes_of(layout.places));
 }
 
 Parameters parameters_for(const Layout& layout, c10::ArrayRef<double> scalars,
@@ -71,10 +104,9 @@ Parameters parameters_for(const Layout& layout, c10::ArrayRef<double> scalars,
   Parameters words{layout.count};
   for (size_t i = 0; i < layout.inputs.size(); ++i) {
     words.push_back(std::bit_cast<int64_t>(layout.inputs[i]->data()));
-    for (const auto [size, stride] : layout.walks[i].axes().subspan(layout.walks[i].is_dense())) {
-      words.append(Ints{size, stride});
-    }
+    append_walk(layout.walks[i], words);
   }
+  append_walk(layout.places, words);
   for (const double scalar : scalars) {
     words.push_back(std::bit_cast<int64_t>(scalar));
   }
@@ -89,12 +121,11 @@ std::string source_for(const Code& code, const Layout& layout) {
   for (size_t i = 0; i < code.inputs; ++i) {
     const Storage storage = storage_of(layout.inputs[i]->type());
     parameters += str(", const ", storage.type, "* x", i);
-    for (size_t d = 0; d < axes_of(layout.walks[i]); ++d) {
-      parameters += str(", long long size", i, "_", d, ", long long stride", i, "_", d);
-    }
+    parameters += parameters_of_walk(i, axes_of(layout.walks[i]));
     loads += str("    r[k][", i, "] = R(", storage.load, "(x", i, "[",
                  offset_in(i, axes_of(layout.walks[i])), "]));\n");
   }
+  parameters += parameters_of_walk(code.inputs, axes_of(layout.places));
   size_t result = code.inputs;
   // On CUDA, torch divides by a number by multiplying with its inverse, which rounds differently.
   std::map<size_t, std::string> inverses;  // By register.
@@ -104,6 +135,12 @@ std::string source_for(const Code& code, const Layout& layout) {
     steps += str("    r[k][", result++, "] = R(c", i, ");\n");
   }
   for (const auto& [formula, operands] : code.steps) {
+    if (is_keep(formula)) {
+      steps += str("    r[k][", result++, "] = R(keep(*x", int{operands[0]}, ", c",
+                   operands[1] - code.inputs, ", ", offset_in(code.inputs, axes_of(layout.places)),
+                   "));\n");
+      continue;
+    }
     steps += "    { ";
     for (size_t i = 0; i < formula->arity; ++i) {
       steps += str("const R ", "abcd"[i], " = r[k][", int{operands[i]}, "]; ");
@@ -128,7 +165,7 @@ std::string source_for(const Code& code, const Layout& layout) {
   const std::string each = str("#pragma unroll\n  for (int k = 0; k < ", kElementsPerThread,
                                "; ++k) {\n    const I i = first + k * ", kThreadsPerBlock,
                                ";\n    if (i >= I(count)) continue;\n");
-  return str(ops::kMathSource,
+  return str(ops::kMathSource, code.has_masks ? kKeepSource : "",
              "using namespace fatwood::ops;\nusing R = ", code.in_double ? "double" : "float",
              ";\nusing I = unsigned", is_small(layout) ? "" : " long long",
              ";\n\nextern \"C\" __global__ void fused(", parameters,

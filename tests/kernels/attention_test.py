@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tests import masks
 from tests.kernels.harness import check, check_refused, run
 from tests.kernels.threads import on_threads
 
@@ -79,6 +80,24 @@ def test_16_bits(dtype):
     given = [x.to(dtype) for x in (*tensors(2, 1, 9, 13, 8), torch.randn(2, 2, 9, 8))]
     wide = both_ways(*(x.float() for x in given))
     torch.testing.assert_close(both_ways(*given), [x.to(dtype) for x in wide])
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_dropout_on_any_number_of_threads(is_causal):
+    (q, k, v), key, ops = tensors(6, 2, 131, 77, 16), torch.tensor(3**39), torch.ops.fatwood
+    gradient, settings = torch.randn(q.shape), (0.25, is_causal, None, None, key)
+    leaves = [x.double().requires_grad_() for x in (q, k, v)]
+    gains = masks.mask(key, 0.75, (2, 6, 131, 77)).double() / 0.75
+    precise = masks.attention(*leaves, gains, is_causal=is_causal)
+    found = []
+    for count in (1, 5):
+        with on_threads(count):
+            out, totals = run(ops.fused_attention.default, (q, k, v, *settings), wanted="11")
+            arguments = (gradient, q, k, v, totals, *settings)
+            found.append([out, *run(ops.fused_attention_backward.default, arguments, wanted="111")])
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+    expected = [precise, *torch.autograd.grad(precise, leaves, gradient.double())]
+    torch.testing.assert_close(found[0], [x.float() for x in expected])
 
 
 def test_threads_change_no_bit():

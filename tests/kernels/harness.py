@@ -33,6 +33,15 @@ ROWS = {
 }
 CALLED = set()  # The ops whose kernels have run.
 
+# The runtime, which is not loaded here, defines the ops of our own.
+_own_ops = torch.library.Library("fatwood", "FRAGMENT")
+_SETTINGS = "float dropout_p, bool is_causal, Tensor? attn_mask, float? scale, Tensor seed"
+_own_ops.define(f"fused_attention(Tensor q, Tensor k, Tensor v, {_SETTINGS}) -> (Tensor, Tensor)")
+_own_ops.define(
+    "fused_attention_backward(Tensor gradient, Tensor q, Tensor k, Tensor v, Tensor totals, "
+    f"{_SETTINGS}) -> (Tensor, Tensor, Tensor)"
+)
+
 
 def op_named(name):
     space, _, rest = name.partition("::")

@@ -66,6 +66,11 @@ def test_draws_are_independent_and_repeat(op, args, distribution):
     assert torch.stack([values, *others]).corrcoef()[0, 1:].abs().max() < limit
 
 
+def test_integers_from_the_overload_with_a_generator():
+    found = drawn(aten.randint.generator, 4, [99], generator=None, dtype=torch.int32)
+    torch.testing.assert_close(found, drawn(aten.randint.default, 4, [99], dtype=torch.int32))
+
+
 def test_the_generator_is_threefry():
     """Its published first answer, for a key and a counter of 0."""
     (found,) = run(aten.rand.default, ([1],), {"dtype": torch.float64}, key=0)

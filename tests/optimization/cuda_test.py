@@ -13,7 +13,7 @@ import torch
 import fatwood
 from fatwood.training import api
 from ops.formulas import FORMULAS
-from tests import models
+from tests import masks, models
 from tests.optimization import graphs
 from tests.training.runs import Run, start
 
@@ -58,15 +58,8 @@ def test_the_kernels_of_random_graphs_compile(seed):
         assert compiled((inputs * 6)[:count], code, 90).startswith(b"\x7fELF")
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-@pytest.mark.parametrize("seed", range(6))
-def test_a_kernels_text_runs_on_the_host_for_every_thread_of_its_grid(seed, tmp_path):
-    rng = random.Random(seed)
-    x, y, z = (graphs.scattered(each, rng) for each in graphs.exact_inputs(seed, 9))
-    stores = "float64(v1); bool(v2); bfloat16(v1); float16(v0)"
-    code = f"double: mul(x0, x1); sub(v0, x2, c0); gt(v1, x2); {stores}"
-    source, words, outputs = torch.ops.fatwood._source_file([x, y, z], [0.5], code)
-
+def on_the_host(inputs, scalars, code, tmp_path):
+    source, words, outputs = torch.ops.fatwood._source_file(inputs, scalars, code)
     shim = "#define __global__\nstruct { unsigned x; } blockIdx, threadIdx;\n"
     grid = """
         template <typename... T> void call(void (*kernel)(T...), const long long* word) {
@@ -81,6 +74,26 @@ def test_a_kernels_text_runs_on_the_host_for_every_thread_of_its_grid(seed, tmp_
         [*command, tmp_path / "kernel.so"], input=(shim + source + grid).encode(), check=True
     )
     ctypes.CDLL(str(tmp_path / "kernel.so")).launch((ctypes.c_int64 * len(words))(*words))
+    return outputs
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_a_mask_compiles_and_is_the_cpus(tmp_path):
+    x, key = torch.randn(5, 40, 9).permute(2, 0, 1), torch.tensor(-(3**38))
+    code = "keep(x1, c1); add(v0, x0, c0); float32(v1)"
+    assert compiled([x, key], code).startswith(b"\x7fELF")
+    (found,) = on_the_host([x, key], [1.0, 0.7], code, tmp_path)
+    assert torch.equal(found, masks.mask(key, 0.7, x.shape) + x)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@pytest.mark.parametrize("seed", range(6))
+def test_a_kernels_text_runs_on_the_host_for_every_thread_of_its_grid(seed, tmp_path):
+    rng = random.Random(seed)
+    x, y, z = (graphs.scattered(each, rng) for each in graphs.exact_inputs(seed, 9))
+    stores = "float64(v1); bool(v2); bfloat16(v1); float16(v0)"
+    code = f"double: mul(x0, x1); sub(v0, x2, c0); gt(v1, x2); {stores}"
+    outputs = on_the_host([x, y, z], [0.5], code, tmp_path)
 
     product = x.double() * y.double()
     result = product - 0.5 * z.double()

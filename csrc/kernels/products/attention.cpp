@@ -74,7 +74,7 @@ class Factor {
 
 struct Attention {
   // The arguments from `first` on are q, k and v. Those from `settings` on are dropout_p,
-  // is_causal, attn_mask and scale.
+  // is_causal, attn_mask and scale, and for fatwood::fused_attention the seed.
   bool read(const Call& call, size_t first, size_t settings) {
     q = call[first].tensor(), k = call[first + 1].tensor(), v = call[first + 2].tensor();
     type = q.type();
@@ -88,8 +88,8 @@ struct Attention {
       return call.refuse("Queries of ", describe(q), " or keys of ", describe(k),
                          " are too large.");
     }
-    if (call[settings].real() != 0) {
-      return call.refuse("This attention has no dropout.");
+    if (!read_dropout(call, settings)) {
+      return false;
     }
     heads = q.size(0) * q.size(1), rows = q.size(2), columns = k.size(2), width = q.size(3);
     group = k.size(1) ? q.size(1) / k.size(1) : 1;
@@ -101,7 +101,7 @@ struct Attention {
       return call.refuse("A mask of ", describe(*given), " does not fit scores of shape ",
                          Ints(scores), ".");
     }
-    if (call.may_decline() && (type != Type::kFloat32 || is_empty() || !beats_torch())) {
+    if (call.may_decline() && !seed && (type != Type::kFloat32 || is_empty() || !beats_torch())) {
       return false;
     }
     q = as_floats(q), k = as_floats(k), v = as_floats(v);
@@ -114,6 +114,32 @@ struct Attention {
       mask = mask.view(scores, strides, mask.offset());
     }
     return true;
+  }
+
+  bool read_dropout(const Call& call, size_t settings) {
+    kept = 1 - call[settings].real();
+    if (call.size() == settings + 4) {
+      return kept == 1 || call.refuse("This attention has no dropout.");
+    }
+    seed = &call[settings + 4].tensor();
+    if (!kNarrowFloats.has(type) || !(0 < kept && kept <= 1) || seed->type() != Type::kInt64 ||
+        (seed->dim() > 0 && seed->sizes() != Ints(q.sizes().first(2)))) {
+      return call.refuse("Queries of ", describe(q), " cannot have a dropout of ", 1 - kept,
+                         " from a seed of ", describe(*seed), ".");
+    }
+    return true;
+  }
+
+  // One seed is the key of a mask of [batch, heads, rows, columns]. With one for each head, each
+  // has a mask of its own, which stays the same wherever a sharded plan puts that head.
+  Scores::Dropout dropout(int64_t head, int64_t row) const {
+    const int64_t* key = seed->data<int64_t>();
+    if (seed->dim() > 0) {
+      key += head / q.size(1) * seed->stride(0) + head % q.size(1) * seed->stride(1);
+    }
+    const uint64_t line = (seed->dim() > 0 ? 0 : head * rows) + row;
+    return {Mask(*key, kept), static_cast<int64_t>(line * columns), columns,
+            static_cast<float>(1 / kept)};
   }
 
   bool is_empty() const { return q.numel() == 0 || columns == 0; }
@@ -135,7 +161,8 @@ struct Attention {
             is_causal ? std::min(row + count, columns) : columns,
             is_causal ? row + 1 : columns,
             mask.defined() ? head_of(mask, head).from(row, 0) : Matrix{},
-            scale};
+            scale,
+            seed ? std::optional(dropout(head, row)) : std::nullopt};
   }
 
   Tensor q, k, v, mask;
@@ -143,6 +170,8 @@ struct Attention {
   bool is_causal;
   int64_t heads, group, rows, columns, width;
   float scale;
+  const Tensor* seed = nullptr;
+  double kept;  // The chance that dropout leaves a weight.
 };
 
 // From a tensor of [batch, heads, rows].
@@ -159,9 +188,11 @@ bool attention(Call& call) {
   }
   const Tensor& like = call[0].tensor();
   int64_t order[] = {3, 2, 1, 0};
-  std::ranges::sort(order, {}, [&](int64_t dim) {
-    return std::pair(like.stride(dim) ? like.stride(dim) : INT64_MAX, -dim);
-  });
+  if (!p.seed) {  // With dropout, torch's result is contiguous.
+    std::ranges::sort(order, {}, [&](int64_t dim) {
+      return std::pair(like.stride(dim) ? like.stride(dim) : INT64_MAX, -dim);
+    });
+  }
   const FloatResult out = make(call, 0, like.sizes(), p.type, order);
   const FloatResult totals = make(call, 1, like.sizes().first(3), Type::kFloat32, {1, 2, 0});
   if (p.is_empty()) {
@@ -172,7 +203,7 @@ bool attention(Call& call) {
   const int64_t blocks = pieces_of(p.rows, step);
   parallel_for(0, p.heads * blocks, grain(p.cost(step)), [&](int64_t begin, int64_t end) {
     Factor keys(p.width, p.columns, p.rows > 2), values(p.columns, p.width, p.rows > 2);
-    const Scratch memory(step * p.pitch());
+    const Scratch memory(step * p.pitch()), factors(step);
     for (int64_t task = begin; task < end; ++task) {
       // Early and late blocks take turns, since a causal one's work grows with its place.
       const int64_t head = task / blocks, turn = task % blocks;
@@ -185,9 +216,11 @@ bool attention(Call& call) {
       keys.multiply(head_of(p.q, head).from(row, 0), scores.matrix(), scores.rows,
                     p.rows > 2 ? scores.even_columns() : scores.columns, p.width);
       const Matrix logs = totals_of(totals.floats(), head).from(row, 0);
-      weigh(scores, const_cast<float*>(logs.data), logs.row_stride);
-      values.multiply(scores.matrix(), head_of(out.floats(), head).from(row, 0), scores.rows,
-                      p.width, scores.columns);
+      weigh(scores, factors.data(), const_cast<float*>(logs.data), logs.row_stride);
+      const Matrix result = head_of(out.floats(), head).from(row, 0);
+      values.multiply(scores.matrix(), result, scores.rows, p.width, scores.columns);
+      scale_rows(factors.data(), scores.rows, p.width, const_cast<float*>(result.data),
+                 result.row_stride);
     }
   });
   return out.finish(), true;
@@ -209,18 +242,19 @@ void sum_groups(const Tensor& shares, const Tensor& out, int64_t group) {
   });
 }
 
-bool attention_backward(Call& call) {
+// The totals are the argument numbered `place`. Torch's op has the output before them.
+bool attention_backward(Call& call, size_t place) {
   Attention p;
-  if (!p.read(call, 1, 6)) {
+  if (!p.read(call, 1, place + 1)) {
     return false;
   }
   if (call[0].tensor().sizes() != p.q.sizes() || call[0].tensor().type() != p.type ||
-      call[5].tensor().sizes() != Ints(p.q.sizes().first(3))) {
+      call[place].tensor().sizes() != Ints(p.q.sizes().first(3))) {
     return call.refuse("A gradient of ", describe(call[0].tensor()), " and totals of ",
-                       describe(call[5].tensor()), " do not fit queries of ",
+                       describe(call[place].tensor()), " do not fit queries of ",
                        describe(call[1].tensor()), ".");
   }
-  const Tensor gradient = as_floats(call[0].tensor()), totals = as_floats(call[5].tensor());
+  const Tensor gradient = as_floats(call[0].tensor()), totals = as_floats(call[place].tensor());
   const FloatResult results[] = {make(call, 0, p.q.sizes(), p.type, {3, 1, 2, 0}),
                                  make(call, 1, p.k.sizes(), p.type, {3, 1, 2, 0}),
                                  make(call, 2, p.v.sizes(), p.type, {3, 1, 2, 0})};
@@ -284,7 +318,10 @@ const Registration rows{
     {"aten::_scaled_dot_product_flash_attention_for_cpu", 7, kNarrowFloats, attention,
      Rank::kFirst},
     {"aten::_scaled_dot_product_flash_attention_for_cpu_backward", 10, kNarrowFloats,
-     attention_backward, Rank::kFirst},
+     [](Call& call) { return attention_backward(call, 5); }, Rank::kFirst},
+    {"fatwood::fused_attention", 8, kNarrowFloats | Types{Type::kInt64}, attention, Rank::kFirst},
+    {"fatwood::fused_attention_backward", 10, kNarrowFloats | Types{Type::kInt64},
+     [](Call& call) { return attention_backward(call, 4); }, Rank::kFirst},
 };
 
 }  // namespace

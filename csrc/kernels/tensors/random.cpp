@@ -1,5 +1,4 @@
 // Random numbers. Each follows from the call's key and its own place, so threads change nothing.
-#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -9,33 +8,24 @@
 #include "csrc/kernels/tensors/factories.h"
 #include "csrc/kernels/tensors/layouts.h"
 #include "csrc/kernels/tensors/promotion.h"
+#include "csrc/kernels/threefry.h"
 
 namespace fatwood::kernels {
 namespace {
 
 constexpr int64_t kPairs = 128, kWords = 2 * kPairs;
 
-// A block of words, from Threefry-2x32 with 20 rounds (Salmon and others, 2011). Its counter is the
-// number of the pair. It needs no multiplication, so every instruction set has vectors for it.
+// A block of words. The counter is the number of the pair.
 struct Threefry {
   template <int>
   FATWOOD_INLINE static void run(uint64_t key, uint64_t block, uint32_t* words) {
-    constexpr int kTurns[] = {13, 15, 26, 6, 17, 29, 16, 24};
-    const uint32_t low = key, high = key >> 32, keys[] = {low, high, low ^ high ^ 0x1BD11BDA};
     const uint32_t first_low = block * kPairs, first_high = block * kPairs >> 32;
 #ifdef __clang__
 #pragma clang loop vectorize(assume_safety) interleave_count(2) unroll(disable)
 #endif
     for (uint32_t i = 0; i < kPairs; ++i) {
-      uint32_t a = first_low + i + low, b = first_high + high;
-#pragma GCC unroll 20
-      for (int round = 0; round < 20; ++round) {
-        a += b;
-        b = std::rotl(b, kTurns[round % 8]) ^ a;
-        if (const int done = round / 4 + 1; round % 4 == 3) {
-          a += keys[done % 3], b += keys[(done + 1) % 3] + done;
-        }
-      }
+      uint32_t a = first_low + i, b = first_high;
+      threefry<20>(key, a, b);
       words[i] = a, words[kPairs + i] = b;
     }
   }
@@ -227,13 +217,14 @@ bool standard(Call& call) {
   return true;
 }
 
-// ([low,] high, size, ...) or (self, [low,] high, ...)
-template <bool kHasLow>
+// ([low,] high, size, [generator,] ...) or (self, [low,] high, ...)
+template <bool kHasLow, bool kHasGenerator = false>
 bool randint(Call& call) {
   const bool is_like = call[0].is_tensor();
-  draw_integers(
-      call, is_like ? make_like(call) : make_shaped(call, kHasLow + 1, kHasLow + 2, Type::kInt64),
-      kHasLow ? call[is_like].integer() : 0, call[is_like + kHasLow]);
+  draw_integers(call,
+                is_like ? make_like(call)
+                        : make_shaped(call, kHasLow + 1, kHasLow + kHasGenerator + 2, Type::kInt64),
+                kHasLow ? call[is_like].integer() : 0, call[is_like + kHasLow]);
   return true;
 }
 
@@ -273,6 +264,7 @@ const Registration rows{
     {"aten::rand_like", 6, kComputed, standard<draw_uniform>},
     {"aten::randn_like", 6, kComputed, standard<draw_normal>},
     {"aten::randint", 6, kComputed, randint<false>},
+    {"aten::randint.generator", 7, kComputed, randint<false, true>},
     {"aten::randint.low", 7, kComputed, randint<true>},
     {"aten::randint_like", 7, kComputed, randint<false>},
     {"aten::randint_like.low_dtype", 8, kComputed, randint<true>},
