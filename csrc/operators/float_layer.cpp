@@ -1,7 +1,6 @@
 #include "csrc/operators/float_layer.h"
 
 #include <ATen/ops/mm_cpu_dispatch.h>
-#include <c10/core/GradMode.h>
 
 #include <array>
 #include <numeric>
@@ -86,6 +85,13 @@ struct Step {
   }
 };
 
+std::vector<int64_t> numbers_of(const Tensor& tensor) {
+  const Tensor dense = tensor.to(at::kLong).contiguous();
+  return {dense.const_data_ptr<int64_t>(), dense.const_data_ptr<int64_t>() + dense.numel()};
+}
+
+}  // namespace
+
 void multiply(const Tensor& a, const Tensor& b, Tensor& out) {
   const int64_t m = a.size(0), n = b.size(1), k = a.size(1);
   if (m * n * k == 0 || !out.is_contiguous() || a.is_neg() || b.is_neg() ||
@@ -103,34 +109,42 @@ void multiply(const Tensor& a, const Tensor& b, Tensor& out) {
                      k});
 }
 
-std::vector<int64_t> numbers_of(const Tensor& tensor) {
-  const Tensor dense = tensor.to(at::kLong).contiguous();
-  return {dense.const_data_ptr<int64_t>(), dense.const_data_ptr<int64_t>() + dense.numel()};
+bool FloatLayer::takes(const Tensor& input, const Tensor& h) {
+  return input.is_cpu() && input.dtype() == at::kFloat && h.dtype() == at::kFloat &&
+         input.numel() > 0;
 }
 
-}  // namespace
-
-bool FloatLayer::takes(const Tensor& input, const Tensor& h) {
-  return !c10::GradMode::is_enabled() && input.is_cpu() && input.dtype() == at::kFloat &&
-         h.dtype() == at::kFloat && input.numel() > 0;
+std::vector<int64_t> FloatLayer::checked_counts(const Tensor& input, const Tensor& h,
+                                                const Tensor& c) const {
+  const int64_t batch = h.size(1), size = h.size(2), width = size * gate_count();
+  const auto counts =
+      batch_sizes.defined() ? numbers_of(batch_sizes) : std::vector<int64_t>(input.size(0), batch);
+  TORCH_CHECK_VALUE(
+      h.dim() == 3 && h.size(0) == std::ssize(directions) &&
+          std::reduce(counts.begin(), counts.end()) == input.numel() / input.size(-1) &&
+          std::ranges::all_of(counts, [&](int64_t n) { return n > 0 && n <= batch; }) &&
+          (cell != Cell::kLstm || c.sizes() == h.sizes()) &&
+          (!lengths.defined() || lengths.numel() == batch),
+      "The states or the lengths do not fit the input.");
+  const auto fits = [&](const Tensor& bias) { return !bias.defined() || bias.numel() == width; };
+  for (const Direction& own : directions) {
+    TORCH_CHECK_VALUE(own.w.sizes() == at::IntArrayRef({width, input.size(-1)}) &&
+                          own.r.sizes() == at::IntArrayRef({width, size}) && fits(own.w_bias) &&
+                          fits(own.r_bias),
+                      "The weights do not fit the input or the states.");
+  }
+  return counts;
 }
 
 std::vector<Tensor> FloatLayer::run(const Tensor& input, const Tensor& h, const Tensor& c) const {
   const bool is_lstm = cell == Cell::kLstm, resets_first = cell == Cell::kGruThatResetsFirst;
   const int64_t count = std::ssize(directions), batch = h.size(1), size = h.size(2);
-  const int64_t width = size * (is_lstm ? 4 : cell == Cell::kGru || resets_first ? 3 : 1);
+  const int64_t width = size * gate_count();
   const Tensor rows = input.flatten(0, -2);
-  const auto counts =
-      batch_sizes.defined() ? numbers_of(batch_sizes) : std::vector<int64_t>(input.size(0), batch);
+  const std::vector<int64_t> counts = checked_counts(input, h, c);
   const auto limits = lengths.defined() ? numbers_of(lengths) : std::vector<int64_t>();
   std::vector<int64_t> starts(counts.size() + 1);
   std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
-  TORCH_CHECK_VALUE(
-      h.dim() == 3 && h.size(0) == count && starts.back() == rows.size(0) &&
-          std::ranges::all_of(counts, [&](int64_t n) { return n > 0 && n <= batch; }) &&
-          (!is_lstm || c.sizes() == h.sizes()) &&
-          (!lengths.defined() || std::ssize(limits) == batch),
-      "The states or the lengths do not fit the input.");
 
   std::vector<int64_t> shape = input.sizes().vec();
   shape.back() = count * size;
@@ -153,9 +167,6 @@ std::vector<Tensor> FloatLayer::run(const Tensor& input, const Tensor& h, const 
   for (int64_t d = 0; d < count; ++d) {
     const Direction& own = directions[d];
     const Tensor bias = own.r_bias.defined() ? own.r_bias.contiguous() : h.new_zeros(width);
-    TORCH_CHECK_VALUE(own.w.size(0) == width && bias.numel() == width &&
-                          own.r.sizes() == at::IntArrayRef({width, size}),
-                      "The weights do not fit the states.");
     multiply(rows, own.w.t(), given);
     if (own.w_bias.defined()) {
       given.add_(own.w_bias);

@@ -25,9 +25,20 @@ struct FloatLayer {
 
   static bool takes(const at::Tensor& input, const at::Tensor& h);
 
+  int64_t gate_count() const {
+    return cell == Cell::kLstm ? 4 : cell == Cell::kTanh || cell == Cell::kRelu ? 1 : 3;
+  }
+
+  // How many rows of the input each step has. It throws unless all the shapes fit.
+  std::vector<int64_t> checked_counts(const at::Tensor& input, const at::Tensor& h,
+                                      const at::Tensor& c) const;
+
   // The output and the two last states, as fatwood::recurrent returns them.
   std::vector<at::Tensor> run(const at::Tensor& input, const at::Tensor& h,
                               const at::Tensor& c) const;
 };
+
+// out = a b, by the quicker of our product and torch's.
+void multiply(const at::Tensor& a, const at::Tensor& b, at::Tensor& out);
 
 }  // namespace fatwood::operators

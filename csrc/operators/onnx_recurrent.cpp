@@ -191,7 +191,8 @@ Tensors onnx_recurrent(Arguments arguments) {
   for (int64_t direction = 0; direction < h.size(0); ++direction) {
     cells.emplace_back(arguments, direction).add_to(layer, reversed.get(direction));
   }
-  if (layer.directions.size() == cells.size() && FloatLayer::takes(input, h)) {
+  if (layer.directions.size() == cells.size() && FloatLayer::takes(input, h) &&
+      !c10::GradMode::is_enabled()) {
     return layer.run(input, h, c);
   }
 

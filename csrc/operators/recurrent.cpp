@@ -6,8 +6,10 @@
 #include <ATen/ops/rnn_relu.h>
 #include <ATen/ops/rnn_tanh.h>
 
+#include "csrc/kernels/products/gemm.h"
 #include "csrc/operators/float_layer.h"
 #include "csrc/operators/tape.h"
+#include "csrc/operators/trained_layer.h"
 
 namespace fatwood::operators {
 namespace {
@@ -66,8 +68,10 @@ std::optional<FloatLayer> float_layer(std::string_view cell, const Tensor& input
   if (std::ssize(weights) != count * directions) {
     return std::nullopt;
   }
-  // Only large products repay oneDNN for reordering the weights at each call.
-  if (cell == "lstm" && input.dim() == 3 && input.size(1) > 1 &&
+  // Only large products repay oneDNN for reordering the weights at each call. With a backward
+  // pass, they do so only on the processors that it is tuned for.
+  const bool is_rival = !c10::GradMode::is_enabled() || kernels::blas_is_tuned();
+  if (cell == "lstm" && is_rival && input.dim() == 3 && input.size(1) > 1 &&
       input.size(0) * input.size(1) >= 64 && weights.at(1).size(1) >= 128) {
     return std::nullopt;
   }
@@ -103,7 +107,7 @@ Tensors recurrent(Arguments arguments) {
   if (auto layer = float_layer(cell, input, weights, has_biases, h.size(0));
       layer && FloatLayer::takes(input, h)) {
     layer->batch_sizes = batch_sizes;
-    return layer->run(input, h, c);
+    return keeps_workspace ? run_with_gradients(*layer, input, h, c) : layer->run(input, h, c);
   }
 
   Silence silence;

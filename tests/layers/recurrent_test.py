@@ -43,6 +43,14 @@ def test_only_a_large_lstm_goes_to_onednn(size, uses_onednn):
     torch.testing.assert_close(found, model(x))
 
 
+@pytest.mark.parametrize(("kind", "size"), [(nn.LSTM, 70), (nn.GRU, 101), (nn.RNN, 261)])
+def test_gradients_of_states_that_are_wider_than_a_block_of_a_product(kind, size, tmp_path):
+    calls = [(torch.randn(*sizes, 5),) for sizes in ((4, 7), (3, 1))]
+    check_gradients(
+        kind(5, size, bidirectional=True), calls, [BOTH], tmp_path, atol=1e-4, rtol=1e-4
+    )
+
+
 class Seeded(nn.Module):
     """Starts from a trained state, and changes the layer's output in place."""
 
@@ -108,14 +116,14 @@ def test_activation_checkpointing(tmp_path):
 
 
 def test_the_backward_op_uses_its_tape_only_for_the_tensors_that_made_it():
-    model, x, h = nn.GRU(3, 4, bias=False), torch.randn(5, 2, 3), torch.randn(1, 2, 4)
-    weights, other = [p.detach() for p in model.parameters()], torch.randn(5, 2, 3)
+    model, h = LAYERS["gru64"](), torch.randn(1, 2, 4).double()  # Torch's own layer runs it.
+    weights, (x, other) = [p.detach() for p in model.parameters()], torch.randn(2, 5, 2, 3).double()
     settings = (h, None, weights, None, "gru", False, [True, False, False, False])
     with torch.no_grad():
         tape = torch.ops.fatwood.recurrent(x, *settings)[-1]
     for given, reruns in [(x, 0), (x, 0), (other, 1)]:
         with torch.no_grad(), torch.profiler.profile() as profile:
-            seeds = [torch.ones(5, 2, 4), None, None]
+            seeds = [torch.ones(5, 2, 4).double(), None, None]
             found = torch.ops.fatwood.recurrent_backward(seeds, tape, given, *settings)
         assert sum(event.name == "aten::gru" for event in profile.events()) == reruns
         leaf = given.clone().requires_grad_()
