@@ -31,6 +31,8 @@ def test_plans_and_pipelines(tmp_path):
     workloads.generate(tmp_path / "summed", model, x, example_targets=labels, **summed)
     root = summed | {"loss": lambda y, labels: nn.functional.cross_entropy(y, labels).sqrt()}
     workloads.generate(tmp_path / "root", model, x, example_targets=labels, **root)
+    x, linear = torch.ones(8, 2, 5, 8), summed | {"loss": lambda y, seed: (y * seed).sum()}
+    workloads.generate(tmp_path / "mixing", workloads.Mixing(), x, example_targets=x, **linear)
     launch.on_each_rank(tmp_path, HERE / "training_on_ranks.py")
 
     fatwood.profiler.merge(sorted(tmp_path.glob("trace.?.json")), tmp_path / "merged.json")

@@ -171,6 +171,19 @@ def test_dropout_is_the_same_on_replicas_and_resumes_exactly():
     assert fd.Trainer(plan, FOLDER / "drawn").step(*batches[0]) == second
 
 
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_a_backward_pass_meets_the_masks_of_its_forward_pass(is_piped):
+    torch.manual_seed(0)
+    batch = tuple(torch.rand(2, 8, 2, 5, 8))
+    plan = piped("mixing", batch, LINE, 2) if is_piped else sharded("mixing", batch, SQUARE)
+    assert "no sharding rule" not in str(plan)
+    assert any("fused_attention" in plan.show_program(rank) for rank in range(4))
+    trainer = fd.Trainer(plan, FOLDER / "mixing/checkpoint")
+    before, loss, after = weights_of(trainer), trainer.step(*batch), weights_of(trainer)
+    for name, weight in before.items():  # A linear function is its gradient times its argument.
+        assert_close(((weight - after[name]) / 0.1 * weight).sum(), loss, atol=1e-3, rtol=1e-3)
+
+
 def test_the_merged_trace_shows_the_schedule():
     _, batches = workload("mlp", 1)
     trainer = fd.Trainer(piped("mlp", batches[0], LINE, 4), FOLDER / "mlp/checkpoint")

@@ -34,6 +34,21 @@ class Tied(nn.Module):
         return functional.linear(x + self.mlp(x), self.embedding.weight)[:, -1] / self.calls[1]
 
 
+class Mixing(nn.Module):
+    """Linear in each of its layers' weights, through attention's dropout and plain dropout."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(8, 8, bias=False) for _ in range(4))
+
+    def forward(self, x):
+        fixed = x
+        for layer in self.layers:
+            x = functional.scaled_dot_product_attention(fixed, fixed, layer(x), dropout_p=0.3)
+            x = functional.dropout(x, 0.2)
+        return x
+
+
 def small_resnet():
     stem = models._convolution(3, 8, 3), nn.ReLU(inplace=True), nn.MaxPool2d(2)
     blocks = models._Residual(8, 8), models._Residual(8, 16)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from fatwood._capture import layers
+from fatwood._capture.layers import attention
 from fatwood._internals import Slot, tracing
 
 
@@ -80,6 +81,7 @@ def as_if_exporting() -> Iterator[None]:
     functions: dict[Slot, Callable[..., Any]] = {
         Slot(torch.nn.RNNBase, "flatten_parameters"): lambda self: None,
         Slot(torch.nn.RNNBase, "check_forward_args"): layers.check_forward_args,
+        Slot(torch.nn.functional, "scaled_dot_product_attention"): attention.within_function,
         tracing.BACKWARD_PASS: layers.run_backward,
         tracing.CAUSAL_MASK_TEST: lambda mask, is_causal=None, size=None: is_causal is True,
         tracing.POOL_DIVISION: operator.floordiv,

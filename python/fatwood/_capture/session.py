@@ -17,6 +17,7 @@ from fatwood._capture.digest import Digest
 from fatwood._capture.dimensions import Dimensions
 from fatwood._capture.errors import CaptureError, Retrace
 from fatwood._capture.examples import Input
+from fatwood._capture.layers import attention
 from fatwood._capture.modes import untraced
 from fatwood._capture.stand_ins import dense
 from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer
@@ -48,6 +49,7 @@ class Subject:
     shared: set[int] = field(default_factory=set)  # The objects that its twin may not copy.
     steady: set[state.Path] = field(default_factory=set)  # What it changes, to no later effect.
     keeps_layouts: bool = False  # It asks about strides, so it gets those of the examples.
+    fuses_attention: bool = False  # That with dropout.
 
     def tensors(self) -> list[torch.Tensor]:
         return [*(weight.tensor for weight in self.held), *(x.example for x in self.inputs)]
@@ -277,7 +279,15 @@ def capture(
     A size of 1 in an example may be a batch, or may be there to broadcast. So this tries it as
     varying in all inputs, then in the first alone, and then in none.
     """
-    subject = Subject(kind, model, held, inputs, portable)
+    subject, passes = Subject(kind, model, held, inputs, portable), passes or Passes()
+    # An exported program keeps torch's draws. CUDA's own kernels already draw from a counter.
+    if kind == "inference" or device_of(subject.tensors()).type != "cpu":
+        passes = replace(passes, fuse_dropout=False)
+    subject.fuses_attention = passes.fuse_dropout
+
+    def unfuse_attention() -> None:
+        subject.fuses_attention = False
+        raise Retrace
 
     def trace(small: int, choices: Choices, ones: dict[Any, Any] | None = None) -> Session:
         while True:
@@ -285,18 +295,19 @@ def capture(
                 choices.asked.clear()
                 session = Session(subject, small, choices)
                 session.tracer.shapes.as_one = ones or {}
-                record(session)
+                with attention.fused(unfuse_attention if subject.fuses_attention else None):
+                    record(session)
                 return session
 
     def attempt(small: int) -> tuple[Session, Capture, bool]:
         explorer = Explorer(functools.partial(trace, small))
         session = explorer.explore()
         session.admit_batch_of_one(functools.partial(trace, small, session.choices.again()))
-        finished, fits = session.finish(passes or Passes())
+        finished, fits = session.finish(passes)
         stored = finished.stored
         for other in explorer.alternatives if kind == "inference" else ():
             with contextlib.suppress(CaptureError, ValueError):  # Its guard then refuses that way.
-                stored = _C.join_programs([stored, other.finish(passes or Passes())[0].stored])
+                stored = _C.join_programs([stored, other.finish(passes)[0].stored])
         return session, finished._replace(stored=stored), fits
 
     has_small = any(

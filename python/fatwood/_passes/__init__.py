@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from fatwood import _C
 from fatwood._graph import Graph, file
-from fatwood._passes import constants, dead_code, duplicates, fusion
+from fatwood._passes import constants, dead_code, dropout, duplicates, fusion
 
 _IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "fold_constants": constants.fold,
     "merge_duplicates": duplicates.merge,
     "remove_dead_code": dead_code.remove,
+    "fuse_dropout": dropout.fuse,
     "fuse": fusion.fuse,
 }
 
@@ -25,11 +26,14 @@ class Passes:
     fold_constants: bool = True
     merge_duplicates: bool = True
     remove_dead_code: bool = True
+    fuse_dropout: bool = True
     fuse: bool = True
     direct_kernels: bool = True
     print_after: Collection[str] = ()
 
     def __post_init__(self) -> None:
+        if not self.fuse:
+            object.__setattr__(self, "fuse_dropout", False)
         if isinstance(self.print_after, str):
             object.__setattr__(self, "print_after", (self.print_after,))
         for name in set(self.print_after) - {"capture", *_IN_ORDER}:

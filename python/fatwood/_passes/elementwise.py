@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 
 from fatwood import _op_table
-from fatwood._graph import Computed, Node, Place, Value, values_in
-from fatwood._graph.code import INPUT, SCALAR, STATEMENT, Code, Register, Statement, Store
+from fatwood._graph import Computed, Node, Place, Value, masks, values_in
+from fatwood._graph.code import FUSED, INPUT, SCALAR, STATEMENT, Code, Register, Statement, Store
 from fatwood._graph.values import Operand, torch_name
 
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -67,6 +67,8 @@ def _as_in_table(operand: Operand) -> object:
 
 def match(node: Node, result: Value) -> Step | None:
     """For a node whose result is floating-point, or compares such tensors of one type."""
+    if node.op == FUSED and node.arguments["code"] == masks.code_for(result.dtype):
+        return Step(masks.KEEP, node.operands[:2], result, torch.float32, node)
     for formula, names, conditions, compares in _op_table.FORMULAS.get(node.family, ()):
         operands = [node.arguments.get(name) for name in names]
         if not all(_is_number(operand) or isinstance(operand, Value) for operand in operands):
@@ -129,6 +131,11 @@ def code_for(steps: Sequence[Step], inputs: Sequence[Value], stored: Sequence[Va
         return register if fits else rounded(register, step.precision)
 
     for step in steps:
-        registers[step.result] = emit(step.formula, *(read(x, step) for x in step.operands))
+        if step.formula == masks.KEEP:  # Neither its key nor its chance may be rounded.
+            key, chance = step.operands
+            operands = [registers[key], Register(SCALAR, scalars.index(repr(chance)))]
+        else:
+            operands = [read(operand, step) for operand in step.operands]
+        registers[step.result] = emit(step.formula, *operands)
     stores = tuple(Store(value.dtype, registers[value]) for value in stored)
     return Code(tuple(statements), stores, widest)

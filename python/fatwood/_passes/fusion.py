@@ -8,7 +8,7 @@ import collections
 import itertools
 from dataclasses import dataclass, field, replace
 
-from fatwood._graph import Computed, Graph, Node, Place, Value, values_in
+from fatwood._graph import Computed, Graph, Node, Place, Value, flattened, values_in
 from fatwood._graph.aliases import Memory
 from fatwood._graph.code import FUSED
 from fatwood._passes import elementwise
@@ -27,7 +27,7 @@ def _step_of(time: int, result: Value, graph: Graph) -> Step | None:
 def _pure_step(time: int, graph: Graph) -> Step | None:
     if time < 0 or graph.nodes[time].writes:
         return None
-    results = graph.nodes[time].results
+    results = flattened(graph.nodes[time].results)
     is_single = len(results) == 1 and isinstance(results[0], Value)
     return _step_of(time, results[0], graph) if is_single else None
 

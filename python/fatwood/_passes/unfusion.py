@@ -3,12 +3,13 @@
 import collections
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from fatwood import _op_table
-from fatwood._graph import Computed, Graph, Node, Place, Value, values_in
+from fatwood._graph import Computed, Graph, Node, Place, Value, masks, values_in
 from fatwood._graph.code import FUSED, INPUT, SCALAR, STATEMENT, Code, Register, Statement
 from fatwood._graph.expressions import Expression
 from fatwood._graph.values import Operand
@@ -48,12 +49,61 @@ def _overload_for(op: str, given: Mapping[str, Operand]) -> Any:
     return min(fitting, key=lambda fit: fit[:2])[2]
 
 
+def _sizes(shape: Sequence[Expression]) -> list[Operand]:
+    return [size if isinstance(size, int) else Computed(size) for size in shape]
+
+
+class _Masks:
+    """A mask counts places in the whole tensor, which a rank's piece does not know. So each is
+    drawn once by torch's op and kept, and attention gets a key for each head."""
+
+    def __init__(self, graph: Graph, numbers: Iterator[int]) -> None:
+        self._graph = graph
+        self._masks: dict[Value, tuple[Value, float]] = {}  # By key, with its chance.
+        self.seeds: dict[Value, Value] = {}
+        for node in graph.nodes:
+            if node.op == masks.ATTENTION:
+                seed, heads = node.arguments["seed"], node.arguments["query"].shape[:2]
+                self.seeds[seed] = Value(next(numbers), seed.dtype, heads)
+            elif node.op == FUSED:
+                inputs, scalars, code = node.arguments.values()
+                for key, chance in (x.operands for x in code.statements if x.formula == masks.KEEP):
+                    shape = inputs[key.number].shape
+                    drawn = Value(next(numbers), torch.bool, shape), scalars[chance.number]
+                    self._masks.setdefault(self._root(inputs[key.number]), drawn)
+
+    def _root(self, value: Value) -> Value:
+        """The key of which it is a view."""
+        while (node := self._graph.producer(value)) and node.is_view:
+            value = node.views[0]
+        return value
+
+    def mask_of(self, key: Value) -> Value:
+        return self._masks[self._root(key)][0]
+
+    def rewrite(self, node: Node) -> list[Node]:
+        made = node.defines[0] if node.defines else None
+        if made in self.seeds:
+            seeds = self.seeds[made]
+            return [replace(node, args=[masks.KEYS, _sizes(seeds.shape)], results=[seeds])]
+        if made in self._masks:
+            mask, chance = self._masks[made]
+            blank, options = [_sizes(mask.shape)], {"dtype": mask.dtype, "device": Place.MAIN}
+            return [
+                replace(
+                    node, op="aten::empty.memory_format", args=blank, kwargs=options, results=[mask]
+                ),
+                replace(node, op=masks.DRAW, args=[mask, chance], kwargs={}, results=[None]),
+            ]
+        return [] if made and self._root(made) in self._masks else [node.reading(self.seeds)]
+
+
 class _Expansion:
     """Of one fused node. A register is a number, or a value of a type that holds it exactly."""
 
-    def __init__(self, fused: Node, numbers: Iterator[int]) -> None:
+    def __init__(self, fused: Node, numbers: Iterator[int], drawn: _Masks) -> None:
         inputs, scalars, code = fused.arguments.values()
-        self._fused, self._numbers = fused, numbers
+        self._fused, self._numbers, self._drawn = fused, numbers, drawn
         self._code: Code = code
         self._nodes: list[Node] = []
         self._converted: dict[tuple[Value, torch.dtype], Value] = {}
@@ -102,6 +152,13 @@ class _Expansion:
             return self._add("aten::scalar_tensor", [operand], options, dtype)
         return torch.tensor(operand, dtype=dtype, device="cpu").item()
 
+    def _mask(self, key: Value, dtype: torch.dtype) -> Value:
+        mask = self._drawn.mask_of(key)
+        if mask.shape != key.shape:
+            source, mask = mask, Value(next(self._numbers), mask.dtype, key.shape)
+            self._nodes.append(Node("aten::reshape", [source, _sizes(key.shape)], [mask]))
+        return self._add("aten::_to_copy", [mask], {"dtype": dtype}, dtype)
+
     def _run(self, statement: Statement, read_as: set[torch.dtype]) -> Operand:
         operands = [self._registers[register] for register in statement.operands]
         if statement.formula in _ROUNDINGS:
@@ -110,6 +167,8 @@ class _Expansion:
         (dtype,) = read_as if len(read_as) == 1 else {self._code.precision}
         if statement.formula in ("copy", "same"):
             return self._rounded(operands[0], dtype)
+        if statement.formula == masks.KEEP:
+            return self._mask(operands[0], dtype)
 
         op, names, conditions, compares = _OPS[statement.formula]
         given = dict(zip(names, operands, strict=True))
@@ -139,6 +198,9 @@ class _Expansion:
 
 def unfuse(graph: Graph) -> Graph:
     numbers = graph.unused_numbers()
+    drawn = _Masks(graph, numbers)
     return graph.rewritten(
-        lambda node: _Expansion(node, numbers).nodes() if node.op == FUSED else [node]
+        lambda node: (
+            _Expansion(node, numbers, drawn).nodes() if node.op == FUSED else drawn.rewrite(node)
+        )
     )

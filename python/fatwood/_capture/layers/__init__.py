@@ -5,12 +5,13 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from fatwood._capture.layers import cells, indexing, losses, packing, recurrent, sampling
+from fatwood._capture.layers import attention, cells, indexing, losses, packing, recurrent, sampling
 from fatwood._capture.layers.packing import check_forward_args as check_forward_args
 from fatwood._internals import eager
 
 # Each takes its function's arguments, and may return NotImplemented to leave the call as it is.
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **attention.SUBSTITUTES,
     **cells.SUBSTITUTES,
     **indexing.SUBSTITUTES,
     **losses.SUBSTITUTES,
