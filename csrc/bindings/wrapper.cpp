@@ -1,4 +1,6 @@
 // A program under torch's autograd, for TorchModule.
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/extension.h>
 
@@ -102,6 +104,149 @@ std::vector<int64_t> versions_of(const Tensors& tensors) {
   return versions;
 }
 
+// What a shortcut knows of its program.
+struct Wiring {
+  std::vector<bool> requires_grad;
+  std::optional<size_t> root;          // The output that gets a gradient.
+  std::vector<size_t> group;           // The inputs on which it depends, in order.
+  std::vector<size_t> differentiated;  // Those whose gradients the program gives.
+  std::vector<size_t> read;  // What the backward pass reads of the inputs and then the outputs.
+};
+
+// Waits in autograd's node for a backward pass. `rest` is shortcut.py's.
+class Pending final : public torch::CustomClassHolder {
+ public:
+  Pending(std::shared_ptr<const Wiring> wiring, py::object rest, std::vector<int64_t> versions)
+      : wiring_(std::move(wiring)), rest_(std::move(rest)), versions_(std::move(versions)) {}
+
+  ~Pending() override { release(); }
+
+  void wait(std::unique_ptr<Run> run, const Tensors& inputs, const Tensors& outputs) {
+    run_ = std::move(run);
+    for (const size_t index : wiring_->read) {
+      // The node must not own an output, which owns the node.
+      read_.push_back(index < inputs.size() ? inputs[index]
+                                            : outputs.at(index - inputs.size()).tensor_data());
+    }
+    read_versions_ = versions_of(read_);
+  }
+
+  // For the wiring's group.
+  Tensors gradients(const at::Tensor& seed) {
+    TORCH_CHECK(rest_, "Trying to backward through the graph a second time. Give the first ",
+                "backward pass through this call of the model retain_graph=True.");
+    Tensors found = !seed.defined()       ? Tensors(wiring_->group.size())
+                    : run_ && suits(seed) ? natively(seed)
+                                          : in_python(seed);
+    if (!torch::autograd::get_current_graph_task_keep_graph()) {
+      release();
+    }
+    return found;
+  }
+
+ private:
+  bool suits(const at::Tensor& seed) const {
+    if (c10::GradMode::is_enabled()) {
+      return false;
+    }
+    const c10::DispatchKeySet modes =
+        c10::impl::tls_local_dispatch_key_set().included_ - c10::default_included_set;
+    if (modes.empty() && !at::impl::torch_function_mode_enabled() && !seed._fw_grad(0).defined()) {
+      return true;
+    }
+    const py::gil_scoped_acquire gil;
+    return !rest_.attr("ops_are_observed")().cast<bool>();
+  }
+
+  Tensors natively(const at::Tensor& seed) {
+    const std::unique_ptr<Run> run = std::move(run_);
+    TORCH_CHECK(versions_of(std::exchange(read_, {})) == read_versions_,
+                "A tensor that the backward pass needs has been modified by an inplace operation. ",
+                "Change a copy of it, or change it after the backward pass.");
+    Tensors made, found(wiring_->group.size());
+    libtorch::with_torch_errors([&] { made = run->backward({seed}); });
+    for (size_t i = 0; i < made.size(); ++i) {
+      const auto place = std::ranges::lower_bound(wiring_->group, wiring_->differentiated.at(i));
+      found.at(place - wiring_->group.begin()) = std::move(made[i]);
+    }
+    return found;
+  }
+
+  Tensors in_python(const at::Tensor& seed) const {
+    const py::gil_scoped_acquire gil;
+    Tensors found;
+    for (const py::handle gradient : rest_.attr("gradients")(seed, versions_)) {
+      found.push_back(gradient.is_none() ? at::Tensor() : gradient.cast<at::Tensor>());
+    }
+    return found;
+  }
+
+  void release() {
+    run_.reset(), read_.clear();
+    if (const py::handle rest = rest_.release(); rest && Py_IsInitialized()) {
+      const py::gil_scoped_acquire gil;
+      rest.dec_ref();
+    }
+  }
+
+  std::shared_ptr<const Wiring> wiring_;
+  py::object rest_;  // Null once the graph is spent.
+  std::vector<int64_t> versions_, read_versions_;
+  std::unique_ptr<Run> run_;
+  Tensors read_;
+};
+
+struct TorchModuleBackward : torch::autograd::Function<TorchModuleBackward> {
+  // The output is behind a pointer, or autograd would take it for an input.
+  static at::Tensor forward(torch::autograd::AutogradContext* context, at::TensorList,
+                            const c10::IValue* pending, const at::Tensor* output) {
+    context->saved_data["pending"] = *pending;
+    context->set_materialize_grads(false);
+    return *output;
+  }
+
+  static Tensors backward(torch::autograd::AutogradContext* context, Tensors seeds) {
+    auto& pending = static_cast<Pending&>(*context->saved_data["pending"].toCapsule());
+    Tensors found = pending.gradients(seeds[0]);
+    found.resize(found.size() + 2);
+    return found;
+  }
+};
+
+class Shortcut {
+ public:
+  Shortcut(Stages stages, Wiring wiring)
+      : stages_(std::move(stages)), wiring_(std::make_shared<const Wiring>(std::move(wiring))) {}
+
+  // None, unless the program takes these inputs.
+  std::optional<Tensors> forward(const Tensors& inputs, py::object rest) const {
+    const auto requires_grad = [](const at::Tensor& input) { return input.requires_grad(); };
+    if (!std::ranges::equal(inputs, wiring_->requires_grad, {}, requires_grad) ||
+        !stages_.accepts(inputs)) {
+      return std::nullopt;
+    }
+    const auto pending =
+        c10::make_intrusive<Pending>(wiring_, std::move(rest), versions_of(inputs));
+    const py::gil_scoped_release released;
+    auto [outputs, run] = stages_.forward(inputs);
+    if (wiring_->root) {
+      pending->wait(std::move(run), inputs, outputs);
+      Tensors group;
+      for (const size_t index : wiring_->group) {
+        group.push_back(inputs.at(index));
+      }
+      const c10::IValue capsule = c10::IValue::make_capsule(pending);
+      at::Tensor& root = outputs.at(*wiring_->root);
+      root = TorchModuleBackward::apply(at::TensorList(group), &capsule, &root);
+    }
+    return std::move(outputs);
+  }
+
+ private:
+  Stages stages_;
+  std::shared_ptr<const Wiring> wiring_;
+};
+
 // Whether anything sees the gradient on this edge: a hook, retain_grad or autograd.grad.
 bool is_watched(const torch::autograd::Edge& edge) {
   auto& node = *edge.function;
@@ -134,6 +279,15 @@ const Registration registration([](py::module_& m) {
       .def("is_random", &Stages::is_random)
       .def("accepts", &Stages::accepts)
       .def("forward", &Stages::forward, Released());
+  using Numbers = std::vector<size_t>;
+  py::class_<Shortcut>(m, "Shortcut")
+      .def(py::init([](const Stages& stages, std::vector<bool> requires_grad,
+                       std::optional<size_t> root, Numbers group, Numbers differentiated,
+                       Numbers read) {
+        return Shortcut(stages, {std::move(requires_grad), root, std::move(group),
+                                 std::move(differentiated), std::move(read)});
+      }))
+      .def("forward", &Shortcut::forward);
   m.def("versions_of", &versions_of);
   m.def("watched_edges", &watched_edges);
 });

@@ -210,6 +210,19 @@ class Stages:
     def accepts(self, given: list[Tensor], /) -> bool: ...
     def forward(self, given: list[Tensor], /) -> tuple[list[Tensor], Run]: ...
 
+class Shortcut:
+    def __init__(
+        self,
+        stages: Stages,
+        requires_grad: list[bool],
+        root: int | None,
+        group: Sequence[int],
+        differentiated: list[int],
+        read: list[int],
+        /,
+    ) -> None: ...
+    def forward(self, given: list[Tensor], rest: object, /) -> list[Tensor] | None: ...
+
 def versions_of(tensors: list[Tensor], /) -> list[int]: ...
 def watched_edges(count: int, /) -> list[int]: ...
 def adamw_step_group(

@@ -58,6 +58,8 @@ def test_a_step_is_one_program(name, tmp_path):
         **CLOSE,
     )
     assert len(list(tmp_path.glob("*.fw"))) == 1
+    (text,) = tmp_path.glob("*.txt")
+    assert ("fatwood::fused_attention" in text.read_text()) == (name in ("bert", "gpt2"))
     assert [profile.totals()[stage].calls for stage in ("forward", "backward")] == [2, 2]
 
 

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import fatwood
 from fatwood.training import TorchModule
+from tests import masks
 
 
 class Custom(nn.Module):
@@ -42,7 +43,8 @@ def check(model, use, native=("forward", "backward"), wrap=pair, **tolerance):
         got = use(ours)
     assert set(native) <= profile.totals().keys()
     torch.manual_seed(1)
-    assert_close(got, use(eager), **tolerance)
+    with masks.in_eager_torch():
+        assert_close(got, use(eager), **tolerance)
     assert_same_state(ours, eager, **tolerance)
     return profile
 

@@ -1,4 +1,5 @@
 import concurrent.futures
+import contextlib
 import copy
 import gc
 import math
@@ -19,7 +20,7 @@ from torch.testing import assert_close
 import fatwood
 from fatwood.training import TorchModule
 from fatwood.training._wrapper.capture import Captured
-from tests import models
+from tests import masks, models
 from tests.devices import on_each_device
 from tests.training.wrapper_pairs import Custom, assert_same_state, check, noisy, pair
 
@@ -288,7 +289,7 @@ def test_a_wrong_input_raises_the_models_own_error_and_spoils_nothing():
             ours(torch.ones(2, 3))
         with pytest.raises(ValueError, match="Not a matrix"):
             ours(torch.ones(4))
-        assert "_Inputs" in ours(torch.ones(2, 4)).grad_fn.name()
+        assert "TorchModuleBackward" in ours(torch.ones(2, 4)).grad_fn.name()
 
 
 def test_numbers_that_keep_changing_become_inputs(tmp_path):
@@ -454,8 +455,9 @@ def test_the_back_end_of_torch_compile(tmp_path):
     options = {"on_failure": "error", "save_to": tmp_path}
     for each in (torch.compile(model, backend="fatwood", options=options), eager):
         torch.manual_seed(1)
-        for batch in range(3, 9):
-            each(torch.randn(batch, 4)).square().sum().backward()
+        with masks.in_eager_torch() if each is eager else contextlib.nullcontext():
+            for batch in range(3, 9):
+                each(torch.randn(batch, 4)).square().sum().backward()
     assert_same_state(model, eager, atol=1e-4, rtol=1e-4)
     assert 1 <= len(list(tmp_path.glob("*.fw"))) <= 3
 

@@ -82,6 +82,7 @@ class Captured:
         differentiated: The inputs whose gradients that gives.
         changed: The inputs that its forward pass writes to.
         read: What its backward pass reads of the inputs and then the outputs.
+        has_keys: Whether its masks follow from keys, and so are not those of eager torch.
     """
 
     def __init__(
@@ -125,6 +126,8 @@ class Captured:
         uncounted = sorted(set(self.changed) - set(recorder.counted))
         self.stages = _C.Stages(self.stored, str(self.device), uncounted)
         self.is_random = self.stages.is_random()
+        fuses_dropout = (passes or Passes()).fuse_dropout
+        self.has_keys = self.is_random and fuses_dropout and self.device.type == "cpu"
 
 
 class _Recorder:

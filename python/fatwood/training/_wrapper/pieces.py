@@ -4,6 +4,7 @@ import functools
 import itertools
 import operator
 import threading
+import typing
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +17,8 @@ from torch.fx import GraphModule, Node
 from fatwood import _C
 from fatwood._capture.errors import CaptureError
 from fatwood._internals import dynamo
-from fatwood._internals.eager import ops_are_observed
-from fatwood.training._wrapper import nodes, saving
+from fatwood._internals.eager import has_saving_hooks, ops_are_observed
+from fatwood.training._wrapper import masks, nodes, saving, shortcut
 from fatwood.training._wrapper.blocks import Block, Chain, DivisionError, Function
 from fatwood.training._wrapper.boundary import Boundary
 from fatwood.training._wrapper.capture import Call, Captured
@@ -73,10 +74,11 @@ def _eagerly(block: Block, policy: Policy) -> Function:
         node: function_for(nodes.attribute_of(node.all_input_nodes[0]), policy, is_last=False)
         for node in filter(nodes.is_checkpoint, block.body)
     }
+    plainly = masks.evaluator_for(block, policy.options.passes)
 
     def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
         if node not in bodies:
-            return nodes.evaluate(node, value_of)
+            return plainly(node, value_of)
         (module, *args), kwargs = nodes.arguments_of(node, value_of)
         if context := dynamo.checkpoint_context_of(module):
             kwargs = {**kwargs, "context_fn": context}
@@ -114,6 +116,7 @@ class Piece:
         self._instead: Function | None = None
         self._operands: Operands | None = None
         self._families: dict[Hashable, _Family] = {}
+        self._shortcut: shortcut.Shortcut | None = None  # For the last call's program.
         self._captures = 0
         self._capturing = threading.RLock()
 
@@ -126,6 +129,8 @@ class Piece:
             return self._instead(args)
         if ops_are_observed():
             return self._block(args)
+        if self._shortcut and (outputs := self._again(self._shortcut, args)) is not None:
+            return outputs
         try:
             run = self._prepare(args)
         except DivisionError as division:
@@ -134,11 +139,29 @@ class Piece:
             run = self._instead = _divided(self._block, division.apart, self._policy, self._is_last)
         except CaptureError as error:
             self._policy.report(str(error))
-            run = self._block
+            run = self._in_torch
         return run(args)
 
+    def _again(self, last: shortcut.Shortcut, args: Sequence[Any]) -> Sequence[Any] | None:
+        boundary = self._boundary
+        try:
+            outputs = last([args[i] for i in boundary.positions])
+        except _C.GuardError as error:
+            return self._after_refusal(args, str(error))
+        if outputs is None or boundary.is_plain:
+            return outputs
+        return self._completed(dict(zip(self._block.inputs, args, strict=True)), outputs)
+
+    def _completed(self, known: dict[Node, Any], outputs: list[Tensor]) -> Sequence[Any]:
+        """The block's outputs, from the program's."""
+        known.update(zip(self._boundary.returned, outputs, strict=True))
+        return [self._boundary.value_of(node, known) for node in self._block.outputs]
+
+    def _in_torch(self, args: Sequence[Any]) -> Sequence[Any]:
+        return self._block(args, masks.evaluator_for(self._block, self._policy.options.passes))
+
     def _after_refusal(self, args: Sequence[Any], reason: str) -> Sequence[Any]:
-        outputs = self._block(args)  # First, since the fault may be the model's own.
+        outputs = self._in_torch(args)  # First, since the fault may be the model's own.
         self._policy.report(reason)
         return outputs
 
@@ -168,6 +191,10 @@ class Piece:
             whole = Operands(self._block, args, operands.fixed, carries_numbers=False)
             stored = saving.for_inference(Call(whole, args, call.settings), self._policy)
             saving.write(stored, self._policy)
+        if shortcut.suits(captured) and not has_saving_hooks():
+            flags = list(map(_requires_grad, given))
+            self._shortcut = usual = shortcut.Shortcut(call, captured, numbers, flags)
+            return typing.cast(Function, functools.partial(self._again, usual))
         return functools.partial(self._run, family, call, captured, given)
 
     def _first_operands(self, args: Sequence[Any]) -> Operands:
@@ -218,10 +245,7 @@ class Piece:
                 outputs = captured.stages.forward(given)[0]
         except _C.GuardError as error:  # On strides or values. The program has changed nothing.
             return self._after_refusal(args, str(error))
-        if boundary.is_plain:
-            return outputs
-        known.update(zip(boundary.returned, outputs, strict=True))
-        return [boundary.value_of(node, known) for node in self._block.outputs]
+        return outputs if boundary.is_plain else self._completed(known, outputs)
 
     def _for_roots(
         self, family: _Family, used: Captured, replay: Replay, roots: tuple[int, ...]

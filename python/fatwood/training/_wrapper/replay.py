@@ -10,6 +10,7 @@ from torch import Tensor
 from fatwood import _C
 from fatwood._internals.eager import has_saving_hooks
 from fatwood.training._wrapper.capture import Call, Captured
+from fatwood.training._wrapper.masks import FromKeys
 
 
 def _replace_gradient(tensor: Tensor, gradient: Tensor | None) -> Any:
@@ -22,17 +23,24 @@ class Replay:
     """It is made before the forward pass, and keeps what that will change.
 
     If it `is_likely` to be needed, it also keeps the inputs that the caller is free to change.
+    Where the pass changes nothing, it may be made later, with the `versions` that the inputs had.
     """
 
     def __init__(
-        self, call: Call, captured: Captured, given: list[Tensor], is_likely: bool
+        self,
+        call: Call,
+        captured: Captured,
+        given: list[Tensor],
+        is_likely: bool,
+        versions: list[int] | None = None,
     ) -> None:
         self.call, self.given, self._device = call, given, captured.device
+        self._has_keys = captured.has_keys
         kept = set(captured.changed)
         if is_likely:
             kept.update(i for i, x in enumerate(given) if not isinstance(x, torch.nn.Parameter))
         self._before = {i: given[i].detach().clone() for i in kept}
-        self._versions = _C.versions_of(given)
+        self._versions = _C.versions_of(given) if versions is None else versions
         self._generators = self._generator_states() if captured.is_random else None
 
     def _generator_states(self) -> list[Tensor]:
@@ -70,7 +78,8 @@ class Replay:
         # An enclosing checkpoint would count what this saves as its own.
         own_hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)
         hooks = own_hooks if has_saving_hooks() else contextlib.nullcontext()
-        with self._as_before(), self.call.settings.applied(), hooks:
+        masks = FromKeys() if self._has_keys else contextlib.nullcontext()  # type: ignore[no-untyped-call]
+        with self._as_before(), self.call.settings.applied(), hooks, masks:
             given = [x.clone() if i in self._before else x for i, x in enumerate(self.given)]
             for index, before in self._before.items():
                 given[index].data.copy_(before)

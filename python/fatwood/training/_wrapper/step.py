@@ -173,6 +173,14 @@ class Step:
                 self._replay = self._waiting = current.eager = None
         return [current.found.pop(i, None) for i in self._lineage.groups[group]]
 
+    def gradients_again(
+        self, output: int, seed: Tensor, needed: dict[int, weakref.ref[Tensor]]
+    ) -> list[Tensor | None]:
+        """For a shortcut's node, which has the only output that gets a gradient."""
+        current, self._needed = _Pass({output: seed}), needed
+        self._use_seeds(self._kept(), current, None)
+        return [current.found.get(i) for i in self._lineage.groups[0]]
+
     def _use_seeds(self, replay: Replay, current: _Pass, waiting: _Waiting | None) -> None:
         seeds, current.seeds = dict(sorted(current.seeds.items())), {}
         needs_torch = current.cuts or torch.is_grad_enabled()
