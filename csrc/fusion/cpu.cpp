@@ -2,6 +2,7 @@
 // tiles that stay in the cache, so memory is read and written once, and no compiler is needed.
 #include "csrc/fusion/cpu.h"
 
+#include "csrc/fusion/keep.h"
 #include "csrc/kernels/registry.h"
 #include "csrc/kernels/rows.h"
 #include "ops/math.h"
@@ -141,10 +142,16 @@ struct Tiles {
         }
         size_t result = code.first_step();
         for (const auto& [formula, operands] : code.steps) {
+          R* const out = const_cast<R*>(registers[result++]);
+          if (is_keep(formula)) {
+            const double chance = call->scalars[operands[1] - code.inputs];
+            keep(call->layout, operands[0], chance, first, count, out);
+            continue;
+          }
           const auto loop =
               std::get<ops::Loop<R>*>(std::pair(formula->for_floats, formula->for_doubles));
-          loop(count, const_cast<R*>(registers[result++]), registers[operands[0]],
-               registers[operands[1]], registers[operands[2]], registers[operands[3]]);
+          loop(count, out, registers[operands[0]], registers[operands[1]], registers[operands[2]],
+               registers[operands[3]]);
         }
         for (size_t i = 0; i < code.stores.size(); ++i) {
           if (i != direct) {

@@ -14,7 +14,6 @@ namespace {
 
 enum Result { kLoss, kOfInput, kOfWeight, kOfBias, kBlock };
 
-constexpr int64_t kTileRows = 384, kTileColumns = 288;  // A tile stays in the L2 cache.
 constexpr int64_t kExponentialCost = 8;
 
 // Gives each row's loss, and replaces its logits by the gradient of `scale` times that loss.

@@ -41,7 +41,7 @@ struct Form {
     const bool is_so = layer.is_channels_last || (input.stride(1) == 1 && input.size(1) > 1);
     // Registers run along the channels. Long lines of one dimension fill them as they are.
     const bool gains = input.dim() > 3 && (written >= 16 || channels_last::is_depthwise(c)) &&
-                       input.type() == Type::kFloat32 && !getenv("FW_NCHW");
+                       input.type() == Type::kFloat32;
     const bool fills_registers = c.groups == 1 || written >= 8 || channels_last::is_depthwise(c);
     is_last = call.chooses_layouts() ? is_so || gains : layer.is_channels_last;
     by_pixels = (is_last && fills_registers) ||

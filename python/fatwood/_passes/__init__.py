@@ -10,6 +10,7 @@ from fatwood._passes import (
     constants,
     cross_entropy,
     dead_code,
+    dropout,
     duplicates,
     epilogues,
     fusion,
@@ -24,6 +25,7 @@ _IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "join_products": joins.join,
     "remove_dead_code": dead_code.remove,
     "join_cross_entropy": cross_entropy.join,
+    "fuse_dropout": dropout.fuse,
     "fuse": lambda graph: epilogues.hoist(fusion.fuse(graph)),
 }
 
@@ -41,12 +43,15 @@ class Passes:
     join_products: bool = True
     remove_dead_code: bool = True
     join_cross_entropy: bool = True
+    fuse_dropout: bool = True
     fuse: bool = True
     recompute: bool = True
     direct_kernels: bool = True
     print_after: Collection[str] = ()
 
     def __post_init__(self) -> None:
+        if not self.fuse:
+            object.__setattr__(self, "fuse_dropout", False)
         if isinstance(self.print_after, str):
             object.__setattr__(self, "print_after", (self.print_after,))
         known = ["capture", *_IN_ORDER, "recompute"]
