@@ -248,7 +248,7 @@ Job::Job(const Code& code, kernels::Call& call) : code_(code), layout_(layout_of
 void Job::run_whole() const { run_on_cpu(code_, layout_, scalars_, outputs_); }
 
 bool Job::follow(const Tensor& result, std::span<const Tensor* const> others) {
-  followed_ = result.data<float>();
+  followed_ = result.data<char>(), element_bytes_ = bytes_of(result.type());
   bool can = layout_.count == result.numel();
   for (size_t i = 0; i < layout_.inputs.size(); ++i) {
     const Tensor& input = *layout_.inputs[i];
@@ -266,8 +266,9 @@ bool Job::follow(const Tensor& result, std::span<const Tensor* const> others) {
   return can;
 }
 
-void Job::run(const float* first, int64_t rows, int64_t columns, int64_t pitch) const {
-  run_tiles({code_, layout_, scalars_, outputs_}, {first - followed_, rows, columns, pitch});
+void Job::run(const void* first, int64_t rows, int64_t columns, int64_t pitch) const {
+  const int64_t place = (static_cast<const char*>(first) - followed_) / element_bytes_;
+  run_tiles({code_, layout_, scalars_, outputs_}, {place, rows, columns, pitch});
 }
 
 }  // namespace fatwood::fusion

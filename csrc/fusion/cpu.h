@@ -23,14 +23,15 @@ class Job final : public kernels::Epilogue {
   // Whether it can be the epilogue of a kernel that makes `result`, and uses `others` meanwhile.
   bool follow(const Tensor& result, std::span<const Tensor* const> others);
 
-  void run(const float* first, int64_t rows, int64_t columns, int64_t pitch) const override;
+  void run(const void* first, int64_t rows, int64_t columns, int64_t pitch) const override;
 
  private:
   const Code& code_;
   Layout layout_;
   SmallVector<double, 8> scalars_;
   SmallVector<void*, 4> outputs_;
-  const float* followed_ = nullptr;
+  const char* followed_ = nullptr;
+  int64_t element_bytes_ = 0;
 };
 
 }  // namespace fatwood::fusion

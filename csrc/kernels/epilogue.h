@@ -9,13 +9,13 @@ namespace fatwood::kernels {
 class Epilogue {
  public:
   // `rows` runs of `columns` finished elements, which start `pitch` apart.
-  virtual void run(const float* first, int64_t rows, int64_t columns, int64_t pitch) const = 0;
+  virtual void run(const void* first, int64_t rows, int64_t columns, int64_t pitch) const = 0;
 
  protected:
   ~Epilogue() = default;
 };
 
-inline void hand_over(const Epilogue* epilogue, const float* first, int64_t rows, int64_t columns,
+inline void hand_over(const Epilogue* epilogue, const void* first, int64_t rows, int64_t columns,
                       int64_t pitch) {
   if (epilogue) {
     columns == pitch ? epilogue->run(first, 1, rows * columns, rows * columns)

@@ -39,21 +39,27 @@ struct State {
 class Taker final : public kernels::Epilogue {
  public:
   explicit Taker(const Tensor& result)
-      : result_(result.mutable_data<float>()), taken_(result.numel(), NAN) {}
+      : size_(bytes_of(result.type())),
+        result_(result.mutable_data<char>()),
+        taken_(result.nbytes(), kSpoilt) {}
 
   ~Taker() { std::ranges::copy(taken_, result_); }
 
-  void run(const float* first, int64_t rows, int64_t columns, int64_t pitch) const override {
-    for (int64_t row = 0, at = first - result_; row < rows; ++row, at += pitch) {
-      for (int64_t i = at; i < at + columns; ++i) {
-        taken_.at(i) = std::exchange(result_[i], NAN);
+  void run(const void* first, int64_t rows, int64_t columns, int64_t pitch) const override {
+    int64_t at = static_cast<const char*>(first) - result_;
+    for (int64_t row = 0; row < rows; ++row, at += pitch * size_) {
+      for (int64_t i = at; i < at + columns * size_; ++i) {
+        taken_.at(i) = std::exchange(result_[i], kSpoilt);
       }
     }
   }
 
  private:
-  float* result_;
-  mutable std::vector<float> taken_;
+  static constexpr char kSpoilt = static_cast<char>(0xff);  // These make NaN in each type.
+
+  int64_t size_;
+  char* result_;
+  mutable std::vector<char> taken_;
 };
 
 class TestCall final : public kernels::Call {
