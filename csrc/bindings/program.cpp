@@ -64,7 +64,7 @@ std::string why_not_portable(const Stored& stored) {
 auto planned_memory(const std::string& text, const std::map<std::string, int64_t>& sizes) {
   const program::Graph graph(text);
   const executor::Planner planner(graph, [&](const program::Node& node) {
-    return executor::Step(graph, node, kCpu).follows_plan();
+    return executor::Step(graph, node, kCpu, executor::Freedom::kNone).follows_plan();
   });
   program::Frame frame{kCpu, {}, std::vector<Scalar>(graph.symbols.size())};
   for (program::Slot symbol = 0; symbol < graph.input_symbols; ++symbol) {
