@@ -18,7 +18,6 @@ from benchmarks.runtime.large_training import lead
 from benchmarks.runtime.sides import Side
 from benchmarks.runtime.timing import THREADS, in_turns, machine, print_table
 from benchmarks.runtime.workloads import WORKLOADS
-from tests.models import Function
 
 LIBRARIES = {"fatwood": "libfatwood.so", "core": "the core"}
 
@@ -33,9 +32,9 @@ def has_bfloat16() -> bool:
 
 def peak_rate() -> float:
     """Operations a second of a large product, by the quicker of torch's kernel and ours."""
-    factors = torch.randn(1536, 1536), torch.randn(1536, 1536)
-    ours = fatwood.export(Function(torch.mm), factors, portable=True)
-    calls = [lambda: torch.mm(*factors), lambda: ours(*factors)]
+    left, layer = torch.randn(1536, 1536), torch.nn.Linear(1536, 1536).requires_grad_(False)
+    ours = fatwood.export(layer, left, portable=True)
+    calls = [lambda: layer(left), lambda: ours(left)]
     return 2 * 1536**3 / min(in_turns(calls, pause=0.05))
 
 

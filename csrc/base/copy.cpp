@@ -29,6 +29,17 @@ FATWOOD_INLINE To converted(From value) {
 }
 
 template <typename To, typename From>
+struct Conversion {
+  template <int>
+  FATWOOD_INLINE static void run(To* to, const From* from, int64_t count) {
+    FATWOOD_VECTORISE
+    for (int64_t i = 0; i < count; ++i) {
+      to[i] = converted<To>(from[i]);
+    }
+  }
+};
+
+template <typename To, typename From>
 void line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count) {
   // Vectors for all hundred pairs of types would double the size of this file's code.
   constexpr bool kIsCommon =
@@ -37,10 +48,15 @@ void line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_
       count * sizeof(To) >= 128) {
     std::memmove(to, from, count * sizeof(To));  // The C library has the widest vectors.
   } else if (kIsCommon && to_step == sizeof(To) && from_step == sizeof(From)) {
-    FATWOOD_VECTORISE
-    for (int64_t i = 0; i < count; ++i) {
-      reinterpret_cast<To*>(to)[i] = converted<To>(reinterpret_cast<const From*>(from)[i]);
-    }
+    const auto run = [] {
+      // Mixed precision converts each weight at each step, so it gets the widest registers.
+      if constexpr (kIsCommon && (std::is_class_v<To> != std::is_class_v<From>)) {
+        return ops::vectorised<Conversion<To, From>, To*, const From*, int64_t>;
+      } else {
+        return Conversion<To, From>::template run<4>;
+      }
+    }();
+    run(reinterpret_cast<To*>(to), reinterpret_cast<const From*>(from), count);
   } else if (std::is_same_v<To, From> && to_step == sizeof(To) && from_step == 0) {
     std::fill_n(reinterpret_cast<To*>(to), count, *reinterpret_cast<const To*>(from));
   } else {

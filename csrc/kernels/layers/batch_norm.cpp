@@ -42,16 +42,9 @@ struct Affines {
   int64_t count;
 };
 
-// Only floats have one.
-template <typename T>
-FATWOOD_INLINE void hand_over_run(const Epilogue* epilogue, const T* first, int64_t count) {
-  if constexpr (kIsFloat<T>) {
-    hand_over(epilogue, first, 1, count, count);
-  }
-}
-
-template <typename T>
-void transform(Factors shape, Affines<T> affines, const T* x, T* out, const Epilogue* epilogue) {
+// The loops compute in T, on images that are stored as S. Only their channels-last form has two.
+template <typename T, typename S>
+void transform(Factors shape, Affines<T> affines, const S* x, S* out, const Epilogue* epilogue) {
   const int64_t channels = shape.middle, size = shape.inner;
   if (size == 1) {
     const int64_t step = 2048 / channels + 1;
@@ -60,24 +53,26 @@ void transform(Factors shape, Affines<T> affines, const T* x, T* out, const Epil
         const int64_t last = std::min(first + step, end);
         for (int64_t row = first; row < last; ++row) {
           for_overlapping(channels, [=](int64_t channel) FATWOOD_LAMBDA {
-            out[row * channels + channel] = affines[channel](x[row * channels + channel]);
+            out[row * channels + channel] = S(affines[channel](x[row * channels + channel]));
           });
         }
-        hand_over_run(epilogue, out + first * channels, (last - first) * channels);
+        hand_over(epilogue, out + first * channels, last - first, channels, channels);
       }
     });
   }
+  if constexpr (std::is_same_v<T, S>) {
   for_ranges_in<T>(shape.outer * channels, size, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
     for (int64_t plane = begin, channel = begin % channels; plane < end; ++plane) {
       transform_plane(x + plane * size, out + plane * size, size, affines[channel]);
       channel = channel + 1 < channels ? channel + 1 : 0;
     }
   });
+  }
 }
 
-template <typename T>
-void infer(Factors shape, double eps, const T* x, const T* weights, const T* biases, const T* means,
-           const T* variances, T* out, T* scratch, const Epilogue* epilogue) {
+template <typename T, typename S>
+void infer(Factors shape, double eps, const S* x, const T* weights, const T* biases, const T* means,
+           const T* variances, S* out, T* scratch, const Epilogue* epilogue) {
   const Affines<T> affines{scratch, shape.middle};
   for_ranges_in<T>(shape.middle, 1, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
     FATWOOD_VECTORISE_SHORT
@@ -90,8 +85,8 @@ void infer(Factors shape, double eps, const T* x, const T* weights, const T* bia
 }
 
 // A few rows give each column a centre that is nearly always close enough for one pass over all.
-template <typename T>
-std::vector<Moments> moments_of_columns(const T* x, int64_t rows, int64_t columns) {
+template <typename T, typename S>
+std::vector<Moments> moments_of_columns(const S* x, int64_t rows, int64_t columns) {
   constexpr int64_t kSampled = 32;
   std::vector<T> centres(x + rows / 2 * columns, x + (rows / 2 + 1) * columns);
   std::vector<Moments> moments(columns);
@@ -116,9 +111,9 @@ std::vector<Moments> moments_of_columns(const T* x, int64_t rows, int64_t column
   return moments;
 }
 
-template <typename T>
-void train(Factors shape, double momentum, double eps, const T* x, const T* weights,
-           const T* biases, T* running_means, T* running_variances, T* out, T* means, T* scales,
+template <typename T, typename S>
+void train(Factors shape, double momentum, double eps, const S* x, const T* weights,
+           const T* biases, T* running_means, T* running_variances, S* out, T* means, T* scales,
            T* scratch, const Epilogue* epilogue) {
   const int64_t channels = shape.middle, count = shape.outer * shape.inner;
   const auto settle = [=](int64_t channel, Moments moments) FATWOOD_LAMBDA {
@@ -135,6 +130,7 @@ void train(Factors shape, double momentum, double eps, const T* x, const T* weig
     blend(running_variances, moments.variance * count / (count - 1));
     return Affine<T>::of(moments.mean, scale * weights[channel], biases[channel]);
   };
+  if constexpr (std::is_same_v<T, S>) {
   if (shape.inner > 1) {
     // A channel is transformed while it is still in the cache.
     const Planes planes{shape.outer, shape.inner, channels * shape.inner};
@@ -146,8 +142,9 @@ void train(Factors shape, double momentum, double eps, const T* x, const T* weig
       }
     });
   }
+  }
   const Affines<T> affines{scratch, channels};
-  const std::vector<Moments> moments = moments_of_columns(x, count, channels);
+  const std::vector<Moments> moments = moments_of_columns<T>(x, count, channels);
   for (int64_t channel = 0; channel < channels; ++channel) {
     affines.set(channel, settle(channel, moments[channel]));
   }
@@ -155,9 +152,9 @@ void train(Factors shape, double momentum, double eps, const T* x, const T* weig
 }
 
 // In training `spreads` are the saved inverse deviations, and otherwise the running variances.
-template <typename T>
-void differentiate(Factors shape, bool is_training, double eps, const T* g, const T* x,
-                   const T* weights, const T* means, const T* spreads, T* of_input, T* of_weight,
+template <typename T, typename S>
+void differentiate(Factors shape, bool is_training, double eps, const S* g, const S* x,
+                   const T* weights, const T* means, const T* spreads, S* of_input, T* of_weight,
                    T* of_bias, T* scratch) {
   const int64_t channels = shape.middle, count = shape.outer * shape.inner;
   const bool needs_sums = is_training || of_weight || of_bias;
@@ -180,6 +177,7 @@ void differentiate(Factors shape, bool is_training, double eps, const T* g, cons
                              : Affine<T>{0, gains[channel], 0});
   };
   if (shape.inner > 1) {
+  if constexpr (std::is_same_v<T, S>) {
     const Planes planes{shape.outer, shape.inner, channels * shape.inner};
     for_rows_in<T>(channels, count * 4, [=](int64_t channel) FATWOOD_LAMBDA {
       int64_t first = channel * planes.size;
@@ -191,6 +189,7 @@ void differentiate(Factors shape, bool is_training, double eps, const T* g, cons
         first += planes.step;
       }
     });
+  }
   } else {
     const auto sums = sum_each_column<T>(needs_sums ? count : 0, channels,
                                          [=](int64_t row, int64_t channel) FATWOOD_LAMBDA {
@@ -203,7 +202,7 @@ void differentiate(Factors shape, bool is_training, double eps, const T* g, cons
     for_rows_in<T>(of_input && is_training ? count : 0, channels, [=](int64_t row) FATWOOD_LAMBDA {
       for_overlapping(channels, [=](int64_t channel) FATWOOD_LAMBDA {
         const int64_t i = row * channels + channel;
-        of_input[i] = g[i] * gains[channel] - affines[channel](x[i]);
+        of_input[i] = S(g[i] * gains[channel] - affines[channel](x[i]));
       });
     });
   }
@@ -231,6 +230,18 @@ std::optional<Type> checked_type(const Call& call, const Tensor& input,
   return type;
 }
 
+bool is_narrow_pixels(const Tensor& input) {
+  return input.type() == Type::kBFloat16 && input.numel() > 0 && Layout(input).shape.inner == 1;
+}
+
+// Calls `run(T(), S())`.
+template <typename Run>
+void with_types(const Staging& staging, Type stored, Run run) {
+  stored == Type::kBFloat16 ? run(float(), BFloat16())
+  : staging.is_double()     ? run(double(), double())
+                            : run(float(), float());
+}
+
 bool zeros_for_nothing(Call& call, const Tensor& input, Type type) {
   call.make(0, input.sizes(), input.type());
   fill(call.make(1, {input.size(1)}, type), 0);
@@ -254,33 +265,34 @@ bool run_forward(Call& call, bool is_training, double momentum, double eps) {
   }
   const auto [strides, shape] = Layout(input);
   Staging staging(call, input.type());
-  const auto x = staging.read(&input, strides), scratch = staging.scratch(3 * shape.middle);
+  const Type stored = is_narrow_pixels(input) ? input.type() : working_type(input.type());
+  const auto x = staging.read_as(stored, &input, strides), scratch = staging.scratch(3 * shape.middle);
   const auto w = staging.read_or(weight, shape.middle, 1);
   const auto b = staging.read_or(bias, shape.middle, 0);
-  const auto out = staging.write(0, input.sizes(), input.type(), strides, strides);
+  const auto out = staging.write_as(stored, 0, input.sizes(), input.type(), strides, strides);
   const auto means = staging.write(1, {is_training ? shape.middle : 0}, *type);
   const auto scales = staging.write(2, {is_training ? shape.middle : 0}, *type);
-  const bool is_direct = input.type() == Type::kFloat32 && shape.inner == 1;
+  const bool is_direct = input.type() == stored && !staging.is_double() && shape.inner == 1;
   const Epilogue* const epilogue = is_direct ? call.epilogue() : nullptr;
-  const auto run = [&]<typename T>(T) {
-    is_training ? train<T>(shape, momentum, eps, x, w, b, staging.update(mean),
+  with_types(staging, stored, [&]<typename T, typename S>(T, S) {
+    is_training ? train<T, S>(shape, momentum, eps, x, w, b, staging.update(mean),
                            staging.update(variance), out, means, scales, scratch, epilogue)
-                : infer<T>(shape, eps, x, w, b, staging.read(mean), staging.read(variance), out,
+                : infer<T, S>(shape, eps, x, w, b, staging.read(mean), staging.read(variance), out,
                            scratch, epilogue);
-  };
-  staging.is_double() ? run(double()) : run(float());
+  });
   return staging.finish();
 }
 
 bool batch_norm(Call& call) {
-  return !is_better_declined(call, true) &&
+  return (is_narrow_pixels(call[0].tensor()) || !is_better_declined(call, true)) &&
          run_forward(call, call[5].boolean(), call[6].real(), call[7].real());
 }
 
 bool batch_norm_no_training(Call& call) { return run_forward(call, false, 0, call[6].real()); }
 
 bool batch_norm_backward(Call& call) {
-  if (call.may_decline() && !(tensor_of(call[0]) && tensor_of(call[1]))) {
+  const bool is_narrow = tensor_of(call[0], Type::kBFloat16) && is_narrow_pixels(call[1].tensor());
+  if (call.may_decline() && !is_narrow && !(tensor_of(call[0]) && tensor_of(call[1]))) {
     return false;
   }
   const Tensor &gradient = call[0].tensor(), &input = call[1].tensor();
@@ -301,16 +313,16 @@ bool batch_norm_backward(Call& call) {
   }
   const auto [strides, shape] = Layout(input);
   Staging staging(call, input.type());
-  const auto run = [&](auto* loops) {
-    loops(shape, is_training, call[8].real(), staging.read(&gradient, strides),
-          staging.read(&input, strides), staging.read_or(weight, shape.middle, 1),
+  const Type stored = is_narrow ? input.type() : working_type(input.type());
+  with_types(staging, stored, [&]<typename T, typename S>(T, S) {
+    differentiate<T, S>(shape, is_training, call[8].real(), staging.read_as(stored, &gradient, strides),
+          staging.read_as(stored, &input, strides), staging.read_or(weight, shape.middle, 1),
           staging.read(mean), staging.read(spread),
-          call.wants(0) ? staging.write(0, input.sizes(), input.type(), strides, strides)
+          call.wants(0) ? staging.write_as(stored, 0, input.sizes(), input.type(), strides, strides)
                         : Staging::Elements{},
           staging.write_if_wanted(1, {shape.middle}, *type),
           staging.write_if_wanted(2, {shape.middle}, *type), staging.scratch(4 * shape.middle));
-  };
-  staging.is_double() ? run(differentiate<double>) : run(differentiate<float>);
+  });
   return staging.finish();
 }
 

@@ -4,6 +4,13 @@
 #include "csrc/kernels/layers/formats.h"
 
 namespace fatwood::kernels {
+namespace {
+
+bool is_ready(const Tensor& tensor, Type type, Ints strides) {
+  return tensor.type() == type && has_strides(tensor, strides);
+}
+
+}  // namespace
 
 bool is_better_declined(const Call& call, bool takes_pixels) {
   return call.may_decline() && std::ranges::any_of(call.arguments(), [=](const Argument& argument) {
@@ -16,18 +23,14 @@ bool is_better_declined(const Call& call, bool takes_pixels) {
 
 Staging::~Staging() = default;
 
-bool Staging::is_ready(const Tensor& tensor, Ints strides) const {
-  return tensor.type() == working_ && has_strides(tensor, strides);
-}
-
-const Tensor& Staging::add(Ints sizes, Ints strides, const Tensor& destination) {
-  copies_.push_back({empty(sizes, working_, strides), destination});
+const Tensor& Staging::add(Type type, Ints sizes, Ints strides, const Tensor& destination) {
+  copies_.push_back({empty(sizes, type, strides), destination});
   return copies_.back().working;
 }
 
-Staging::Elements Staging::read(const Tensor* tensor, Ints strides) {
-  if (tensor && !is_ready(*tensor, strides)) {
-    const Tensor& working = add(tensor->sizes(), strides);
+Staging::Elements Staging::read_as(Type stored, const Tensor* tensor, Ints strides) {
+  if (tensor && !is_ready(*tensor, stored, strides)) {
+    const Tensor& working = add(stored, tensor->sizes(), strides);
     copy(working, *tensor);
     tensor = &working;
   }
@@ -36,25 +39,25 @@ Staging::Elements Staging::read(const Tensor* tensor, Ints strides) {
 
 Staging::Elements Staging::read_or(const Tensor* tensor, int64_t count, double value) {
   if (!tensor) {
-    tensor = &add({count}, {});
+    tensor = &add(working_, {count}, {});
     fill(*tensor, value);
   }
   return read(tensor);
 }
 
 Staging::Elements Staging::update(const Tensor* tensor) {
-  if (tensor && !is_ready(*tensor, {})) {
-    const Tensor& working = add(tensor->sizes(), {}, *tensor);
+  if (tensor && !is_ready(*tensor, working_, {})) {
+    const Tensor& working = add(working_, tensor->sizes(), {}, *tensor);
     copy(working, *tensor);
     tensor = &working;
   }
   return {tensor ? tensor->mutable_data() : nullptr};
 }
 
-Staging::Elements Staging::write(size_t index, Ints sizes, Type type, Ints strides,
+Staging::Elements Staging::write_as(Type stored, size_t index, Ints sizes, Type type, Ints strides,
                                  Ints working_strides) {
   const Tensor& result = call_.make(index, sizes, type, strides);
-  return {(is_ready(result, working_strides) ? result : add(sizes, working_strides, result))
+  return {(is_ready(result, stored, working_strides) ? result : add(stored, sizes, working_strides, result))
               .mutable_data()};
 }
 
@@ -62,7 +65,7 @@ Staging::Elements Staging::write_if_wanted(size_t index, Ints sizes, Type type) 
   return call_.wants(index) ? write(index, sizes, type) : Elements{};
 }
 
-Staging::Elements Staging::scratch(int64_t count) { return {add({count}, {}).mutable_data()}; }
+Staging::Elements Staging::scratch(int64_t count) { return {add(working_, {count}, {}).mutable_data()}; }
 
 bool Staging::finish() {
   for (const Copy& staged : copies_) {

@@ -22,7 +22,7 @@ bool is_better_declined(const Call& call, bool takes_pixels = false);
 // It copies only what is not in the right form already. Empty strides mean row-major.
 class Staging {
  public:
-  // Converts to the pointer that a loop takes, which must be to the working type.
+  // Converts to the pointer that a loop takes, which must be to the type that it stores.
   struct Elements {
     template <typename T>
     operator T*() const {
@@ -38,7 +38,7 @@ class Staging {
   bool is_double() const { return working_ == Type::kFloat64; }
 
   // Null for null.
-  Elements read(const Tensor* tensor, Ints strides = {});
+  Elements read(const Tensor* tensor, Ints strides = {}) { return read_as(working_, tensor, strides); }
 
   // For null, `count` copies of `value`.
   Elements read_or(const Tensor* tensor, int64_t count, double value);
@@ -47,7 +47,13 @@ class Staging {
   Elements update(const Tensor* tensor);
 
   // A result with `strides`, which the loops write with `working_strides`.
-  Elements write(size_t index, Ints sizes, Type type, Ints strides = {}, Ints working_strides = {});
+  Elements write(size_t index, Ints sizes, Type type, Ints strides = {}, Ints working_strides = {}) {
+    return write_as(working_, index, sizes, type, strides, working_strides);
+  }
+
+  // The same, for loops that convert from and to the type `stored` as they go.
+  Elements read_as(Type stored, const Tensor* tensor, Ints strides);
+  Elements write_as(Type stored, size_t index, Ints sizes, Type type, Ints strides, Ints working_strides);
 
   // Row-major, or null if the graph has no use for it.
   Elements write_if_wanted(size_t index, Ints sizes, Type type);
@@ -62,8 +68,7 @@ class Staging {
     Tensor working, destination;
   };
 
-  bool is_ready(const Tensor& tensor, Ints strides) const;
-  const Tensor& add(Ints sizes, Ints strides, const Tensor& destination = {});
+  const Tensor& add(Type type, Ints sizes, Ints strides, const Tensor& destination = {});
 
   Call& call_;
   Type working_;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "csrc/kernels/products/bfloat16/gemm.h"
 #include "csrc/kernels/products/blocks.h"
 #include "csrc/kernels/products/float_result.h"
 #include "csrc/kernels/products/panels.h"
@@ -101,7 +102,7 @@ struct Attention {
       return call.refuse("A mask of ", describe(*given), " does not fit scores of shape ",
                          Ints(scores), ".");
     }
-    if (call.may_decline() && !seed && (type != Type::kFloat32 || is_empty() || !beats_torch())) {
+    if (call.may_decline() && !seed && (is_empty() || !beats_torch())) {
       return false;
     }
     q = as_floats(q), k = as_floats(k), v = as_floats(v);
@@ -144,7 +145,10 @@ struct Attention {
 
   bool is_empty() const { return q.numel() == 0 || columns == 0; }
 
-  bool beats_torch() const { return rows <= 128 * 128 / columns || !blas_is_tuned(); }
+  bool beats_torch() const {
+    return type == Type::kFloat32 ? rows <= 128 * 128 / columns || !blas_is_tuned()
+                                  : type == Type::kBFloat16 && beats_torch_in_bfloat16();
+  }
 
   int64_t cost(int64_t queries) const {
     return std::min<int64_t>(queries, 1 << 16) * columns * (width / 2 + 8);

@@ -12,22 +12,27 @@ inline Tensor as_floats(const Tensor& tensor) {
   return tensor.type() == Type::kFloat32 ? tensor : contiguous(tensor, Type::kFloat32);
 }
 
-// Where a kernel writes a result, as floats with `strides`. That is the result itself if it has
-// that form. Otherwise `finish` copies them to it.
+// Where a kernel writes a result, as floats of `type` with `strides`. That is the result itself if
+// it has that form. Otherwise `finish` copies them to it.
 class FloatResult {
  public:
-  FloatResult(const Tensor& result, Ints strides) : result_(result), floats_(result) {
-    bool suits = result.type() == Type::kFloat32;
+  FloatResult(const Tensor& result, Ints strides, Type type = Type::kFloat32)
+      : result_(result), floats_(result) {
+    bool suits = result.type() == type;
     for (int64_t dim = 0; dim < result.dim(); ++dim) {
       suits &= result.size(dim) == 1 || result.stride(dim) == strides[dim];
     }
     if (!suits) {
-      floats_ = empty(result.sizes(), Type::kFloat32, strides);
+      floats_ = empty(result.sizes(), type, strides);
     }
   }
 
   const Tensor& floats() const { return floats_; }
-  float* data() const { return floats_.mutable_data<float>(); }
+
+  template <typename T = float>
+  T* data() const {
+    return floats_.mutable_data<T>();
+  }
 
   bool is_result() const { return floats_.memory() == result_.memory(); }
 

@@ -8,24 +8,26 @@
 
 namespace fatwood::kernels {
 
-struct Matrix {
-  const float* data;
+template <typename T>
+struct MatrixOf {
+  const T* data;
   int64_t row_stride;
   int64_t column_stride;
 
-  Matrix from(int64_t row, int64_t column) const {
+  MatrixOf from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
 
-  Matrix transposed() const { return {data, column_stride, row_stride}; }
+  MatrixOf transposed() const { return {data, column_stride, row_stride}; }
 };
 
 // out = a b + bias, where `a` is m by k and `b` is k by n.
-struct Product {
-  Matrix a;
-  Matrix b;
+template <typename T, typename Out = T>
+struct ProductOf {
+  MatrixOf<T> a;
+  MatrixOf<T> b;
   const float* bias;  // One for each column, or null.
-  float* out;
+  Out* out;
   int64_t out_stride;
   int64_t m, n, k;
 
@@ -37,9 +39,17 @@ struct Product {
   const Epilogue* epilogue = nullptr;
 };
 
+using Matrix = MatrixOf<float>;
+using Product = ProductOf<float>;
+
 inline int64_t packed_width(int64_t n) { return (n + 31) / 32 * 32; }
 
-// Copies `b` in the order in which a product reads it, into k times packed_width(n) floats.
+template <typename T>
+int64_t packed_floats(int64_t k, int64_t n) {
+  return (k * sizeof(T) + sizeof(float) - 1) / sizeof(float) * packed_width(n);
+}
+
+// Copies `b` in the order in which a product reads it, into packed_floats(k, n) floats.
 void pack(const Product& product, float* to);
 
 // Neither the threads, the alignment, the layouts nor packing change the result. Any size may be 0.

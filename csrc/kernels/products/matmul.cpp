@@ -8,9 +8,10 @@ namespace fatwood::kernels {
 namespace {
 
 // Each factor is [batch, rows, columns].
-Product first_product(const Tensor& a, const Tensor& b) {
-  return {{a.data<float>(), a.stride(1), a.stride(2)},
-          {b.data<float>(), b.stride(1), b.stride(2)},
+template <typename T>
+ProductOf<T> first_product(const Tensor& a, const Tensor& b) {
+  return {{a.data<T>(), a.stride(1), a.stride(2)},
+          {b.data<T>(), b.stride(1), b.stride(2)},
           nullptr,
           nullptr,
           b.size(2),
@@ -20,31 +21,36 @@ Product first_product(const Tensor& a, const Tensor& b) {
 }
 
 // Null unless it is one matrix that never changes.
+template <typename T>
 const float* packed_right(const Tensor& a, const Tensor& b) {
-  return b.size(0) == 1 && b.size(2) > 1 ? packed_copy(b, first_product(a, b)) : nullptr;
+  return b.size(0) == 1 && b.size(2) > 1 ? packed_copy(b, first_product<T>(a, b)) : nullptr;
 }
 
 // Torch's BLAS would have to pack the weights for each call.
 bool beats_blas(const Tensor& a, const Tensor& b) {
+  if (a.type() != Type::kFloat32) {
+    return a.type() == Type::kBFloat16 && beats_torch_in_bfloat16();
+  }
   return !prefers_blas(a.size(1), b.size(2), a.size(2)) ||
-         (ops::isa() != ops::Isa::kPortable && packed_right(a, b));
+         (ops::isa() != ops::Isa::kPortable && packed_right<float>(a, b));
 }
 
 // `out` is row-major.
-void multiply_floats(const Tensor& a, const Tensor& b, const float* bias, float* out,
+template <typename T>
+void multiply_floats(const Tensor& a, const Tensor& b, const float* bias, T* out,
                      const Epilogue* epilogue) {
   const int64_t count = a.size(0), m = a.size(1), k = a.size(2), n = b.size(2);
-  Product first = first_product(a, b);
+  ProductOf<T> first = first_product<T>(a, b);
   first.bias = bias, first.out = out, first.epilogue = epilogue;
   if (count == 1) {
-    first.packed = packed_right(a, b);
+    first.packed = packed_right<T>(a, b);
     first.packed_width = packed_width(n);
     return multiply(first);
   }
   const int64_t cost = std::min<int64_t>(m * n, 1 << 20) * std::min<int64_t>(k, 1 << 20) / 4;
   parallel_for(0, count, grain(cost), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      Product product = first;
+      ProductOf<T> product = first;
       product.a.data += i * a.stride(0);
       product.b.data += i * b.stride(0);
       product.out += i * m * n;
@@ -129,16 +135,17 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
   const Scalar beta = term ? call[3].number() : 0, alpha = term ? call[4].number() : 1;
   const bool has_bias = term && term->sizes() == Ints{n} && right_rank > 1 &&
                         term->is_contiguous() && beta.real() == 1 && alpha.real() == 1;
-  if (call.may_decline() && (type != Type::kFloat32 || !a.numel() || !b.numel() ||
-                             (term && !has_bias) || !beats_blas(a, b))) {
+  if (call.may_decline() && (!a.numel() || !b.numel() || (term && !has_bias) || !beats_blas(a, b))) {
     return false;
   }
 
   const Tensor& out = call.make(0, sizes, type);
   const bool is_narrow = kNarrowFloats.has(type);
-  const Tensor sums = is_narrow && type != Type::kFloat32 ? empty(sizes) : out;
+  const bool stays_narrow =
+      type == Type::kBFloat16 && multiplies_bfloat16() && left_rank > 1 && (!term || has_bias);
+  const Tensor sums = is_narrow && type != Type::kFloat32 && !stays_narrow ? empty(sizes) : out;
   Tensor bias;
-  if (out.numel() == 0 || k == 0 || alpha.real() == 0) {
+  if (out.numel() == 0 || (k == 0 && !stays_narrow) || alpha.real() == 0) {
     fill(sums, 0);
   } else if (type == Type::kFloat64) {
     multiply_plainly(a, b, sums.mutable_data<double>());
@@ -148,11 +155,14 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
     *sums.mutable_data<float>() = dot(contiguous(a, Type::kFloat32), contiguous(b, Type::kFloat32));
   } else {
     bias = has_bias ? as_floats(*term) : bias;
-    multiply_floats(as_floats(a), as_floats(b), has_bias ? bias.data<float>() : nullptr,
-                    sums.mutable_data<float>(),
-                    type == Type::kFloat32 && (!term || has_bias) ? call.epilogue() : nullptr);
+    const float* const starts = has_bias ? bias.data<float>() : nullptr;
+    const Epilogue* const epilogue =
+        sums.type() == type && (!term || has_bias) ? call.epilogue() : nullptr;
+    stays_narrow ? multiply_floats(a, b, starts, sums.mutable_data<BFloat16>(), epilogue)
+                 : multiply_floats(as_floats(a), as_floats(b), starts, sums.mutable_data<float>(),
+                                   epilogue);
   }
-  if (term && !bias.defined()) {
+  if (term && !bias.defined() && out.numel() > 0) {
     is_narrow ? scale_and_add<float>(sums, alpha.real(), *term, beta.real())
     : type == Type::kFloat64
         ? scale_and_add(sums, alpha.real(), *term, beta.real())

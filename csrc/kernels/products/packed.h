@@ -3,11 +3,12 @@
 #pragma once
 
 #include "csrc/base/tensor.h"
-#include "csrc/kernels/products/gemm.h"
+#include "csrc/kernels/products/bfloat16/gemm.h"
 
 namespace fatwood::kernels {
 
 // For a product whose `b` views `tensor`. Null unless that is unchanging, and was first used so.
-const float* packed_copy(const Tensor& tensor, const Product& product);
+template <typename T>
+const float* packed_copy(const Tensor& tensor, const ProductOf<T>& product);
 
 }  // namespace fatwood::kernels

@@ -1,7 +1,7 @@
 // Chooses a method for each convolution, and brings its tensors into the form that this needs.
+#include "csrc/kernels/products/bfloat16/gemm.h"
 #include "csrc/kernels/products/blocks.h"
 #include "csrc/kernels/products/float_result.h"
-#include "csrc/kernels/products/gemm.h"
 #include "csrc/kernels/registry.h"
 #include "csrc/kernels/rows.h"
 #include "csrc/kernels/spatial/channels_last/methods.h"
@@ -27,10 +27,15 @@ Method method_for(const Convolution& c) {
              : Method{dense::forward, dense::backward, dense::weight_gradient};
 }
 
-const channels_last::Method& pixel_method_for(const Convolution& c) {
-  return channels_last::is_depthwise(c)     ? channels_last::kDepthwise
-         : channels_last::suits_winograd(c) ? channels_last::kWinograd
-                                            : channels_last::kByPatches;
+template <typename T>
+channels_last::Method<T> pixel_method_for(const Convolution& c) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (channels_last::suits_winograd(c)) {
+      return channels_last::by_winograd();
+    }
+  }
+  return channels_last::is_depthwise(c) ? channels_last::by_combs<T>()
+                                        : channels_last::by_patches<T>();
 }
 
 // How one call lays out its images.
@@ -39,13 +44,20 @@ struct Form {
     const Convolution& c = layer.convolution;
     const int64_t written = layer.is_transposed ? c.channels : c.filters;
     const bool is_so = layer.is_channels_last || (input.stride(1) == 1 && input.size(1) > 1);
+    const bool may_stay_narrow = input.type() == Type::kBFloat16 && multiplies_bfloat16();
     // Registers run along the channels. Long lines of one dimension fill them as they are.
     const bool gains = input.dim() > 3 && (written >= 16 || channels_last::is_depthwise(c)) &&
-                       input.type() == Type::kFloat32;
+                       (input.type() == Type::kFloat32 || may_stay_narrow);
     const bool fills_registers = c.groups == 1 || written >= 8 || channels_last::is_depthwise(c);
     is_last = call.chooses_layouts() ? is_so || gains : layer.is_channels_last;
     by_pixels = (is_last && fills_registers) ||
                 (c.groups == 1 && c.in_plane() * c.taps() == 1 && c.out_plane() == 1);
+    working = by_pixels && may_stay_narrow ? Type::kBFloat16 : Type::kFloat32;
+  }
+
+  template <typename Visit>
+  void with_working_type(Visit visit) const {
+    working == Type::kFloat32 ? visit(float()) : visit(BFloat16());
   }
 
   // Floats in the layout that the method reads: the tensor itself, if it has that.
@@ -56,16 +68,17 @@ struct Form {
     Sizes sizes(tensor.sizes()), strides(tensor.strides());
     std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
     std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
-    return contiguous(tensor.view(sizes, strides, tensor.offset()), Type::kFloat32);
+    return contiguous(tensor.view(sizes, strides, tensor.offset()), working);
   }
 
   FloatResult make(Call& call, Ints sizes, Type type) const {
     return {call.make(0, sizes, type, Layer::strides_for(sizes, is_last)),
-            Layer::strides_for(sizes, by_pixels)};
+            Layer::strides_for(sizes, by_pixels), working};
   }
 
   bool is_last;    // Whether its results have their channels last.
   bool by_pixels;  // Whether its method works on such images.
+  Type working;    // That of the images and weights that its method sees.
 };
 
 bool is_finite(const Tensor& tensor) {
@@ -83,10 +96,12 @@ bool is_finite(const Tensor& tensor) {
 void convolve(Call& call, const Convolution& c, Form form, bool is_forward, const Tensor& given,
               const Tensor& weights, const float* bias, const FloatResult& out) {
   if (form.by_pixels) {
-    const channels_last::Method& method = pixel_method_for(c);
-    (is_forward ? method.forward : method.backward)(c,
-                                                    {given.data<float>(), weights, bias, out.data(),
-                                                     out.is_result() ? call.epilogue() : nullptr});
+    form.with_working_type([&]<typename T>(T) {
+      const channels_last::Method<T> method = pixel_method_for<T>(c);
+      (is_forward ? method.forward : method.backward)(
+          c, {given.data<T>(), weights, bias, out.data<T>(),
+              out.is_result() ? call.epilogue() : nullptr});
+    });
   } else {
     (is_forward ? method_for(c).forward : method_for(c).backward)(c, given.data<float>(), weights,
                                                                   bias, out.data());
@@ -104,7 +119,7 @@ void convolve(Call& call, const Convolution& c, Form form, bool is_forward, cons
 bool beats_torch(const Layer& layer, Form form, const Tensor& input, bool is_backward) {
   const Convolution& c = layer.convolution;
   if (input.type() != Type::kFloat32 || input.numel() == 0) {
-    return false;
+    return input.numel() > 0 && form.working == Type::kBFloat16 && beats_torch_in_bfloat16();
   }
   if (form.by_pixels) {
     return ops::isa() != ops::Isa::kPortable;
@@ -139,7 +154,7 @@ bool convolution(Call& call) {
   if (out.floats().numel() > 0) {
     const Tensor starts = bias ? contiguous(*bias, Type::kFloat32) : Tensor();
     convolve(call, layer.convolution, form, !layer.is_transposed, form.operand(input),
-             contiguous(weight, Type::kFloat32), bias ? starts.data<float>() : nullptr, out);
+             contiguous(weight, form.working), bias ? starts.data<float>() : nullptr, out);
   }
   return true;
 }
@@ -157,11 +172,12 @@ void sum_planes(const Tensor& gradient, int64_t channels, float* out) {
   });
 }
 
-void sum_pixels(const float* slopes, int64_t pixels, int64_t channels, float* out) {
+template <typename T>
+void sum_pixels(const T* slopes, int64_t pixels, int64_t channels, float* out) {
   for_ranges(pieces_of(channels, 16), 16 * pixels, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
     sum_columns(pixels, 16 * begin, std::min(16 * end, channels), 1, out,
                 [=](int64_t pixel, int64_t channel)
-                    FATWOOD_LAMBDA { return slopes[pixel * channels + channel]; });
+                    FATWOOD_LAMBDA { return float{slopes[pixel * channels + channel]}; });
   });
 }
 
@@ -197,27 +213,34 @@ bool convolution_backward(Call& call) {
 
   // The input's gradient comes last, so that what follows on it finds it in the cache.
   const Tensor slopes = form.operand(gradient);
-  const float* const first = slopes.data<float>();
   if (wants(1)) {
     const Tensor pixels = form.operand(input);
-    const float* const seen = pixels.data<float>();
+    const Tensor &of_input = layer.is_transposed ? slopes : pixels,
+                 &of_output = layer.is_transposed ? pixels : slopes;
     const bool is_last =
         layer.is_channels_last && !(call.chooses_layouts() && weight.is_contiguous());
     const FloatResult out(
         call.make(1, weight.sizes(), type, Layer::strides_for(weight.sizes(), is_last)),
         contiguous_strides(weight.sizes()));
-    (form.by_pixels ? pixel_method_for(c).weight_gradient : method_for(c).weight_gradient)(
-        c, layer.is_transposed ? first : seen, layer.is_transposed ? seen : first, out.data());
+    if (form.by_pixels) {
+      form.with_working_type([&]<typename T>(T) {
+        pixel_method_for<T>(c).weight_gradient(c, of_input.data<T>(), of_output.data<T>(), out.data());
+      });
+    } else {
+      method_for(c).weight_gradient(c, of_input.data<float>(), of_output.data<float>(), out.data());
+    }
     out.finish();
   }
   if (wants(2)) {
     const FloatResult out(call.make(2, {channels}, type), {1});
-    form.by_pixels ? sum_pixels(first, slopes.numel() / channels, channels, out.data())
-                   : sum_planes(slopes, channels, out.data());
+    form.with_working_type([&]<typename T>(T) {
+      form.by_pixels ? sum_pixels(slopes.data<T>(), slopes.numel() / channels, channels, out.data())
+                     : sum_planes(slopes, channels, out.data());
+    });
     out.finish();
   }
   if (wants(0)) {
-    convolve(call, c, form, layer.is_transposed, slopes, contiguous(weight, Type::kFloat32),
+    convolve(call, c, form, layer.is_transposed, slopes, contiguous(weight, form.working),
              nullptr, form.make(call, input.sizes(), type));
   }
   return true;

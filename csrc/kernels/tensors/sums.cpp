@@ -63,6 +63,26 @@ void sum_rows(const float* x, Blocks blocks, double scale, float* out) {
   }
 }
 
+template <typename T>
+void sum_down(const T* x, Blocks blocks, double scale, float* out) {
+  const int64_t length = blocks.length, inner = blocks.inner;
+  // Threads that took parts of one cache line would each fetch it.
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const int64_t count = blocks.outer * inner;
+  for_ranges(
+      (count - 1) / kLine + 1, length * kLine / 2, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+        begin *= kLine, end = std::min(end * kLine, count);
+        for (int64_t block = begin / inner; block * inner < end; ++block) {
+          const int64_t first = block * inner;
+          sum_columns(length, std::max<int64_t>(begin - first, 0), std::min(end - first, inner),
+                      scale, out + first, [=](int64_t row, int64_t j) FATWOOD_LAMBDA {
+                        return float{x[first * length + row * inner + j]};
+                      });
+        }
+      });
+}
+
+// The input is float32 or bfloat16.
 void sum_floats(Tensor input, const Reduction& reduction, double scale, float* out) {
   Blocks blocks;
   if (!find_blocks(input, reduction, blocks)) {
@@ -72,31 +92,21 @@ void sum_floats(Tensor input, const Reduction& reduction, double scale, float* o
       blocks = {.outer = reduction.count, .length = reduction.length};
     }
   }
-  const float* const x = input.data<float>();
-  const int64_t length = blocks.length, inner = blocks.inner;
-  if (inner == 1) {
-    return sum_rows(x, blocks, scale, out);
+  if (input.type() == Type::kFloat32) {
+    (blocks.inner == 1 ? sum_rows : sum_down<float>)(input.data<float>(), blocks, scale, out);
+  } else if (blocks.inner > 1) {
+    sum_down(input.data<BFloat16>(), blocks, scale, out);
+  } else {
+    const Tensor floats = contiguous(input.view({input.numel()}, {1}, input.offset()), Type::kFloat32);
+    sum_rows(floats.data<float>(), blocks, scale, out);
   }
-  // Threads that took parts of one cache line would each fetch it.
-  constexpr int64_t kLine = 16;
-  const int64_t count = blocks.outer * inner;
-  for_ranges(
-      (count - 1) / kLine + 1, length * kLine / 2, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-        begin *= kLine, end = std::min(end * kLine, count);
-        for (int64_t block = begin / inner; block * inner < end; ++block) {
-          const int64_t first = block * inner;
-          sum_columns(length, std::max<int64_t>(begin - first, 0), std::min(end - first, inner),
-                      scale, out + first, [=](int64_t row, int64_t j) FATWOOD_LAMBDA {
-                        return x[first * length + row * inner + j];
-                      });
-        }
-      });
 }
 
 // Torch is as quick at all but dense floats, summed over neighbouring dimensions.
 bool is_quick(const Call& call, const Reduction& reduction) {
   const uint64_t run = reduction.mask >> std::countr_zero(reduction.mask);
-  return tensor_of(call[0]) && is_dense(call[0].tensor()) && call[0].tensor().dim() > 0 &&
+  const bool has_floats = tensor_of(call[0]) || tensor_of(call[0], Type::kBFloat16);
+  return has_floats && is_dense(call[0].tensor()) && call[0].tensor().dim() > 0 &&
          call.arguments().back().is_none() && (run & (run + 1)) == 0 &&
          reduction.length <= kLongestRow;
 }
@@ -145,6 +155,12 @@ bool reduce(Call& call, Fold fold) {
   const int64_t divisor = fold == Fold::kMean ? reduction.length : 1;
   if (fold != Fold::kProduct && input.numel() > 0 && type == Type::kFloat32) {
     sum_floats(input, reduction, 1.0 / divisor, call.floats(0, reduction.sizes));
+    return true;
+  }
+  if (fold != Fold::kProduct && input.numel() > 0 && type == Type::kBFloat16) {
+    const Tensor totals = empty(reduction.sizes);
+    sum_floats(input, reduction, 1.0 / divisor, totals.mutable_data<float>());
+    copy(call.make(0, reduction.sizes, type), totals);
     return true;
   }
   with_accumulator(type, [&]<typename T>(T, Type wide) {

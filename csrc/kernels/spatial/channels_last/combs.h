@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "csrc/base/types.h"
+
 namespace fatwood::kernels::channels_last {
 
 inline constexpr int64_t kCombPixels = 7;  // The rows of most networks are multiples of it.
@@ -18,17 +20,20 @@ struct Comb {
 };
 
 // All that these read and write has the same `channels`: at least a register.
+template <typename T>
 struct Pixels {
   std::span<const Comb> combs;
-  const float* input;
+  const T* input;
   int64_t count, step;  // Of the output's pixels.
   int64_t channels;
 };
 
-// `bias` may be null.
-void filter(const Pixels& pixels, const float* weights, const float* bias, float* out);
+// `bias` may be null. The forms for bfloat16 need AVX-512.
+void filter(const Pixels<float>& pixels, const float* weights, const float* bias, float* out);
+void filter(const Pixels<BFloat16>& pixels, const float* weights, const float* bias, BFloat16* out);
 
 // Adds to `sums`, which are laid out like the weights.
-void correlate(const Pixels& pixels, const float* gradient, float* sums);
+void correlate(const Pixels<float>& pixels, const float* gradient, float* sums);
+void correlate(const Pixels<BFloat16>& pixels, const BFloat16* gradient, float* sums);
 
 }  // namespace fatwood::kernels::channels_last

@@ -82,8 +82,8 @@ class Rows {
   }
 
   // Calls `visit(pixels, place)` for each group of pixels. The place is that of its first output.
-  template <typename Visit>
-  void for_groups(const float* input, int64_t row, int64_t band, Visit visit) const {
+  template <typename T, typename Visit>
+  void for_groups(const T* input, int64_t row, int64_t band, Visit visit) const {
     const int64_t phases = ys_.size(), first = start_of(band), out_y = row % height / phases;
     const auto& [y, first_tap, tap_step] = ys_[row % height % phases];
     const int64_t line = xs_[0].axis.in * channels_, top = row / height * y.in;
@@ -99,7 +99,7 @@ class Rows {
           combs.back().tap += (first_tap + tap * tap_step) * row_of_taps_;
         }
       }
-      visit(Pixels{combs, input + first, group.count, std::ssize(xs_) * channels_, channels},
+      visit(Pixels<T>{combs, input + first, group.count, std::ssize(xs_) * channels_, channels},
             (row * width + group.x) * channels_ + first);
     }
   }
@@ -112,11 +112,11 @@ class Rows {
   std::vector<Group> groups_;
 };
 
-template <bool kIsBackward>
-void convolve(const Convolution& c, const Operands& o) {
+template <typename T, bool kIsBackward>
+void convolve(const Convolution& c, const Operands<T>& o) {
   const int64_t taps = c.taps(), channels = c.groups;
   const auto prepare = [&](float* to) {
-    const float* const from = o.weight.data<float>();
+    const T* const from = o.weight.template data<T>();
     for (int64_t tap = 0; tap < taps; ++tap) {
       for (int64_t channel = 0; channel < channels; ++channel) {
         to[tap * channels + channel] = from[channel * taps + tap];
@@ -136,7 +136,7 @@ void convolve(const Convolution& c, const Operands& o) {
   share(count, grain(cost), [&](int64_t task) {
     const int64_t line = task / rows.bands / rows.height * rows.height + task % rows.height;
     const int64_t band = task / rows.height % rows.bands, first = rows.start_of(band);
-    rows.for_groups(o.given, line, band, [&](const Pixels& pixels, int64_t place) {
+    rows.for_groups(o.given, line, band, [&](const Pixels<T>& pixels, int64_t place) {
       filter(pixels, weights + first, o.bias ? o.bias + first : nullptr, o.out + place);
     });
     hand_over(o.epilogue, o.out + line * rows.width * channels + first, rows.width,
@@ -144,7 +144,8 @@ void convolve(const Convolution& c, const Operands& o) {
   });
 }
 
-void weight_gradient(const Convolution& c, const float* input, const float* gradient, float* out) {
+template <typename T>
+void weight_gradient(const Convolution& c, const T* input, const T* gradient, float* out) {
   const Rows rows(c, false);
   const int64_t taps = c.taps(), channels = c.groups, size = round_up(taps * channels, 16);
   const int64_t count = c.images * rows.height;
@@ -159,7 +160,7 @@ void weight_gradient(const Convolution& c, const float* input, const float* grad
           const int64_t part = task / rows.bands, band = task % rows.bands;
           float* const own = sums + part * size + rows.start_of(band);
           for (int64_t row = part * step; row < std::min((part + 1) * step, count); ++row) {
-            rows.for_groups(input, row, band, [&](const Pixels& pixels, int64_t place) {
+            rows.for_groups(input, row, band, [&](const Pixels<T>& pixels, int64_t place) {
               correlate(pixels, gradient + place, own);
             });
           }
@@ -184,6 +185,12 @@ bool is_depthwise(const Convolution& c) {
          c.axes[0].is_pointwise() && std::max(c.axes[1].taps, c.axes[2].taps) <= kMostTaps;
 }
 
-const Method kDepthwise{convolve<false>, convolve<true>, weight_gradient};
+template <typename T>
+Method<T> by_combs() {
+  return {convolve<T, false>, convolve<T, true>, weight_gradient<T>};
+}
+
+template Method<float> by_combs();
+template Method<BFloat16> by_combs();
 
 }  // namespace fatwood::kernels::channels_last

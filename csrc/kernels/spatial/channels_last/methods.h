@@ -7,35 +7,39 @@
 
 namespace fatwood::kernels::channels_last {
 
+// T is float, or BFloat16 on a processor that multiplies it. Sums are float32 in either case.
+template <typename T>
 struct Operands {
-  const float* given;
+  const T* given;
   const Tensor& weight;
   const float* bias;  // It may be null, and so may the epilogue.
-  float* out;
+  T* out;
   const Epilogue* epilogue;
 };
 
+template <typename T>
 struct Method {
-  void (*forward)(const Convolution&, const Operands&);
+  void (*forward)(const Convolution&, const Operands<T>&);
 
   // From the output's side to the input's: the input's gradient, or a transposed convolution.
-  void (*backward)(const Convolution&, const Operands&);
+  void (*backward)(const Convolution&, const Operands<T>&);
 
-  void (*weight_gradient)(const Convolution&, const float* input, const float* gradient,
-                          float* out);
+  void (*weight_gradient)(const Convolution&, const T* input, const T* gradient, float* out);
 };
 
 // The most lanes that a register has. The last two methods need as many channels.
 inline constexpr int64_t kFewestChannels = 16;
 
 // For any convolution.
-extern const Method kByPatches;
+template <typename T>
+Method<T> by_patches();
 
 bool suits_winograd(const Convolution& convolution);
-extern const Method kWinograd;
+Method<float> by_winograd();
 
 bool is_depthwise(const Convolution& convolution);
-extern const Method kDepthwise;
+template <typename T>
+Method<T> by_combs();
 
 // The first item of the key of each kind of prepared weights. Row-major images have 0 and 1.
 enum Prepared : int64_t { kPatchPanels = 2, kWinogradPanels, kTapRows };

@@ -19,8 +19,15 @@ namespace {
 // decide how.
 constexpr int64_t kMostParts = 32, kFloatsOfParts = 1 << 19;
 
+constexpr int64_t kRowsOfTiles = 24;  // The tiles of both types divide it.
+
 bool is_product(const Convolution& c) { return c.is_pointwise() && c.groups == 1; }
 int64_t depth_of(const Convolution& c) { return c.taps() * c.channels; }
+
+template <typename T>
+int64_t floats_for(int64_t elements) {
+  return pieces_of(elements * sizeof(T), sizeof(float));
+}
 
 // A block stays in the L2 cache, unless that leaves too few rows to repay reading the weights.
 int64_t block_rows(const Convolution& c) {
@@ -63,28 +70,30 @@ FATWOOD_INLINE void for_runs(const Convolution& c, int64_t group, int64_t first,
 }
 
 // A call of memcpy would take longer than the few floats of a first layer's run do.
-FATWOOD_INLINE void copy_run(const float* from, int64_t count, float* to) {
+template <typename T>
+FATWOOD_INLINE void copy_run(const T* from, int64_t count, T* to) {
   constexpr int64_t kPiece = 8;
   if (count < kPiece || count > 4 * kPiece) {
-    std::memcpy(to, from, count * sizeof(float));
+    std::memcpy(to, from, count * sizeof(T));
     return;
   }
   for (int64_t first = 0; first < 3 * kPiece; first += kPiece) {
     if (first + kPiece < count) {
-      std::memcpy(to + first, from + first, kPiece * sizeof(float));
+      std::memcpy(to + first, from + first, kPiece * sizeof(T));
     }
   }
-  std::memcpy(to + count - kPiece, from + count - kPiece, kPiece * sizeof(float));
+  std::memcpy(to + count - kPiece, from + count - kPiece, kPiece * sizeof(T));
 }
 
-void gather(const Convolution& c, const float* input, int64_t group, int64_t first, int64_t rows,
-            float* patches) {
+template <typename T>
+void gather(const Convolution& c, const T* input, int64_t group, int64_t first, int64_t rows,
+            T* patches) {
   const int64_t depth = depth_of(c);
   for_ranges(rows, depth, [=, c = &c](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    float* const to = patches + begin * depth;
+    T* const to = patches + begin * depth;
     for_runs(*c, group, first + begin, end - begin,
              [=](int64_t at, int64_t from, int64_t count) FATWOOD_LAMBDA {
-               from < 0 ? void(std::fill_n(to + at, count, 0.0f))
+               from < 0 ? void(std::memset(to + at, 0, count * sizeof(T)))
                         : copy_run(input + from, count, to + at);
              });
   });
@@ -105,18 +114,19 @@ void scatter(const Convolution& c, const float* patches, int64_t group, int64_t 
 
 // The weights of each group as a packed right factor: a column for each filter, or for the way back
 // a row for each.
+template <typename T>
 class Panels {
  public:
   Panels(const Convolution& c, const Tensor& weight, bool is_backward)
       : k_(is_backward ? c.filters : depth_of(c)), n_(is_backward ? depth_of(c) : c.filters) {
-    const int64_t depth = depth_of(c), floats = c.groups * k_ * packed_width(n_);
+    const int64_t depth = depth_of(c), floats = c.groups * packed_floats<T>(k_, n_);
     const auto prepare = [&](float* to) {
       const Tensor by_taps = contiguous(weight.view({c.groups * c.filters, c.taps(), c.channels},
                                                     {depth, 1, c.taps()}, weight.offset()));
       for (int64_t group = 0; group < c.groups; ++group) {
-        const Matrix rows{by_taps.data<float>() + group * c.filters * depth, depth, 1};
-        pack({{}, is_backward ? rows : rows.transposed(), nullptr, nullptr, 0, 0, n_, k_},
-             to + group * k_ * packed_width(n_));
+        const MatrixOf<T> rows{by_taps.data<T>() + group * c.filters * depth, depth, 1};
+        pack(ProductOf<T>{{}, is_backward ? rows : rows.transposed(), {}, {}, 0, 0, n_, k_},
+             to + group * packed_floats<T>(k_, n_));
       }
     };
     data_ = prepared_copy(
@@ -128,9 +138,11 @@ class Panels {
     }
   }
 
-  Product product(int64_t group, Matrix a, int64_t rows, float* out, int64_t out_stride) const {
-    const int64_t width = packed_width(n_);
-    return {a, {}, nullptr, out, out_stride, rows, n_, k_, data_ + group * k_ * width, width};
+  template <typename Out>
+  ProductOf<T, Out> product(int64_t group, MatrixOf<T> a, int64_t rows, Out* out,
+                            int64_t out_stride) const {
+    const float* const packed = data_ + group * packed_floats<T>(k_, n_);
+    return {a, {}, nullptr, out, out_stride, rows, n_, k_, packed, packed_width(n_)};
   }
 
  private:
@@ -139,32 +151,34 @@ class Panels {
   std::optional<Scratch> own_;
 };
 
-void multiply_pixels(const Convolution& c, const Operands& o, Matrix weights, int64_t k,
+template <typename T>
+void multiply_pixels(const Convolution& c, const Operands<T>& o, MatrixOf<T> weights, int64_t k,
                      int64_t n) {
-  Product product{{o.given, k, 1}, weights, o.bias, o.out, n, c.images * c.out_plane(), n, k};
+  ProductOf<T> product{{o.given, k, 1}, weights, o.bias, o.out, n, c.images * c.out_plane(), n, k};
   product.packed = packed_copy(o.weight, product);
   product.packed_width = packed_width(n);
   product.epilogue = o.epilogue;
   multiply(product);
 }
 
-void forward(const Convolution& c, const Operands& o) {
+template <typename T>
+void forward(const Convolution& c, const Operands<T>& o) {
   if (is_product(c)) {
-    return multiply_pixels(c, o, {o.weight.data<float>(), 1, c.channels}, c.channels, c.filters);
+    return multiply_pixels<T>(c, o, {o.weight.template data<T>(), 1, c.channels}, c.channels, c.filters);
   }
-  const Panels panels(c, o.weight, false);
+  const Panels<T> panels(c, o.weight, false);
   const int64_t depth = depth_of(c), width = c.groups * c.filters, all = c.images * c.out_plane();
   // With few blocks, threads share the columns of one.
   const bool is_few = all < 4 * thread_count() * block_rows(c) && all * depth < 1 << 22;
-  const int64_t step = is_few ? all : even_step(all, block_rows(c), kStripRows);
+  const int64_t step = is_few ? all : even_step(all, block_rows(c), kRowsOfTiles);
   share(pieces_of(all, step), [&](int64_t block) {
     const int64_t first = block * step, rows = std::min(step, all - first);
-    const Scratch patches(rows * depth);
-    float* const out = o.out + first * width;
+    const Scratch memory(floats_for<T>(rows * depth));
+    T *const patches = reinterpret_cast<T*>(memory.data()), *const out = o.out + first * width;
     for (int64_t group = 0; group < c.groups; ++group) {
-      gather(c, o.given, group, first, rows, patches.data());
-      Product product =
-          panels.product(group, {patches.data(), depth, 1}, rows, out + group * c.filters, width);
+      gather(c, o.given, group, first, rows, patches);
+      ProductOf<T> product =
+          panels.product(group, {patches, depth, 1}, rows, out + group * c.filters, width);
       product.bias = o.bias ? o.bias + group * c.filters : nullptr;
       product.epilogue = c.groups == 1 ? o.epilogue : nullptr;
       multiply(product);
@@ -184,11 +198,12 @@ void share_if_enough(int64_t count, const Task& task) {
   }
 }
 
-void backward(const Convolution& c, const Operands& o) {
+template <typename T>
+void backward(const Convolution& c, const Operands<T>& o) {
   if (is_product(c)) {
-    return multiply_pixels(c, o, {o.weight.data<float>(), c.channels, 1}, c.filters, c.channels);
+    return multiply_pixels<T>(c, o, {o.weight.template data<T>(), c.channels, 1}, c.filters, c.channels);
   }
-  const Panels panels(c, o.weight, true);
+  const Panels<T> panels(c, o.weight, true);
   const int64_t depth = depth_of(c), width = c.groups * c.channels, filters = c.groups * c.filters;
   // Small images go together, so that each reading of the weights serves enough rows.
   const int64_t together = even_step(
@@ -197,28 +212,40 @@ void backward(const Convolution& c, const Operands& o) {
   share_if_enough(pieces_of(c.images, together), [&](int64_t task) {
     const int64_t image = task * together, images = std::min(together, c.images - image);
     const int64_t pixels = images * c.in_plane(), all = images * c.out_plane();
-    float* const sums = o.out + image * c.in_plane() * width;
+    constexpr bool kRounds = !std::is_same_v<T, float>;
+    const Scratch own(kRounds ? pixels * width : 0);
+    T* const out = o.out + image * c.in_plane() * width;
+    float* const sums = kRounds ? own.data() : reinterpret_cast<float*>(out);
     std::fill_n(sums, o.bias ? 0 : pixels * width, 0.0f);
     for (int64_t pixel = 0; o.bias && pixel < pixels; ++pixel) {
       std::copy_n(o.bias, width, sums + pixel * width);
     }
-    const int64_t step = even_step(all, 2 * block_rows(c), kStripRows);
+    const int64_t step = even_step(all, 2 * block_rows(c), kRowsOfTiles);
     const Scratch patches(step * depth);
     for (int64_t done = 0; done < all; done += step) {
       const int64_t first = image * c.out_plane() + done, rows = std::min(step, all - done);
       for (int64_t group = 0; group < c.groups; ++group) {
-        const Matrix given{o.given + first * filters + group * c.filters, filters, 1};
+        const MatrixOf<T> given{o.given + first * filters + group * c.filters, filters, 1};
         multiply(panels.product(group, given, rows, patches.data(), depth));
-        scatter(c, patches.data(), group, first, rows, o.out);
+        scatter(c, patches.data(), group, done, rows, sums);
       }
     }
-    hand_over(o.epilogue, sums, pixels, width, width);
+    if constexpr (kRounds) {
+      for_ranges(pixels * width, 1, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+        FATWOOD_VECTORISE
+        for (int64_t i = begin; i < end; ++i) {
+          out[i] = T(sums[i]);
+        }
+      });
+    }
+    hand_over(o.epilogue, out, pixels, width, width);
   });
 }
 
-void weight_gradient(const Convolution& c, const float* input, const float* gradient, float* out) {
+template <typename T>
+void weight_gradient(const Convolution& c, const T* input, const T* gradient, float* out) {
   const int64_t depth = depth_of(c), filters = c.groups * c.filters, size = filters * depth;
-  const int64_t all = c.images * c.out_plane();
+  const int64_t all = c.images * c.out_plane(), most_rows = kBlockDepth * sizeof(float) / sizeof(T);
   const int64_t parts = std::bit_floor<uint64_t>(std::clamp<int64_t>(
       kFloatsOfParts / size, 1, std::min(kMostParts, pieces_of(all, 2 * kBlockDepth))));
   const bool is_final = parts == 1 && c.taps() == 1;
@@ -226,16 +253,17 @@ void weight_gradient(const Convolution& c, const float* input, const float* grad
   float* const sums = is_final ? out : own.data();
   share_if_enough(parts, [&](int64_t part) {
     const int64_t begin = all * part / parts, end = all * (part + 1) / parts;
-    const int64_t step = is_product(c) ? end - begin : even_step(end - begin, kBlockDepth);
-    const Scratch patches(is_product(c) ? 0 : step * depth);
+    const int64_t step = is_product(c) ? end - begin : even_step(end - begin, most_rows);
+    const Scratch memory(is_product(c) ? 0 : floats_for<T>(step * depth));
+    T* const patches = reinterpret_cast<T*>(memory.data());
     for (int64_t first = begin; first < end; first += step) {
       const int64_t rows = std::min(step, end - first);
       for (int64_t group = 0; group < c.groups; ++group) {
         if (!is_product(c)) {
-          gather(c, input, group, first, rows, patches.data());
+          gather(c, input, group, first, rows, patches);
         }
-        Product product{{gradient + first * filters + group * c.filters, 1, filters},
-                        {is_product(c) ? input + first * depth : patches.data(), depth, 1},
+        ProductOf<T, float> product{{gradient + first * filters + group * c.filters, 1, filters},
+                        {is_product(c) ? input + first * depth : patches, depth, 1},
                         nullptr,
                         sums + part * size + group * c.filters * depth,
                         depth,
@@ -266,6 +294,12 @@ void weight_gradient(const Convolution& c, const float* input, const float* grad
 
 }  // namespace
 
-const Method kByPatches{forward, backward, weight_gradient};
+template <typename T>
+Method<T> by_patches() {
+  return {forward<T>, backward<T>, weight_gradient<T>};
+}
+
+template Method<float> by_patches();
+template Method<BFloat16> by_patches();
 
 }  // namespace fatwood::kernels::channels_last

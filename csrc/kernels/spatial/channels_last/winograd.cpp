@@ -105,7 +105,7 @@ class Tiles {
   }
 
   void write(const Points& points, const Images& images, int64_t first, int64_t tiles,
-             const Operands& o) const {
+             const Operands<float>& o) const {
     const int64_t channels = images.channels;
     parallel_for(0, tiles, grain(points.count() * channels), [&](int64_t begin, int64_t end) {
       const Scratch unused(channels);
@@ -209,7 +209,7 @@ void multiply_point(const float* a, const float* panels, float* out, int64_t m, 
 }
 
 // False if its tensors do not allow it.
-bool convolve(int64_t images, const Images& in, const Images& out, const Operands& o,
+bool convolve(int64_t images, const Images& in, const Images& out, const Operands<float>& o,
               bool is_backward, int64_t side) {
   const int64_t k = in.channels, n = out.channels, points = (side + 2) * (side + 2);
   if (!is_moderate(in.data, images * in.height * in.width * k)) {
@@ -265,25 +265,25 @@ Images padded(Images images, int64_t top, int64_t left) {
 
 int64_t side_for(const Convolution& c) { return side_for(c.axes[1].out, c.axes[2].out); }
 
-void forward(const Convolution& c, const Operands& o) {
+void forward(const Convolution& c, const Operands<float>& o) {
   const Images in = padded(input_side(c, o.given), c.axes[1].padding, c.axes[2].padding);
   if (!convolve(c.images, in, output_side(c, o.out), o, false, side_for(c))) {
-    kByPatches.forward(c, o);
+    by_patches<float>().forward(c, o);
   }
 }
 
 // With the larger tiles, this gradient would have up to six times the error that torch's has.
-void backward(const Convolution& c, const Operands& o) {
+void backward(const Convolution& c, const Operands<float>& o) {
   const Images in = padded(output_side(c, o.given), 2 - c.axes[1].padding, 2 - c.axes[2].padding);
   if (!convolve(c.images, in, input_side(c, o.out), o, true, 2)) {
-    kByPatches.backward(c, o);
+    by_patches<float>().backward(c, o);
   }
 }
 
 void weight_gradient(const Convolution& c, const float* input, const float* gradient, float* out) {
   if (!is_moderate(input, c.images * c.in_plane() * c.channels) ||
       !is_moderate(gradient, c.images * c.out_plane() * c.filters)) {
-    return kByPatches.weight_gradient(c, input, gradient, out);
+    return by_patches<float>().weight_gradient(c, input, gradient, out);
   }
   const Images in = padded(input_side(c, input), c.axes[1].padding, c.axes[2].padding);
   const Images given = output_side(c, gradient);
@@ -337,6 +337,6 @@ bool suits_winograd(const Convolution& c) {
          side_for(c) > 0;
 }
 
-const Method kWinograd{forward, backward, weight_gradient};
+Method<float> by_winograd() { return {forward, backward, weight_gradient}; }
 
 }  // namespace fatwood::kernels::channels_last
