@@ -19,20 +19,22 @@ constexpr hn::ScalableTag<float> d;
 using Vector = hn::Vec<decltype(d)>;
 constexpr int64_t kWidth = hn::MaxLanes(d), kPanel = 2 * kWidth;
 
-// out = a panel + start, for `kHeight` rows of `kVectors` registers.
-template <int kHeight, int kVectors, bool kFetches>
-HWY_INLINE void tile(Matrix a, const float* panel, int64_t depth, Matrix start, float* out,
-                     int64_t out_stride, Ahead& ahead) {
-  Vector sums[kHeight][kVectors];
+constexpr int64_t kShortRun = 8;
+
+enum Mode { kPlain, kFetching, kFetchingInShortRuns };
+
+// sums = a panel, for `kHeight` rows of `kVectors` registers. It moves both on.
+template <int kHeight, int kVectors, Mode kMode>
+HWY_INLINE void sum_run(Matrix& a, const float*& panel, int64_t depth, Vector (*sums)[kVectors],
+                        Ahead& ahead) {
   for (int i = 0; i < kHeight; ++i) {
-    __builtin_prefetch(out + i * out_stride + kPanel - 1, 1);
     for (Vector& sum : sums[i]) {
       sum = hn::Zero(d);
     }
   }
 #pragma GCC unroll 1  // More copies run out of registers for the addresses.
   for (int64_t k = 0; k < depth; ++k, panel += kPanel, a.data += a.column_stride) {
-    if constexpr (kFetches) {
+    if constexpr (kMode != kPlain) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.step), 0, 2);
     }
 #pragma GCC unroll 6
@@ -40,6 +42,28 @@ HWY_INLINE void tile(Matrix a, const float* panel, int64_t depth, Matrix start, 
       const Vector factor = hn::Set(d, a.data[i * a.row_stride]);
       for (int v = 0; v < kVectors; ++v) {
         sums[i][v] = hn::MulAdd(factor, hn::LoadU(d, panel + v * kWidth), sums[i][v]);
+      }
+    }
+  }
+}
+
+// out = a panel + start.
+template <int kHeight, int kVectors, Mode kMode>
+HWY_INLINE void tile(Matrix a, const float* panel, int64_t depth, Matrix start, float* out,
+                     int64_t out_stride, Ahead& ahead) {
+  for (int i = 0; i < kHeight; ++i) {
+    __builtin_prefetch(out + i * out_stride + kPanel - 1, 1);
+  }
+  Vector sums[kHeight][kVectors];
+  const int64_t first = kMode == kFetchingInShortRuns ? (depth - 1) % kShortRun + 1 : depth;
+  sum_run<kHeight, kVectors, kMode>(a, panel, first, sums, ahead);
+#pragma GCC unroll 1
+  for (int64_t done = first; done < depth; done += kShortRun) {
+    Vector terms[kHeight][kVectors];
+    sum_run<kHeight, kVectors, kMode>(a, panel, kShortRun, terms, ahead);
+    for (int i = 0; i < kHeight; ++i) {
+      for (int v = 0; v < kVectors; ++v) {
+        sums[i][v] = hn::Add(sums[i][v], terms[i][v]);
       }
     }
   }
@@ -84,7 +108,7 @@ HWY_NOINLINE void store_edge(const float* edge, const Block& block, int64_t row,
 }
 
 // `kHeight` rows of the result, from `row` on. `a` begins there.
-template <int kHeight, bool kFetches, bool kIsPacked = false>
+template <int kHeight, Mode kMode, bool kIsPacked = false>
 HWY_NOINLINE void cross(Matrix a, const Block& block, int64_t row, Ahead& shared) {
   if constexpr (kIsPacked) {
     a = {a.data, 1, kStripRows};
@@ -100,9 +124,9 @@ HWY_NOINLINE void cross(Matrix a, const Block& block, int64_t row, Ahead& shared
     const Matrix first = is_edge ? Matrix{} : start_from(start, 0, j);
     float* const to = is_edge ? edge : out + j;
     if (n - j > kWidth) {
-      tile<kHeight, 2, kFetches>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
+      tile<kHeight, 2, kMode>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
     } else {
-      tile<kHeight, 1, false>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
+      tile<kHeight, 1, kMode == kFetching ? kPlain : kMode>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
     }
     if (is_edge) {
       store_edge(edge, block, row, kHeight, j);
@@ -125,8 +149,13 @@ HWY_INLINE void strip(Matrix a, const Block& block, int64_t row, Ahead& ahead) {
     }
     a = {block.room, 1, 8};
   }
-  block.m - row <= ahead.rows ? cross<kHeight, true>(a, block, row, ahead)
-                              : cross<kHeight, false>(a, block, row, ahead);
+  const bool fetches = block.m - row <= ahead.rows;
+  if (block.has_short_runs) {
+    Ahead still{reinterpret_cast<uintptr_t>(a.data)};
+    return cross<kHeight, kFetchingInShortRuns>(a, block, row, fetches ? ahead : still);
+  }
+  fetches ? cross<kHeight, kFetching>(a, block, row, ahead)
+          : cross<kHeight, kPlain>(a, block, row, ahead);
 }
 
 }  // namespace
@@ -142,8 +171,8 @@ void multiply_block(const Block& block) {
     const Matrix a = block.has_strips ? Matrix{block.a.data + row * block.k, 1, kStripRows}
                                       : block.a.from(row, 0);
     if (block.has_strips && rows == kStripRows) {
-      left <= ahead.rows ? cross<kStripRows, true, true>(a, block, row, ahead)
-                         : cross<kStripRows, false, true>(a, block, row, ahead);
+      left <= ahead.rows ? cross<kStripRows, kFetching, true>(a, block, row, ahead)
+                         : cross<kStripRows, kPlain, true>(a, block, row, ahead);
     } else {
       rows == kStripRows ? strip<kStripRows>(a, block, row, ahead)
       : rows == 5        ? strip<5>(a, block, row, ahead)

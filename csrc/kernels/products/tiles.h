@@ -36,6 +36,9 @@ struct Block {
   float* room = nullptr;    // If given, each strip is first copied into these 8 k floats.
   Ahead ahead = {};
 
+  // Whether terms are first added up in eights, which rounds less. It cannot have strips then.
+  bool has_short_runs = false;
+
   Matrix so_far() const { return {out, out_stride, 1}; }
 };
 

@@ -183,7 +183,7 @@ void transform_weights(const float* weights, bool is_backward, int64_t side, int
 
 // The panels are read in the order of their memory, and each block fetches the next.
 void multiply_point(const float* a, const float* panels, float* out, int64_t m, int64_t n,
-                    int64_t k) {
+                    int64_t k, bool has_large_tiles) {
   const int64_t panel = panel_width(),
                 columns = even_step(n, std::max<int64_t>(16384 / k, 1), panel);
   const int64_t depth = even_step(k, kSumDepth),
@@ -203,6 +203,7 @@ void multiply_point(const float* a, const float* panels, float* out, int64_t m, 
       block.ahead = {reinterpret_cast<uintptr_t>(panels + (j + width) * k + first * width),
                      static_cast<uintptr_t>(pieces_of(panel * sizeof(float), strips)),
                      strips * kStripRows};
+      block.has_short_runs = has_large_tiles;
       multiply_block(block);
     }
   }
@@ -244,7 +245,7 @@ bool convolve(int64_t images, const Images& in, const Images& out, const Operand
     tiles.read(Transform::kInputs, in, first, count, inputs);
     share(points, [&](int64_t point) {
       multiply_point(inputs.matrix(point), panels + point * stride, sums.matrix(point), count, n,
-                     k);
+                     k, side == 4);
     });
     tiles.write(sums, out, first, count, o);
   });
