@@ -74,6 +74,14 @@ FATWOOD_INLINE T stored(R value) {
   }
 }
 
+// The processor's own prefetcher stops while the steps work within the cache.
+template <typename T>
+FATWOOD_INLINE void fetch(const T* first, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) {
+    __builtin_prefetch(first + i);
+  }
+}
+
 template <typename R>
 struct Tiles {
   static constexpr int64_t kSize = kTileBytes / sizeof(R);
@@ -85,23 +93,22 @@ struct Tiles {
     const Walk& walk = call.layout.walks[input];
     if (walk.is_dense() && call.types[input] == kType) {
       const R* const place = static_cast<const R*>(call.inputs[input]) + first;
-      // The processor's own prefetcher stops while the steps work within the cache.
-      for (int64_t i = 0; i < count; i += 64 / sizeof(R)) {
-        __builtin_prefetch(place + ahead + i);
-      }
-      return place;
+      return fetch(place + ahead, count), place;
     }
     with_loaded_type(call.types[input], [&]<typename T>(T) FATWOOD_LAMBDA {
-      walk.gather(static_cast<const T*>(call.inputs[input]), first, count, tile,
+      const T* const data = static_cast<const T*>(call.inputs[input]);
+      fetch(data + first + ahead, walk.is_dense() ? count : 0);
+      walk.gather(data, first, count, tile,
                   [](T value) FATWOOD_LAMBDA { return static_cast<R>(value); });
     });
     return tile;
   }
 
   FATWOOD_INLINE static void write(const R* tile, int64_t count, void* output, int64_t first,
-                                   Type type) {
+                                   int64_t ahead, Type type) {
     with_loaded_type(type, [&]<typename T>(T) FATWOOD_LAMBDA {
       T* const to = static_cast<T*>(output) + first;
+      fetch(to + ahead, count);
       FATWOOD_VECTORISE
       for (int64_t i = 0; i < count; ++i) {
         to[i] = stored<T>(tile[i]);
@@ -129,7 +136,7 @@ struct Tiles {
                                                  return store.source == last && store.type == kType;
                                                }) -
                           code.stores.begin();
-    const int64_t ahead = 2 * (runs.rows > 1 ? runs.pitch : kSize);
+    const int64_t ahead = runs.rows > 1 ? 2 * runs.pitch : 3 * kSize;
     for (int64_t row = 0; row < runs.rows; ++row) {
       const int64_t begin = runs.first + row * runs.pitch, end = begin + runs.columns;
       for (int64_t first = begin; first < end; first += kSize) {
@@ -139,6 +146,7 @@ struct Tiles {
         }
         if (direct < code.stores.size()) {
           registers[last] = static_cast<R*>(call->outputs[direct]) + first;
+          fetch(registers[last] + ahead, count);
         }
         size_t result = code.first_step();
         for (const auto& [formula, operands] : code.steps) {
@@ -155,7 +163,7 @@ struct Tiles {
         }
         for (size_t i = 0; i < code.stores.size(); ++i) {
           if (i != direct) {
-            write(registers[code.stores[i].source], count, call->outputs[i], first,
+            write(registers[code.stores[i].source], count, call->outputs[i], first, ahead,
                   code.stores[i].type);
           }
         }
@@ -219,7 +227,7 @@ void run_on_cpu(const Code& code, const Layout& layout, std::span<const double> 
   constexpr int64_t kSize = Tiles<float>::kSize;
   const Call call(code, layout, scalars, outputs);
   const int64_t cost = kSize * (code.inputs + code.steps.size() + code.stores.size());
-  parallel_for(0, (layout.count + kSize - 1) / kSize, grain(cost), [&](int64_t begin, int64_t end) {
+  kernels::share_ranges((layout.count + kSize - 1) / kSize, grain(cost), 1, [&](int64_t begin, int64_t end) {
     run_tiles(call, {begin * kSize, 1, std::min(end * kSize, layout.count) - begin * kSize, 0});
   });
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "csrc/base/threads.h"
+#include "csrc/base/types.h"
 #include "ops/isa.h"
 #include "ops/math.h"
 
@@ -84,6 +85,21 @@ FATWOOD_INLINE void sum_columns(int64_t rows, int64_t begin, int64_t end, double
   }
 }
 
+// Whether all are finite, and so small that sums of their products cannot overflow. T is float or
+// BFloat16.
+template <typename T>
+bool is_moderate(const T* values, int64_t rows, int64_t columns = 1, int64_t pitch = 1);
+
+void share_large_ranges(int64_t count, int64_t grain, int64_t least, RangeWork work);
+
+// As parallel_for, but much work is cut into several ranges for each thread, of at least `least`
+// items. So a thread on a slow or a shared core holds up little.
+template <typename Body>
+void share_ranges(int64_t count, int64_t grain, int64_t least, const Body& body) {
+  const RangeWork work(&body);
+  count > grain ? share_large_ranges(count, grain, least, work) : count > 0 ? work(0, count) : void();
+}
+
 template <typename Body>
 struct RangeLoop {
   template <int>
@@ -93,11 +109,14 @@ struct RangeLoop {
   }
 };
 
+// The `least` for ranges of columns. Narrower ones would read their rows in runs that are too short.
+inline constexpr int64_t kFewestColumns = 512;
+
 // Calls `body(begin, end)` on threads, compiled for the best instruction set. It has to be a
 // FATWOOD_LAMBDA that captures by value. `cost` is that of one item, in simple operations.
 template <typename Body>
-void for_ranges(int64_t count, int64_t cost, const Body& body) {
-  parallel_for(0, count, grain(cost), [&](int64_t begin, int64_t end) {
+void for_ranges(int64_t count, int64_t cost, const Body& body, int64_t least = 1) {
+  share_ranges(count, grain(cost), least, [&](int64_t begin, int64_t end) {
     ops::vectorised<RangeLoop<Body>>(&body, begin, end);
   });
 }

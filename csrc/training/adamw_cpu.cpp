@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "csrc/base/threads.h"
 #include "csrc/device/backend.h"
 #include "csrc/kernels/registry.h"
+#include "csrc/kernels/rows.h"
 #include "ops/isa.h"
 
 namespace fatwood::training {
@@ -102,13 +102,13 @@ void refuse_capture(Device device) {
                 "torch.optim.AdamW(capturable=True).");
 }
 
-// Splits all the elements evenly between the threads, wherever one tensor ends and the next begins.
+// Shares all the elements between the threads, wherever one tensor ends and the next begins.
 void adamw_on_cpu(std::span<const AdamWArrays> all, const AdamWRates& rates) {
   int64_t total = 0;
   for (const AdamWArrays& arrays : all) {
     total += arrays.size;
   }
-  parallel_for(0, total, kGrain, [&](int64_t begin, int64_t end) {
+  kernels::share_ranges(total, kGrain, 1, [&](int64_t begin, int64_t end) {
     for (auto arrays = all.begin(); end > 0; ++arrays) {
       ops::vectorised<Update>(&*arrays, &rates, std::max<int64_t>(begin, 0),
                               std::min(end, arrays->size));

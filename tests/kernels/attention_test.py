@@ -76,10 +76,17 @@ def test_a_row_under_a_large_mask_has_even_weights():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_16_bits(dtype):
-    given = [x.to(dtype) for x in (*tensors(2, 1, 9, 13, 8), torch.randn(2, 2, 9, 8))]
-    wide = both_ways(*(x.float() for x in given))
-    torch.testing.assert_close(both_ways(*given), [x.to(dtype) for x in wide])
+@pytest.mark.parametrize("sizes", [(2, 1, 9, 13, 8), (2, 2, 1, 1, 1), (3, 3, 197, 1101, 33)], ids=str)
+def test_16_bits(dtype, sizes):
+    """Within the rounding of the weights and of the results to that type."""
+    q, k, v = tensors(*sizes)
+    given = [x.to(dtype) for x in (q, k.mT.contiguous().mT, v, torch.randn(q.shape))]
+    hidden = torch.where(torch.arange(sizes[3]) <= sizes[3] // 2, 0.0, -torch.inf)
+    for settings in ({}, {"is_causal": True}, {"attn_mask": hidden}):
+        wide = both_ways(*(x.float() for x in given), **settings)
+        for found, right in zip(both_ways(*given, **settings), wide, strict=True):
+            assert found.dtype == dtype
+            assert (found - right).norm() <= torch.finfo(dtype).eps / 2 * right.norm() + 1e-6
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
@@ -121,3 +128,26 @@ def test_wrong_arguments():
     check_refused(FORWARD, q, k, v[..., :2])
     check_refused(FORWARD, q, k, v, 0.5)
     check_refused(FORWARD, q, k, v, attn_mask=torch.ones(5, 7))
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1, 150, 1), (2, 1, 1, 1), (2, 4, 150, 1), "triangle"])
+def test_masks_that_hide_the_last_keys(shape, is_causal):
+    (q, k, v), gradient = tensors(4, 2, 150, 170, 16), torch.randn(2, 4, 150, 16)
+    reaches = torch.arange(150)[:, None] if shape == "triangle" else torch.randint(60, shape)
+    mask = torch.where(torch.arange(170) < reaches, 0.0, -torch.inf)
+    settings = {"attn_mask": mask.expand(2, 4, 150, 170), **CLOSE}
+    check(FORWARD, q, k, v, 0.0, is_causal, **settings)
+    out, totals = FORWARD(q, k, v, 0.0, is_causal, attn_mask=settings["attn_mask"])
+    check(BACKWARD, gradient, q, k, v, out, totals, 0.0, is_causal, **settings)
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_a_nan_spreads_through_hidden_keys_too(place):
+    given = [*torch.randn(4, 1, 2, 64, 8)]
+    given[place][0, 1, -1, 3] = torch.nan
+    mask = torch.where(torch.arange(64) < 5, 0.0, -torch.inf)
+    leaves = [x.clone().requires_grad_() for x in given[:3]]
+    out = (leaves[0] @ leaves[1].mT / 8**0.5 + mask).softmax(-1) @ leaves[2]
+    expected = [out, *torch.autograd.grad(out, leaves, given[3])]
+    torch.testing.assert_close(both_ways(*given, attn_mask=mask), expected, equal_nan=True, **CLOSE)

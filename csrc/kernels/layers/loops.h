@@ -29,9 +29,9 @@ template <typename Body>
 }
 
 template <typename T, typename Body>
-void for_ranges_in(int64_t count, int64_t cost, const Body& body) {
+void for_ranges_in(int64_t count, int64_t cost, const Body& body, int64_t least = 1) {
   if constexpr (kIsFloat<T>) {
-    for_ranges(count, cost, body);
+    for_ranges(count, cost, body, least);
   } else {
     parallel_for(0, count, grain(cost),
                  [&](int64_t begin, int64_t end) { run_compactly(body, begin, end); });
@@ -138,7 +138,7 @@ void for_columns_in(int64_t columns, int64_t cost, const Body& body) {
     for (int64_t first = begin; first < end; first += ColumnSums::kMost) {
       body(first, std::min(ColumnSums::kMost, end - first));
     }
-  });
+  }, kFewestColumns);
 }
 
 // The sums of both parts of `term(row, column)`, for each column. Threads take blocks of rows,

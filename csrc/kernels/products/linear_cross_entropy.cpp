@@ -47,7 +47,7 @@ void add_rows(const float* block, int64_t rows, int64_t classes, float* sums) {
         sums[first + j] += terms[j];
       }
     }
-  });
+  }, kFewestColumns);
 }
 
 bool linear_cross_entropy(Call& call) {

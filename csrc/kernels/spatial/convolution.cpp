@@ -178,7 +178,7 @@ void sum_pixels(const T* slopes, int64_t pixels, int64_t channels, float* out) {
     sum_columns(pixels, 16 * begin, std::min(16 * end, channels), 1, out,
                 [=](int64_t pixel, int64_t channel)
                     FATWOOD_LAMBDA { return float{slopes[pixel * channels + channel]}; });
-  });
+  }, kFewestColumns / 16);
 }
 
 bool convolution_backward(Call& call) {

@@ -208,7 +208,7 @@ const Registration rows{
     {"aten::copy", 3, kComputed, copy_into<false>},
     {"aten::copy_", 3, kComputed, copy_into<true>},
     {"aten::cat", 2, kComputed, refusing<cat>, Rank::kFirst},
-    {"aten::stack", 2, kComputed, stack},
+    {"aten::stack", 2, kComputed, refusing<stack>, Rank::kFirst},
     {"aten::repeat", 2, kFixedWidth, repeat},
     {"aten::flip", 2, kFixedWidth, flip},
     {"aten::roll", 3, kFixedWidth, roll},

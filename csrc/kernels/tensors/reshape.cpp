@@ -108,7 +108,8 @@ bool give_copy(Call& call, const Argument& format) {
 }
 
 bool clone(Call& call) {
-  if (call.may_decline() && !(tensor_of(call[0]) && is_quick(call[0].tensor(), call[1]))) {
+  const bool has_floats = tensor_of(call[0]) || tensor_of(call[0], Type::kBFloat16);
+  if (call.may_decline() && !(has_floats && is_quick(call[0].tensor(), call[1]))) {
     return false;
   }
   return give_copy(call, call[1]);

@@ -79,7 +79,7 @@ void sum_down(const T* x, Blocks blocks, double scale, float* out) {
                         return float{x[first * length + row * inner + j]};
                       });
         }
-      });
+      }, std::min(inner, kFewestColumns) / kLine);
 }
 
 // The input is float32 or bfloat16.

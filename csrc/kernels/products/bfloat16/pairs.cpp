@@ -215,7 +215,23 @@ FATWOOD_PAIRS void cross(const Block block) {
   }
 }
 
+FATWOOD_PAIRS void round_each(Matrix from, int64_t rows, int64_t columns, BFloat16* to, int64_t pitch) {
+  for (int64_t row = 0; row < rows; ++row, to += pitch, from.data += from.row_stride) {
+    for (int64_t j = 0; j < columns; j += kPanel) {
+      const uint32_t live = first_of_32(columns - j);
+      const __m512bh rounded =
+          _mm512_cvtne2ps_pbh(_mm512_maskz_loadu_ps(live >> kLanes, from.data + j + kLanes),
+                              _mm512_maskz_loadu_ps(live, from.data + j));
+      _mm512_mask_storeu_epi16(to + j, live, reinterpret_cast<__m512i>(rounded));
+    }
+  }
+}
+
 }  // namespace
+
+void round_rows(Matrix from, int64_t rows, int64_t columns, BFloat16* to, int64_t pitch) {
+  round_each(from, rows, columns, to, pitch);
+}
 
 void pack_panels(Narrow b, int64_t depth, int64_t columns, float* to) {
   b.row_stride == 1 ? turn(b, depth, columns, {to, pieces_of(depth, 2)})

@@ -15,6 +15,9 @@ void pack_panels(MatrixOf<BFloat16> b, int64_t depth, int64_t columns, float* to
 // The same for the strips of `a`, which have kStrip rows. `to` has room for whole panels.
 void pack_strips(MatrixOf<BFloat16> a, int64_t rows, int64_t depth, float* to);
 
+// Converts floats whose columns lie side by side.
+void round_rows(Matrix from, int64_t rows, int64_t columns, BFloat16* to, int64_t pitch);
+
 // out = a b + start, on the calling thread.
 struct Block {
   MatrixOf<BFloat16> a;  // Its columns lie side by side, unless it has strips.

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "csrc/base/copy.h"
+#include "csrc/kernels/products/bfloat16/pairs.h"
 #include "csrc/kernels/products/blocks.h"
 #include "csrc/kernels/products/packed.h"
 #include "csrc/kernels/products/tiles.h"
@@ -231,12 +232,7 @@ void backward(const Convolution& c, const Operands<T>& o) {
       }
     }
     if constexpr (kRounds) {
-      for_ranges(pixels * width, 1, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-        FATWOOD_VECTORISE
-        for (int64_t i = begin; i < end; ++i) {
-          out[i] = T(sums[i]);
-        }
-      });
+      pairs::round_rows({sums, 0, 1}, 1, pixels * width, out, 0);
     }
     hand_over(o.epilogue, out, pixels, width, width);
   });

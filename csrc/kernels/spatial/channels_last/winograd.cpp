@@ -31,22 +31,6 @@ int64_t side_for(int64_t height, int64_t width) {
   return cost(side) < 7 * height * width ? side : 0;
 }
 
-// The transforms mix a tile's pixels. So an infinity or a NaN would reach outputs that do not see
-// it, and a huge number could overflow.
-bool is_moderate(const float* values, int64_t count) {
-  std::atomic<bool> is_so = true;
-  for_ranges(count, 1, [=, is_so = &is_so](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    int32_t most = 0;
-    for (int64_t i = begin; i < end; ++i) {
-      most = std::max<int32_t>(most, ops::bits_of(values[i]) & INT32_MAX);
-    }
-    if (!(ops::float_of(most) < 0x1p40f)) {
-      *is_so = false;
-    }
-  });
-  return is_so;
-}
-
 // One matrix for each point. They lie an odd number of lines apart, to spread over a cache's sets.
 class Points {
  public:
@@ -209,7 +193,8 @@ void multiply_point(const float* a, const float* panels, float* out, int64_t m, 
   }
 }
 
-// False if its tensors do not allow it.
+// False unless its tensors are moderate. The transforms mix a tile's pixels, so an infinity or a NaN
+// would reach outputs that do not see it, and a huge number could overflow.
 bool convolve(int64_t images, const Images& in, const Images& out, const Operands<float>& o,
               bool is_backward, int64_t side) {
   const int64_t k = in.channels, n = out.channels, points = (side + 2) * (side + 2);

@@ -1,4 +1,4 @@
-#include "csrc/kernels/products/scores.h"
+#include "csrc/kernels/products/attention/scores.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 // clang-format off
 #include "csrc/kernels/vectors.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "csrc/kernels/products/scores.cpp"
+#define HWY_TARGET_INCLUDE "csrc/kernels/products/attention/scores.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 // clang-format on
