@@ -1,6 +1,6 @@
 """How the core's work on the six large models divides among threads that the machine need not have.
 
-divided.cpp times each part of each kernel. That leaves out the threads' contest for memory and caches.
+divided.cpp times each part of each kernel. That leaves out their contest for memory and caches.
 """
 
 import argparse

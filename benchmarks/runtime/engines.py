@@ -60,4 +60,5 @@ def executorch(path: str, inputs: Sequence[Tensor], threads: int) -> Callable[[]
     bindings._unsafe_reset_threadpool(threads)
     program = importlib.import_module("executorch.runtime").Runtime.get().load_program(Path(path))
     method = program.load_method("forward")
-    return lambda kept=program: method.execute(list(inputs))
+    method.program = program  # It owns the weights.
+    return partial(method.execute, list(inputs))

@@ -80,7 +80,7 @@ def caller(side: str, name: str, model: nn.Module, request: Tensor, cache: Path)
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
-    """Prints the model's row. Returns the sides' seconds, if all ran and agreed with eager torch."""
+    """Prints the model's row. Returns the sides' seconds, if all agreed with eager torch."""
     work, (model, request) = LARGE[name], built(name)
     sides = [side for side in SIDES if side in options.sides or side == "eager"]
     sides = [side for side in sides if work.convolves or side != "eager_channels_last"]

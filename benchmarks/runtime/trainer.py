@@ -1,9 +1,9 @@
 """One side of the training benchmark, in a process of its own. sides.py drives it.
 
 `trainer SIDE WORKLOAD FOLDER PRECISION prepare` writes the side's artifacts. Without `prepare` it
-takes a first step, and then times as many steps as each line of its input asks for. A side of torch's
-whose name ends in `_channels_last` has its model and its images in that format. The side `limited` is
-Fatwood with the least memory limit that it can meet.
+takes a first step, and then times as many steps as each line of its input asks for. A side of
+torch's whose name ends in `_channels_last` has its model and its images in that format. The side
+`limited` is Fatwood with the least memory limit that it can meet.
 """
 
 import importlib

@@ -227,9 +227,10 @@ void run_on_cpu(const Code& code, const Layout& layout, std::span<const double> 
   constexpr int64_t kSize = Tiles<float>::kSize;
   const Call call(code, layout, scalars, outputs);
   const int64_t cost = kSize * (code.inputs + code.steps.size() + code.stores.size());
-  kernels::share_ranges((layout.count + kSize - 1) / kSize, grain(cost), 1, [&](int64_t begin, int64_t end) {
-    run_tiles(call, {begin * kSize, 1, std::min(end * kSize, layout.count) - begin * kSize, 0});
-  });
+  kernels::share_ranges(
+      (layout.count + kSize - 1) / kSize, grain(cost), 1, [&](int64_t begin, int64_t end) {
+        run_tiles(call, {begin * kSize, 1, std::min(end * kSize, layout.count) - begin * kSize, 0});
+      });
 }
 
 bool run_call(const Code& code, kernels::Call& call) { return Job(code, call).run_whole(), true; }

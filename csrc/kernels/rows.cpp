@@ -12,7 +12,9 @@ void share_large_ranges(int64_t count, int64_t grain, int64_t least, RangeWork w
     return parallel_for(0, count, grain, work);
   }
   const int64_t ranges = std::min(each, kMostOfThread) * threads;
-  const auto start = [=](int64_t range) { return count / ranges * range + count % ranges * range / ranges; };
+  const auto start = [=](int64_t range) {
+    return count / ranges * range + count % ranges * range / ranges;
+  };
   share(ranges, [&](int64_t range) { work(start(range), start(range + 1)); });
 }
 

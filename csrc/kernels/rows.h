@@ -97,7 +97,9 @@ void share_large_ranges(int64_t count, int64_t grain, int64_t least, RangeWork w
 template <typename Body>
 void share_ranges(int64_t count, int64_t grain, int64_t least, const Body& body) {
   const RangeWork work(&body);
-  count > grain ? share_large_ranges(count, grain, least, work) : count > 0 ? work(0, count) : void();
+  count > grain ? share_large_ranges(count, grain, least, work)
+  : count > 0   ? work(0, count)
+                : void();
 }
 
 template <typename Body>
@@ -109,7 +111,8 @@ struct RangeLoop {
   }
 };
 
-// The `least` for ranges of columns. Narrower ones would read their rows in runs that are too short.
+// The `least` for ranges of columns. Narrower ones would read their rows in runs that are too
+// short.
 inline constexpr int64_t kFewestColumns = 512;
 
 // Calls `body(begin, end)` on threads, compiled for the best instruction set. It has to be a

@@ -76,7 +76,9 @@ def test_a_row_under_a_large_mask_has_even_weights():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("sizes", [(2, 1, 9, 13, 8), (2, 2, 1, 1, 1), (3, 3, 197, 1101, 33)], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(2, 1, 9, 13, 8), (2, 2, 1, 1, 1), (3, 3, 197, 1101, 33)], ids=str
+)
 def test_16_bits(dtype, sizes):
     """Within the rounding of the weights and of the results to that type."""
     q, k, v = tensors(*sizes)

@@ -182,8 +182,16 @@ class Batcher {
  public:
   Batcher(const Program& program, int64_t max_batch_size, double max_delay_ms,
           int64_t max_queue_size = 1024, int64_t workers = 0, const Padding& padding = {}) {
-    const fatwood_batcher_options options{sizeof options, max_batch_size, max_delay_ms,
-                                          max_queue_size, workers, padding.length_buckets.data(), padding.length_buckets.size(), padding.mask.c_str(), padding.pad_values.data(), padding.pad_values.size()};
+    const fatwood_batcher_options options{sizeof options,
+                                          max_batch_size,
+                                          max_delay_ms,
+                                          max_queue_size,
+                                          workers,
+                                          padding.length_buckets.data(),
+                                          padding.length_buckets.size(),
+                                          padding.mask.c_str(),
+                                          padding.pad_values.data(),
+                                          padding.pad_values.size()};
     handle_.reset(detail::get<fatwood_batcher*>(fatwood_batcher_create, program.get(), &options));
   }
 

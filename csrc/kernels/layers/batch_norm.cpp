@@ -61,12 +61,12 @@ void transform(Factors shape, Affines<T> affines, const S* x, S* out, const Epil
     });
   }
   if constexpr (std::is_same_v<T, S>) {
-  for_ranges_in<T>(shape.outer * channels, size, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    for (int64_t plane = begin, channel = begin % channels; plane < end; ++plane) {
-      transform_plane(x + plane * size, out + plane * size, size, affines[channel]);
-      channel = channel + 1 < channels ? channel + 1 : 0;
-    }
-  });
+    for_ranges_in<T>(shape.outer * channels, size, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+      for (int64_t plane = begin, channel = begin % channels; plane < end; ++plane) {
+        transform_plane(x + plane * size, out + plane * size, size, affines[channel]);
+        channel = channel + 1 < channels ? channel + 1 : 0;
+      }
+    });
   }
 }
 
@@ -131,17 +131,17 @@ void train(Factors shape, double momentum, double eps, const S* x, const T* weig
     return Affine<T>::of(moments.mean, scale * weights[channel], biases[channel]);
   };
   if constexpr (std::is_same_v<T, S>) {
-  if (shape.inner > 1) {
-    // A channel is transformed while it is still in the cache.
-    const Planes planes{shape.outer, shape.inner, channels * shape.inner};
-    return for_rows_in<T>(channels, count * 3, [=](int64_t channel) FATWOOD_LAMBDA {
-      const Affine<T> affine = settle(channel, moments_of(x + channel * planes.size, planes));
-      for (int64_t sample = 0; sample < planes.count; ++sample) {
-        const int64_t first = sample * planes.step + channel * planes.size;
-        transform_plane(x + first, out + first, planes.size, affine);
-      }
-    });
-  }
+    if (shape.inner > 1) {
+      // A channel is transformed while it is still in the cache.
+      const Planes planes{shape.outer, shape.inner, channels * shape.inner};
+      return for_rows_in<T>(channels, count * 3, [=](int64_t channel) FATWOOD_LAMBDA {
+        const Affine<T> affine = settle(channel, moments_of(x + channel * planes.size, planes));
+        for (int64_t sample = 0; sample < planes.count; ++sample) {
+          const int64_t first = sample * planes.step + channel * planes.size;
+          transform_plane(x + first, out + first, planes.size, affine);
+        }
+      });
+    }
   }
   const Affines<T> affines{scratch, channels};
   const std::vector<Moments> moments = moments_of_columns<T>(x, count, channels);
@@ -177,19 +177,19 @@ void differentiate(Factors shape, bool is_training, double eps, const S* g, cons
                              : Affine<T>{0, gains[channel], 0});
   };
   if (shape.inner > 1) {
-  if constexpr (std::is_same_v<T, S>) {
-    const Planes planes{shape.outer, shape.inner, channels * shape.inner};
-    for_rows_in<T>(channels, count * 4, [=](int64_t channel) FATWOOD_LAMBDA {
-      int64_t first = channel * planes.size;
-      settle(channel, needs_sums ? sum_gradients(g + first, x + first, means[channel], planes)
-                                 : Sums<double>{});
-      for (int64_t sample = 0; of_input && is_training && sample < planes.count; ++sample) {
-        differentiate_plane(g + first, x + first, of_input + first, planes.size, gains[channel],
-                            affines[channel]);
-        first += planes.step;
-      }
-    });
-  }
+    if constexpr (std::is_same_v<T, S>) {
+      const Planes planes{shape.outer, shape.inner, channels * shape.inner};
+      for_rows_in<T>(channels, count * 4, [=](int64_t channel) FATWOOD_LAMBDA {
+        int64_t first = channel * planes.size;
+        settle(channel, needs_sums ? sum_gradients(g + first, x + first, means[channel], planes)
+                                   : Sums<double>{});
+        for (int64_t sample = 0; of_input && is_training && sample < planes.count; ++sample) {
+          differentiate_plane(g + first, x + first, of_input + first, planes.size, gains[channel],
+                              affines[channel]);
+          first += planes.step;
+        }
+      });
+    }
   } else {
     const auto sums = sum_each_column<T>(needs_sums ? count : 0, channels,
                                          [=](int64_t row, int64_t channel) FATWOOD_LAMBDA {
@@ -266,7 +266,8 @@ bool run_forward(Call& call, bool is_training, double momentum, double eps) {
   const auto [strides, shape] = Layout(input);
   Staging staging(call, input.type());
   const Type stored = is_narrow_pixels(input) ? input.type() : working_type(input.type());
-  const auto x = staging.read_as(stored, &input, strides), scratch = staging.scratch(3 * shape.middle);
+  const auto x = staging.read_as(stored, &input, strides),
+             scratch = staging.scratch(3 * shape.middle);
   const auto w = staging.read_or(weight, shape.middle, 1);
   const auto b = staging.read_or(bias, shape.middle, 0);
   const auto out = staging.write_as(stored, 0, input.sizes(), input.type(), strides, strides);
@@ -276,9 +277,9 @@ bool run_forward(Call& call, bool is_training, double momentum, double eps) {
   const Epilogue* const epilogue = is_direct ? call.epilogue() : nullptr;
   with_types(staging, stored, [&]<typename T, typename S>(T, S) {
     is_training ? train<T, S>(shape, momentum, eps, x, w, b, staging.update(mean),
-                           staging.update(variance), out, means, scales, scratch, epilogue)
+                              staging.update(variance), out, means, scales, scratch, epilogue)
                 : infer<T, S>(shape, eps, x, w, b, staging.read(mean), staging.read(variance), out,
-                           scratch, epilogue);
+                              scratch, epilogue);
   });
   return staging.finish();
 }
@@ -315,13 +316,14 @@ bool batch_norm_backward(Call& call) {
   Staging staging(call, input.type());
   const Type stored = is_narrow ? input.type() : working_type(input.type());
   with_types(staging, stored, [&]<typename T, typename S>(T, S) {
-    differentiate<T, S>(shape, is_training, call[8].real(), staging.read_as(stored, &gradient, strides),
-          staging.read_as(stored, &input, strides), staging.read_or(weight, shape.middle, 1),
-          staging.read(mean), staging.read(spread),
-          call.wants(0) ? staging.write_as(stored, 0, input.sizes(), input.type(), strides, strides)
-                        : Staging::Elements{},
-          staging.write_if_wanted(1, {shape.middle}, *type),
-          staging.write_if_wanted(2, {shape.middle}, *type), staging.scratch(4 * shape.middle));
+    differentiate<T, S>(
+        shape, is_training, call[8].real(), staging.read_as(stored, &gradient, strides),
+        staging.read_as(stored, &input, strides), staging.read_or(weight, shape.middle, 1),
+        staging.read(mean), staging.read(spread),
+        call.wants(0) ? staging.write_as(stored, 0, input.sizes(), input.type(), strides, strides)
+                      : Staging::Elements{},
+        staging.write_if_wanted(1, {shape.middle}, *type),
+        staging.write_if_wanted(2, {shape.middle}, *type), staging.scratch(4 * shape.middle));
   });
   return staging.finish();
 }

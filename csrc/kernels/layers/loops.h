@@ -134,11 +134,14 @@ struct ColumnSums {
 // Calls `body(first, count)` for ranges of columns that fit in a ColumnSums.
 template <typename T, typename Body>
 void for_columns_in(int64_t columns, int64_t cost, const Body& body) {
-  for_ranges_in<T>(columns, cost, [body](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    for (int64_t first = begin; first < end; first += ColumnSums::kMost) {
-      body(first, std::min(ColumnSums::kMost, end - first));
-    }
-  }, kFewestColumns);
+  for_ranges_in<T>(
+      columns, cost,
+      [body](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+        for (int64_t first = begin; first < end; first += ColumnSums::kMost) {
+          body(first, std::min(ColumnSums::kMost, end - first));
+        }
+      },
+      kFewestColumns);
 }
 
 // The sums of both parts of `term(row, column)`, for each column. Threads take blocks of rows,

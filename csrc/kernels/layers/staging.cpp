@@ -55,9 +55,10 @@ Staging::Elements Staging::update(const Tensor* tensor) {
 }
 
 Staging::Elements Staging::write_as(Type stored, size_t index, Ints sizes, Type type, Ints strides,
-                                 Ints working_strides) {
+                                    Ints working_strides) {
   const Tensor& result = call_.make(index, sizes, type, strides);
-  return {(is_ready(result, stored, working_strides) ? result : add(stored, sizes, working_strides, result))
+  return {(is_ready(result, stored, working_strides) ? result
+                                                     : add(stored, sizes, working_strides, result))
               .mutable_data()};
 }
 
@@ -65,7 +66,9 @@ Staging::Elements Staging::write_if_wanted(size_t index, Ints sizes, Type type) 
   return call_.wants(index) ? write(index, sizes, type) : Elements{};
 }
 
-Staging::Elements Staging::scratch(int64_t count) { return {add(working_, {count}, {}).mutable_data()}; }
+Staging::Elements Staging::scratch(int64_t count) {
+  return {add(working_, {count}, {}).mutable_data()};
+}
 
 bool Staging::finish() {
   for (const Copy& staged : copies_) {

@@ -38,7 +38,9 @@ class Staging {
   bool is_double() const { return working_ == Type::kFloat64; }
 
   // Null for null.
-  Elements read(const Tensor* tensor, Ints strides = {}) { return read_as(working_, tensor, strides); }
+  Elements read(const Tensor* tensor, Ints strides = {}) {
+    return read_as(working_, tensor, strides);
+  }
 
   // For null, `count` copies of `value`.
   Elements read_or(const Tensor* tensor, int64_t count, double value);
@@ -47,13 +49,15 @@ class Staging {
   Elements update(const Tensor* tensor);
 
   // A result with `strides`, which the loops write with `working_strides`.
-  Elements write(size_t index, Ints sizes, Type type, Ints strides = {}, Ints working_strides = {}) {
+  Elements write(size_t index, Ints sizes, Type type, Ints strides = {},
+                 Ints working_strides = {}) {
     return write_as(working_, index, sizes, type, strides, working_strides);
   }
 
   // The same, for loops that convert from and to the type `stored` as they go.
   Elements read_as(Type stored, const Tensor* tensor, Ints strides);
-  Elements write_as(Type stored, size_t index, Ints sizes, Type type, Ints strides, Ints working_strides);
+  Elements write_as(Type stored, size_t index, Ints sizes, Type type, Ints strides,
+                    Ints working_strides);
 
   // Row-major, or null if the graph has no use for it.
   Elements write_if_wanted(size_t index, Ints sizes, Type type);

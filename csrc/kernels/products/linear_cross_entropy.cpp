@@ -35,19 +35,22 @@ void differentiate(float* block, int64_t rows, int64_t classes, const int64_t* l
 }
 
 void add_rows(const float* block, int64_t rows, int64_t classes, float* sums) {
-  for_ranges(classes, rows, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    constexpr int64_t kSpan = 512;
-    float terms[kSpan];
-    for (int64_t first = begin; first < end; first += kSpan) {
-      const int64_t count = std::min(kSpan, end - first);
-      sum_columns(rows, 0, count, 1, terms, [=](int64_t row, int64_t column) FATWOOD_LAMBDA {
-        return block[row * classes + first + column];
-      });
-      for (int64_t j = 0; j < count; ++j) {
-        sums[first + j] += terms[j];
-      }
-    }
-  }, kFewestColumns);
+  for_ranges(
+      classes, rows,
+      [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+        constexpr int64_t kSpan = 512;
+        float terms[kSpan];
+        for (int64_t first = begin; first < end; first += kSpan) {
+          const int64_t count = std::min(kSpan, end - first);
+          sum_columns(rows, 0, count, 1, terms, [=](int64_t row, int64_t column) FATWOOD_LAMBDA {
+            return block[row * classes + first + column];
+          });
+          for (int64_t j = 0; j < count; ++j) {
+            sums[first + j] += terms[j];
+          }
+        }
+      },
+      kFewestColumns);
 }
 
 bool linear_cross_entropy(Call& call) {

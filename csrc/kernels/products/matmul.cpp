@@ -135,7 +135,8 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
   const Scalar beta = term ? call[3].number() : 0, alpha = term ? call[4].number() : 1;
   const bool has_bias = term && term->sizes() == Ints{n} && right_rank > 1 &&
                         term->is_contiguous() && beta.real() == 1 && alpha.real() == 1;
-  if (call.may_decline() && (!a.numel() || !b.numel() || (term && !has_bias) || !beats_blas(a, b))) {
+  if (call.may_decline() &&
+      (!a.numel() || !b.numel() || (term && !has_bias) || !beats_blas(a, b))) {
     return false;
   }
 
@@ -158,9 +159,9 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
     const float* const starts = has_bias ? bias.data<float>() : nullptr;
     const Epilogue* const epilogue =
         sums.type() == type && (!term || has_bias) ? call.epilogue() : nullptr;
-    stays_narrow ? multiply_floats(a, b, starts, sums.mutable_data<BFloat16>(), epilogue)
-                 : multiply_floats(as_floats(a), as_floats(b), starts, sums.mutable_data<float>(),
-                                   epilogue);
+    stays_narrow
+        ? multiply_floats(a, b, starts, sums.mutable_data<BFloat16>(), epilogue)
+        : multiply_floats(as_floats(a), as_floats(b), starts, sums.mutable_data<float>(), epilogue);
   }
   if (term && !bias.defined() && out.numel() > 0) {
     is_narrow ? scale_and_add<float>(sums, alpha.real(), *term, beta.real())

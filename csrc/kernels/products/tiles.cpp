@@ -126,7 +126,8 @@ HWY_NOINLINE void cross(Matrix a, const Block& block, int64_t row, Ahead& shared
     if (n - j > kWidth) {
       tile<kHeight, 2, kMode>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
     } else {
-      tile<kHeight, 1, kMode == kFetching ? kPlain : kMode>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
+      tile<kHeight, 1, kMode == kFetching ? kPlain : kMode>(a, panel, depth, first, to,
+                                                            is_edge ? kPanel : stride, ahead);
     }
     if (is_edge) {
       store_edge(edge, block, row, kHeight, j);

@@ -174,11 +174,14 @@ void sum_planes(const Tensor& gradient, int64_t channels, float* out) {
 
 template <typename T>
 void sum_pixels(const T* slopes, int64_t pixels, int64_t channels, float* out) {
-  for_ranges(pieces_of(channels, 16), 16 * pixels, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    sum_columns(pixels, 16 * begin, std::min(16 * end, channels), 1, out,
-                [=](int64_t pixel, int64_t channel)
-                    FATWOOD_LAMBDA { return float{slopes[pixel * channels + channel]}; });
-  }, kFewestColumns / 16);
+  for_ranges(
+      pieces_of(channels, 16), 16 * pixels,
+      [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+        sum_columns(pixels, 16 * begin, std::min(16 * end, channels), 1, out,
+                    [=](int64_t pixel, int64_t channel)
+                        FATWOOD_LAMBDA { return float{slopes[pixel * channels + channel]}; });
+      },
+      kFewestColumns / 16);
 }
 
 bool convolution_backward(Call& call) {
@@ -224,7 +227,8 @@ bool convolution_backward(Call& call) {
         contiguous_strides(weight.sizes()));
     if (form.by_pixels) {
       form.with_working_type([&]<typename T>(T) {
-        pixel_method_for<T>(c).weight_gradient(c, of_input.data<T>(), of_output.data<T>(), out.data());
+        pixel_method_for<T>(c).weight_gradient(c, of_input.data<T>(), of_output.data<T>(),
+                                               out.data());
       });
     } else {
       method_for(c).weight_gradient(c, of_input.data<float>(), of_output.data<float>(), out.data());
@@ -240,8 +244,8 @@ bool convolution_backward(Call& call) {
     out.finish();
   }
   if (wants(0)) {
-    convolve(call, c, form, layer.is_transposed, slopes, contiguous(weight, form.working),
-             nullptr, form.make(call, input.sizes(), type));
+    convolve(call, c, form, layer.is_transposed, slopes, contiguous(weight, form.working), nullptr,
+             form.make(call, input.sizes(), type));
   }
   return true;
 }

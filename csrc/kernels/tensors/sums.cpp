@@ -69,17 +69,19 @@ void sum_down(const T* x, Blocks blocks, double scale, float* out) {
   // Threads that took parts of one cache line would each fetch it.
   constexpr int64_t kLine = 64 / sizeof(T);
   const int64_t count = blocks.outer * inner;
-  for_ranges(
-      (count - 1) / kLine + 1, length * kLine / 2, [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-        begin *= kLine, end = std::min(end * kLine, count);
-        for (int64_t block = begin / inner; block * inner < end; ++block) {
-          const int64_t first = block * inner;
-          sum_columns(length, std::max<int64_t>(begin - first, 0), std::min(end - first, inner),
-                      scale, out + first, [=](int64_t row, int64_t j) FATWOOD_LAMBDA {
-                        return float{x[first * length + row * inner + j]};
-                      });
-        }
-      }, std::min(inner, kFewestColumns) / kLine);
+  for_ranges((count - 1) / kLine + 1, length * kLine / 2,
+             [=](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+               begin *= kLine, end = std::min(end * kLine, count);
+               for (int64_t block = begin / inner; block * inner < end; ++block) {
+                 const int64_t first = block * inner;
+                 sum_columns(length, std::max<int64_t>(begin - first, 0),
+                             std::min(end - first, inner), scale, out + first,
+                             [=](int64_t row, int64_t j) FATWOOD_LAMBDA {
+                               return float{x[first * length + row * inner + j]};
+                             });
+               }
+             },
+             std::min(inner, kFewestColumns) / kLine);
 }
 
 // The input is float32 or bfloat16.
@@ -97,7 +99,8 @@ void sum_floats(Tensor input, const Reduction& reduction, double scale, float* o
   } else if (blocks.inner > 1) {
     sum_down(input.data<BFloat16>(), blocks, scale, out);
   } else {
-    const Tensor floats = contiguous(input.view({input.numel()}, {1}, input.offset()), Type::kFloat32);
+    const Tensor floats =
+        contiguous(input.view({input.numel()}, {1}, input.offset()), Type::kFloat32);
     sum_rows(floats.data<float>(), blocks, scale, out);
   }
 }

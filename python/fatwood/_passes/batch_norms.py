@@ -29,9 +29,8 @@ def _scaled(filters: torch.Tensor, scales: torch.Tensor, layer: Node) -> torch.T
     """A transposed convolution has each group's filters in its weight's second dimension."""
     groups, taps = layer.arguments["groups"], (1,) * (filters.dim() - 2)
     if layer.arguments["transposed"]:
-        return (filters.unflatten(0, (groups, -1)) * scales.view(groups, 1, -1, *taps)).flatten(
-            0, 1
-        )
+        grouped = filters.reshape(groups, -1, *filters.shape[1:])
+        return (grouped * scales.view(groups, 1, -1, *taps)).flatten(0, 1)
     return filters * scales.view(-1, 1, *taps)
 
 
@@ -68,7 +67,11 @@ def fold(graph: Graph) -> Graph:
     known: dict[object, dict[str, Value] | None] = {}  # A pair of layers may run many times.
     for norm in graph.nodes:
         if layer := _convolution_before(norm, graph):
-            settings = norm.arguments["eps"], layer.arguments["groups"], layer.arguments["transposed"]
+            settings = (
+                norm.arguments["eps"],
+                layer.arguments["groups"],
+                layer.arguments["transposed"],
+            )
             if (key := (_operands(layer, norm), settings)) not in known:
                 known[key] = _folded(layer, norm, weights)
             if folded := known[key]:

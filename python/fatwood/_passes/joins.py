@@ -5,7 +5,7 @@ Their weights are stored side by side, so this is only for those that never chan
 
 import collections
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -102,7 +102,7 @@ def join(graph: Graph) -> Graph:
             right = weights.new_value(rows.dtype, rows.shape[::-1])
             whole = weights.new_value(parts[0].dtype, (parts[0].shape[0], rows.shape[0]))
             widths = [part.shape[1] for part in parts]
-            calls_now = [
+            calls_now: list[tuple[str, list[Any], Any]] = [
                 ("aten::t", [rows], right),
                 (first.op, [*bias, _left_of(first), right], whole),
                 ("aten::split_with_sizes", [whole, widths, 1], parts),

@@ -89,8 +89,8 @@ void Attention::read_mask(const Tensor& given, Ints sizes) {
     own[4 - back] = back > 1 && strides[4 - back] ? sizes[4 - back] : 1;
   }
   mask_ = floats.view(sizes, strides, floats.offset());
-  if (strides[3] != 1 || rows < kFewestSkipped || columns <= kFewestSkipped || columns > INT32_MAX ||
-      !(std::abs(scale_) < 0x1p20f)) {
+  if (strides[3] != 1 || rows < kFewestSkipped || columns <= kFewestSkipped ||
+      columns > INT32_MAX || !(std::abs(scale_) < 0x1p20f)) {
     return;
   }
   const Tensor found = empty(own, Type::kInt32), lines = mask_.view(own, strides, mask_.offset());
@@ -118,8 +118,8 @@ bool Attention::may_skip(std::initializer_list<const Tensor*> tensors, int64_t h
          });
 }
 
-// One seed is the key of a mask of [batch, heads, rows, columns]. With one for each head, each has a
-// mask of its own, which stays the same wherever a sharded plan puts that head.
+// One seed is the key of a mask of [batch, heads, rows, columns]. With one for each head, each has
+// a mask of its own, which stays the same wherever a sharded plan puts that head.
 Scores::Dropout Attention::dropout(int64_t head, int64_t row) const {
   const int64_t* key = seed->data<int64_t>();
   if (seed->dim() > 0) {

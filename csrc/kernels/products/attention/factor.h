@@ -60,7 +60,8 @@ class Factor {
       pairs::multiply_block({a, has_strips, panels + row / 2 * pairs::kPanel, height_, start, to,
                              false, out.row_stride, m, n, k});
     } else {
-      multiply_block({a, panels + row * panel_width(), height_, start, to, out.row_stride, m, n, k});
+      multiply_block(
+          {a, panels + row * panel_width(), height_, start, to, out.row_stride, m, n, k});
     }
   }
 

@@ -45,12 +45,14 @@ class Sums {
         own_(is_direct_ ? 0 : rows * result_.size(3)) {}
 
   Matrix at(int64_t head, int64_t row) const {
-    return is_direct_ ? head_of(result_, head).from(row, 0) : Matrix{own_.data(), result_.size(3), 1};
+    return is_direct_ ? head_of(result_, head).from(row, 0)
+                      : Matrix{own_.data(), result_.size(3), 1};
   }
 
   void finish(int64_t head, int64_t row, int64_t rows) const {
     if (!is_direct_) {
-      round_rows(at(head, row), rows, result_.size(3), head_of<BFloat16>(result_, head).from(row, 0));
+      round_rows(at(head, row), rows, result_.size(3),
+                 head_of<BFloat16>(result_, head).from(row, 0));
     }
   }
 
@@ -181,8 +183,8 @@ void differentiate(const Attention& p, const Tensor& gradient, const Tensor& tot
         value_columns.multiply(given, {slopes.data(), p.pitch(), 1}, count, even, p.width);
         weigh_backward(scores, totals_of(totals, head).from(row, 0), slopes.data());
         block.set(given, count, p.width);
-        block.multiply(as_factor<T>(scores.data, scores, room.data()).transposed(), value_sums, seen,
-                       p.width, count, row < last);
+        block.multiply(as_factor<T>(scores.data, scores, room.data()).transposed(), value_sums,
+                       seen, p.width, count, row < last);
         const MatrixOf<T> of_scores = as_factor<T>(slopes.data(), scores, room.data());
         block.set(queries, count, p.width);
         block.multiply(of_scores.transposed(), key_sums, seen, p.width, count, row < last);
@@ -226,8 +228,9 @@ bool attention_backward(Call& call, size_t place) {
     return p.group > 1 ? FloatResult(empty(sizes), contiguous_strides(sizes)) : result;
   };
   const FloatResult shares[] = {results[0], by_head(results[1]), by_head(results[2])};
-  (p.working == Type::kFloat32 ? differentiate<float> : differentiate<BFloat16>)(
-      p, p.operand(call[0].tensor()), as_floats(call[place].tensor()), shares);
+  (p.working == Type::kFloat32 ? differentiate<float>
+                               : differentiate<BFloat16>)(p, p.operand(call[0].tensor()),
+                                                          as_floats(call[place].tensor()), shares);
   for (int index = 0; index < 3; ++index) {
     if (index > 0 && p.group > 1) {
       sum_groups(shares[index].floats(), results[index].floats(), p.group);

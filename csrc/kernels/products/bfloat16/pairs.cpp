@@ -209,13 +209,14 @@ FATWOOD_PAIRS void cross(const Block block) {
         }
       }
       const float* const panel = block.panels + number * kPanel * block.panel_pairs;
-      block.n - number * kPanel > kLanes ? tile<2>(block, strip, panel, number * kPanel)
-                                         : tile<1>(block, strip, panel, number * kPanel);
+      block.n - number* kPanel > kLanes ? tile<2>(block, strip, panel, number * kPanel)
+                                        : tile<1>(block, strip, panel, number * kPanel);
     }
   }
 }
 
-FATWOOD_PAIRS void round_each(Matrix from, int64_t rows, int64_t columns, BFloat16* to, int64_t pitch) {
+FATWOOD_PAIRS void round_each(Matrix from, int64_t rows, int64_t columns, BFloat16* to,
+                              int64_t pitch) {
   for (int64_t row = 0; row < rows; ++row, to += pitch, from.data += from.row_stride) {
     for (int64_t j = 0; j < columns; j += kPanel) {
       const uint32_t live = first_of_32(columns - j);

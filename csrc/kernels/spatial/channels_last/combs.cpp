@@ -47,8 +47,7 @@ HWY_INLINE void store(Vector values, T* to) {
 // For a gradient, it adds the products of inputs and pixels to the taps. Otherwise it adds those of
 // inputs and taps to the pixels.
 template <int kTaps, int kStride, bool kIsGradient, typename T>
-HWY_INLINE void meet(const Comb& comb, const T* input, int64_t live, Vector* pixels,
-                     Vector* taps) {
+HWY_INLINE void meet(const Comb& comb, const T* input, int64_t live, Vector* pixels, Vector* taps) {
   const uint32_t columns = comb.columns;
   const int64_t step = comb.from_step;
   int64_t from = comb.from;
@@ -161,7 +160,8 @@ void filter(const Pixels<float>& pixels, const float* weights, const float* bias
   FATWOOD_FOR_ISA(filter<float>)(pixels, weights, bias, out);
 }
 
-void filter(const Pixels<BFloat16>& pixels, const float* weights, const float* bias, BFloat16* out) {
+void filter(const Pixels<BFloat16>& pixels, const float* weights, const float* bias,
+            BFloat16* out) {
   N_AVX3::filter(pixels, weights, bias, out);
 }
 

@@ -35,8 +35,8 @@ int64_t block_rows(const Convolution& c) {
   return std::clamp<int64_t>(32768 / depth_of(c), 48, 192);
 }
 
-// Calls `visit(at, from, count)` for the runs that make up some rows. `from` is a place in the input,
-// or -1 for padding.
+// Calls `visit(at, from, count)` for the runs that make up some rows. `from` is a place in the
+// input, or -1 for padding.
 template <typename Visit>
 FATWOOD_INLINE void for_runs(const Convolution& c, int64_t group, int64_t first, int64_t rows,
                              Visit visit) {
@@ -165,7 +165,8 @@ void multiply_pixels(const Convolution& c, const Operands<T>& o, MatrixOf<T> wei
 template <typename T>
 void forward(const Convolution& c, const Operands<T>& o) {
   if (is_product(c)) {
-    return multiply_pixels<T>(c, o, {o.weight.template data<T>(), 1, c.channels}, c.channels, c.filters);
+    return multiply_pixels<T>(c, o, {o.weight.template data<T>(), 1, c.channels}, c.channels,
+                              c.filters);
   }
   const Panels<T> panels(c, o.weight, false);
   const int64_t depth = depth_of(c), width = c.groups * c.filters, all = c.images * c.out_plane();
@@ -202,7 +203,8 @@ void share_if_enough(int64_t count, const Task& task) {
 template <typename T>
 void backward(const Convolution& c, const Operands<T>& o) {
   if (is_product(c)) {
-    return multiply_pixels<T>(c, o, {o.weight.template data<T>(), c.channels, 1}, c.filters, c.channels);
+    return multiply_pixels<T>(c, o, {o.weight.template data<T>(), c.channels, 1}, c.filters,
+                              c.channels);
   }
   const Panels<T> panels(c, o.weight, true);
   const int64_t depth = depth_of(c), width = c.groups * c.channels, filters = c.groups * c.filters;
@@ -259,13 +261,13 @@ void weight_gradient(const Convolution& c, const T* input, const T* gradient, fl
           gather(c, input, group, first, rows, patches);
         }
         ProductOf<T, float> product{{gradient + first * filters + group * c.filters, 1, filters},
-                        {is_product(c) ? input + first * depth : patches, depth, 1},
-                        nullptr,
-                        sums + part * size + group * c.filters * depth,
-                        depth,
-                        c.filters,
-                        depth,
-                        rows};
+                                    {is_product(c) ? input + first * depth : patches, depth, 1},
+                                    nullptr,
+                                    sums + part * size + group * c.filters * depth,
+                                    depth,
+                                    c.filters,
+                                    depth,
+                                    rows};
         product.adds = first > begin;
         multiply(product);
       }

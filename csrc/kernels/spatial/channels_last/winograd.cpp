@@ -193,8 +193,8 @@ void multiply_point(const float* a, const float* panels, float* out, int64_t m, 
   }
 }
 
-// False unless its tensors are moderate. The transforms mix a tile's pixels, so an infinity or a NaN
-// would reach outputs that do not see it, and a huge number could overflow.
+// False unless its tensors are moderate. The transforms mix a tile's pixels, so an infinity or a
+// NaN would reach outputs that do not see it, and a huge number could overflow.
 bool convolve(int64_t images, const Images& in, const Images& out, const Operands<float>& o,
               bool is_backward, int64_t side) {
   const int64_t k = in.channels, n = out.channels, points = (side + 2) * (side + 2);
@@ -229,8 +229,8 @@ bool convolve(int64_t images, const Images& in, const Images& out, const Operand
     const Points inputs(side, count, k), sums(side, count, n);
     tiles.read(Transform::kInputs, in, first, count, inputs);
     share(points, [&](int64_t point) {
-      multiply_point(inputs.matrix(point), panels + point * stride, sums.matrix(point), count, n,
-                     k, side == 4);
+      multiply_point(inputs.matrix(point), panels + point * stride, sums.matrix(point), count, n, k,
+                     side == 4);
     });
     tiles.write(sums, out, first, count, o);
   });
