@@ -32,7 +32,6 @@ def _compare(name: str, sign: str) -> Formula:
 _BINARY = "self other"
 _BACKWARD = "grad_output self"
 _CLAMPED = "minimum(c, maximum(b, a))"  # In this order, a zero at a bound keeps its sign.
-_ROOT_HALF = "R(0.7071067811865476)"
 _INNER = "R(0.7978845608028654) * ({0} + R(0.044715) * {0} * {0} * {0})"  # Of GELU's tanh form.
 
 FORMULAS = (
@@ -55,15 +54,10 @@ FORMULAS = (
     Formula("erf", "error_function(a)"),
     Formula("exp", "exponential(a)"),
     _compare("ge", ">="),
-    Formula(
-        "gelu",
-        f"R(0.5) * a * (1 + error_function(a * {_ROOT_HALF}))",
-        when={"approximate": "none"},
-    ),
+    Formula("gelu", "a * normal_share(a)", when={"approximate": "none"}),
     Formula(
         "gelu_backward",
-        f"a * (R(0.5) * (1 + error_function(b * {_ROOT_HALF}))"
-        " + b * R(0.3989422804014327) * exponential(R(-0.5) * b * b))",
+        "a * (normal_share(b) + b * R(0.3989422804014327) * exponential(R(-0.5) * b * b))",
         _BACKWARD,
         when={"approximate": "none"},
     ),

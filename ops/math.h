@@ -94,6 +94,20 @@ FATWOOD_MATH float error_function(float x) {
   return capped < -1 ? -1 : capped;
 }
 
+// The normal distribution's share below x. 1 + erf would cancel in its tail, so this is a power of
+// 2. Both polynomials are fitted. It is within 2e-7, and in the tail within a relative 3e-4.
+FATWOOD_MATH float normal_share(float x) {
+  const float size = absolute(x), s = size > 6 ? 6 : size;
+  const float high = ((s * -8.46983596e-7f + 1.49339658e-5f) * s - 6.94700648e-5f) * s;
+  const float middle = (((high - 4.12545982e-4f) * s + 7.4036913e-3f) * s - 0.052709356f) * s;
+  const float power = ((middle - 0.459148288f) * s - 1.15111053f) * s;
+  const float shifted = power + (0x1.8p23f + 126), r = power - (shifted - (0x1.8p23f + 126));
+  const float upper = (r * 1.32647273e-3f + 9.67151305e-3f) * r + 0.0555073375f;
+  const float sum = ((upper * r + 0.240222421f) * r + 0.693146978f) * r + 1;
+  const float tail = size > 6 ? 0 : sum * float_of(bits_of(shifted) << 23);
+  return x < 0 ? tail : 1 - tail;
+}
+
 // Beside 1, e^-x cannot underflow, so a shorter form of it will do. Its polynomial is fitted too.
 FATWOOD_MATH float logistic(float x) {
   x = x > 80 ? 80 : x;
@@ -133,6 +147,11 @@ FATWOOD_MATH R minimum(R a, R b) {
 template <typename R>
 FATWOOD_MATH R logistic(R x) {
   return 1 / (1 + exponential(-x));
+}
+
+template <typename R>
+FATWOOD_MATH R normal_share(R x) {
+  return R(0.5) * (1 + error_function(x * R(0.7071067811865476)));
 }
 
 // Six times the hard sigmoid. It keeps a NaN.

@@ -144,6 +144,9 @@ def parse_options(description: str, sides: Sequence[str], seconds: float) -> arg
     parser.add_argument(
         "--precision", choices=["float32", "bfloat16"], default="float32", help="of steps"
     )
+    parser.add_argument(
+        "--beside", type=int, default=0, help="busy processes that compete for the cores"
+    )
     parser.add_argument("--prepare", action="store_true", help="fill the cache, and time nothing")
     options = parser.parse_args()
     options.cache = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."), options.cache).absolute()

@@ -21,6 +21,7 @@ from benchmarks.runtime.large_models import LARGE, parse_options, title_of
 from benchmarks.runtime.timing import (
     THREADS,
     as_time,
+    busy_processes,
     in_turns,
     machine,
     print_row,
@@ -104,7 +105,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
             cells[side] = "wrong"
 
     rounds = min(15, max(3, int(options.seconds / round_seconds)))
-    with torch.inference_mode():
+    with torch.inference_mode(), busy_processes(options.beside):
         medians = in_turns(list(calls.values()), rounds, PAUSE, TURN_SECONDS)
     times = dict(zip(calls, medians, strict=True))
     cells |= {side: as_time(median) for side, median in times.items()}

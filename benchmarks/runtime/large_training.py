@@ -10,7 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.runtime.large_models import LARGE, parse_options, title_of
 from benchmarks.runtime.sides import Side
-from benchmarks.runtime.timing import THREADS, as_time, machine, print_row, print_table
+from benchmarks.runtime.timing import (
+    THREADS,
+    as_time,
+    busy_processes,
+    machine,
+    print_row,
+    print_table,
+)
 
 OURS = {
     "fatwood": "Fatwood",
@@ -82,6 +89,7 @@ def measure(model: str, options: argparse.Namespace) -> dict[str, Side]:
         sides = start(model, names, options, stack)
         if "eager" not in sides:
             return {}
+        stack.enter_context(busy_processes(options.beside))
         take_turns(list(sides.values()), options.seconds)
 
     cells = dict.fromkeys(SIDES, "") | dict.fromkeys(names, "fails")

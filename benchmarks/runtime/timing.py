@@ -1,10 +1,13 @@
 """What the runtime's benchmarks share: the clock, memory, and tables."""
 
+import contextlib
 import importlib.metadata
 import re
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 THREADS = 2
@@ -65,3 +68,13 @@ def in_turns(
 
     turns = [list(map(turn, functions, counts)) for _ in range(rounds)]
     return [statistics.median(each) for each in zip(*turns, strict=True)]
+
+
+@contextlib.contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            process = subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"])
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        yield

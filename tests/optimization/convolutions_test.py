@@ -256,3 +256,28 @@ def test_products_that_share_an_input_are_joined(bias, is_tied, products):
     assert str(program).count("mm(") == products
     x = torch.randn(3, 5, 8)
     torch.testing.assert_close(program(x), model(x))
+
+
+def test_a_part_of_a_joined_product_can_be_viewed_as_complex():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate, self.pairs = nn.Linear(8, 1), nn.Linear(8, 4)
+
+        def forward(self, x):
+            return torch.view_as_complex(self.pairs(x).reshape(-1, 2, 2)), self.gate(x).softmax(0)
+
+    model, x = Model().eval(), torch.randn(5, 8)
+    torch.testing.assert_close(fatwood.export(model, x)(x), model(x))
+
+
+def test_a_write_that_depends_on_the_weights_layout_is_refused():
+    def seen(y, _):
+        y.flatten(1).mul_(2)
+        return y
+
+    x, layout = torch.randn(2, 3, 5, 5), {"memory_format": torch.channels_last}
+    with pytest.raises(fatwood.CaptureError, match=r"`first\.weight` is not contiguous"):
+        fatwood.export(Between(seen).to(**layout), x)
+    for model in (Between(seen), Between(lambda y, _: y.flatten(1).mul_(2)).to(**layout)):
+        torch.testing.assert_close(fatwood.export(model, x)(x), model(x))

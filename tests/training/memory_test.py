@@ -149,7 +149,7 @@ def test_the_cheapest_go_first(tmp_path):
     model, x = nn.Sequential(*itertools.chain(*pairs)), torch.randn(2048, 64)
     ample, tight, tighter = (
         ops_of(runs.start(tmp_path / str(size), model, x, memory_limit=size * x.nbytes), 1)
-        for size in (100, 13, 9)
+        for size in (100, 13, 10)
     )
     assert ample["fatwood::fused"] < tight["fatwood::fused"]
     assert (ample["addmm"], tight["addmm"]) == (0, 0)

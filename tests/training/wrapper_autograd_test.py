@@ -190,6 +190,14 @@ def test_a_function_that_returns_a_view_keeps_its_backward():
     check(Custom(forward), lambda m: sum(y.sin().sum() for y in m(torch.randn(3, 4))).backward())
 
 
+def test_batched_gradients():
+    def use(model):
+        x = torch.randn(3, 4, requires_grad=True)
+        return torch.autograd.grad(model(x), x, torch.randn(2, 3, 4), is_grads_batched=True)
+
+    check(Custom(lambda m, x: m.a(x).tanh()), use, native=["forward"])
+
+
 def test_functional_transforms():
     def use(model):
         x = torch.randn(3, 4)

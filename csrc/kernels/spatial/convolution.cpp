@@ -121,8 +121,9 @@ bool beats_torch(const Layer& layer, Form form, const Tensor& input, bool is_bac
   if (input.type() != Type::kFloat32 || input.numel() == 0) {
     return input.numel() > 0 && form.working == Type::kBFloat16 && beats_torch_in_bfloat16();
   }
+  const bool is_deep = is_backward && c.groups == 1 && c.images * c.out_plane() <= 2 * c.filters;
   if (form.by_pixels) {
-    return ops::isa() != ops::Isa::kPortable;
+    return ops::isa() != ops::Isa::kPortable || is_deep;
   }
   if (input.dim() != 4 || !input.is_contiguous() || form.is_last || layer.is_transposed) {
     return false;
@@ -131,8 +132,7 @@ bool beats_torch(const Layer& layer, Form form, const Tensor& input, bool is_bac
     return depthwise::takes(c) && c.groups >= kFewestDepthwise && ops::isa() != ops::Isa::kPortable;
   }
   const bool is_measured = ops::isa() == ops::Isa::kAvx2 && !blas_is_tuned();
-  return (c.taps() == 1 && is_measured) ||
-         (is_backward && c.images * c.out_plane() <= 2 * c.filters);
+  return (c.taps() == 1 && is_measured) || is_deep;
 }
 
 bool convolution(Call& call) {

@@ -11,7 +11,7 @@ import sympy
 import torch
 
 from fatwood import _C, _rows
-from fatwood._capture import draws, rehearsal, state, twin, weights
+from fatwood._capture import draws, layouts, rehearsal, state, twin, weights
 from fatwood._capture.branches import Choices, Explorer
 from fatwood._capture.digest import Digest
 from fatwood._capture.dimensions import Dimensions
@@ -255,6 +255,7 @@ class Session:
     def finish(self, passes: Passes) -> tuple[Capture, bool]:
         """Also tells whether the program takes the examples themselves."""
         graph, fits = self.dimensions.settle(self.graph.build())
+        layouts.check(graph, (x.name for x in self._subject.held if not x.tensor.is_contiguous()))
         stored = filter(graph.stores, graph.weights)
         copies = {weight.name: weights.snapshot(graph.tensors[weight.name]) for weight in stored}
         graph = replace(graph, tensors=copies)

@@ -157,8 +157,11 @@ class Graph:
         return replace(self, stages=stages)
 
 
+_JOINING_ELEMENTS = ("aten::view_as_complex", "aten::view.dtype")
+
+
 def _takes_any_strides(node: Node) -> bool:
     """Torch's ops and the collectives do. A custom op may assume what it saw in eager torch."""
     if node.op.startswith(("aten::", "fatwood_comm::")):
-        return node.op not in _op_table.RESHAPES
+        return node.op not in _op_table.RESHAPES and node.op not in _JOINING_ELEMENTS
     return node.family in _op_table.ANY_STRIDES

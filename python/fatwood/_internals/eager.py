@@ -146,6 +146,7 @@ in_functorch_transform = torch._C._are_functorch_transforms_active
 no_dispatch = _mode_utils.no_dispatch
 without_dispatch_modes = _python_dispatch._disable_current_modes
 without_torch_function = torch._C.DisableTorchFunction
+_BATCHED_GRADIENTS = torch._C._dispatch_key_parse("VmapMode")
 
 
 def ops_are_observed() -> bool:
@@ -158,6 +159,7 @@ def ops_are_observed() -> bool:
         modes
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
+        or torch._C._dispatch_tls_is_dispatch_key_included(_BATCHED_GRADIENTS)
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._get_tracing_state()
     )

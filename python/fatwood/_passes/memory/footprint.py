@@ -90,9 +90,9 @@ class Footprint:
         is_ours = graph.settings.get("portable") or (is_float and is_taken)
         # Torch allocates its own results, which are then moved to the arena.
         moved = [] if is_ours else placed.intersection(node.defines)
-        copied = strided
+        copied, padding = strided, 0
         if "convolution" in node.op and not is_ours:  # oneDNN has layouts of its own.
-            copied = operands
+            copied, padding = operands, max(map(self._padding_bytes, operands)) * self._on_cpu
         elif "convolution" in node.op or "attention" in node.op:
             copied = [max(operands, key=sizes.bytes_of)] if is_ours else []
         widened = [x for x in operands if x.dtype.is_floating_point and x.dtype.itemsize == 2]
@@ -103,7 +103,13 @@ class Footprint:
             converted = max(
                 converted, sizes.bytes_of(image) * math.prod(sizes.shape_of(weight)[2:])
             )
-        return converted + sum(map(sizes.bytes_of, [*moved, *copied]))
+        return converted + padding + sum(map(sizes.bytes_of, [*moved, *copied]))
+
+    def _padding_bytes(self, image: Value) -> int:
+        """With AVX-512, oneDNN rounds all but a first layer's channels up to a multiple of 16."""
+        shape = self._sizes.shape_of(image)
+        channels = shape[1] if len(shape) > 2 else 0
+        return self._sizes.bytes_of(image) // channels * (-channels % 16) if channels > 3 else 0
 
     def _copied_gradients(self, graph: Graph, placed: set[Value]) -> int:
         """The Module wants each one row-major, and with memory that is its own or the arena's."""
