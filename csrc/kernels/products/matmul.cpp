@@ -142,11 +142,11 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
 
   const Tensor& out = call.make(0, sizes, type);
   const bool is_narrow = kNarrowFloats.has(type);
-  const bool stays_narrow =
-      type == Type::kBFloat16 && multiplies_bfloat16() && left_rank > 1 && (!term || has_bias);
+  const bool stays_narrow = type == Type::kBFloat16 && multiplies_bfloat16() && left_rank > 1 &&
+                            a.numel() && b.numel() && (!term || has_bias);
   const Tensor sums = is_narrow && type != Type::kFloat32 && !stays_narrow ? empty(sizes) : out;
   Tensor bias;
-  if (out.numel() == 0 || (k == 0 && !stays_narrow) || alpha.real() == 0) {
+  if (out.numel() == 0 || k == 0 || alpha.real() == 0) {
     fill(sums, 0);
   } else if (type == Type::kFloat64) {
     multiply_plainly(a, b, sums.mutable_data<double>());
@@ -163,7 +163,7 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
         ? multiply_floats(a, b, starts, sums.mutable_data<BFloat16>(), epilogue)
         : multiply_floats(as_floats(a), as_floats(b), starts, sums.mutable_data<float>(), epilogue);
   }
-  if (term && !bias.defined() && out.numel() > 0) {
+  if (term && !bias.defined()) {
     is_narrow ? scale_and_add<float>(sums, alpha.real(), *term, beta.real())
     : type == Type::kFloat64
         ? scale_and_add(sums, alpha.real(), *term, beta.real())
