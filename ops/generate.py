@@ -14,7 +14,7 @@ _NOTICE = "Generated from the tables in ops/."
 _PYTHON_COLUMNS = (
     *("writes", "dense", "tests_layout", "unguarded", "shaped_like", "as_view", "is_identity"),
     *("is_query", "reads_sizes", "reshapes", "any_strides", "elements", "extreme", "slopes"),
-    "affine",
+    *("affine", "is_pure"),
 )
 
 _LOOP = """struct {name}_loop {{
@@ -118,6 +118,8 @@ def _remarks(op: Op) -> Iterator[str]:
         yield "Captured as `aten::reshape`, or as `aten::view` if its memory is written to."
     if op.any_strides:
         yield "Takes any strides."
+    if op.is_pure:
+        yield "Has no effects."
     if op.layout:
         yield "Its results are row-major" + (
             " if its arguments are." if op.layout == "following" else "."

@@ -63,10 +63,11 @@ FATWOOD_MATH float logarithm(float x) {
   const unsigned bits = bits_of(is_tiny ? x * 0x1p23f : x);
   const int n = static_cast<int>(bits - bits_of(0.70710678f)) >> 23;
   const float m = float_of(bits - (static_cast<unsigned>(n) << 23));
-  const float s = (m - 1) / (m + 1), z = s * s;
-  const float series =
-      (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z * s + 2 * s;
-  const float result = static_cast<float>(is_tiny ? n - 23 : n) * 0.693147181f + series;
+  // 2s = f - sf, and f is exact. So are the products with the first part of log 2.
+  const float f = m - 1, s = f / (m + 1), z = s * s,
+              power = static_cast<float>(is_tiny ? n - 23 : n);
+  const float series = (((z * (2.0f / 9) + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z;
+  const float result = power * 0.693145752f + (f - (s * (f - series) - power * 1.42860677e-6f));
   const float special = x == 0 ? -__builtin_inff() : x < 0 ? __builtin_nanf("") : x;
   return x > 0 && x < __builtin_inff() ? result : special;
 }

@@ -9,6 +9,7 @@ a size of 1 broadcasts. A tensor that is not named is never split.
 
     a to z  a label                         *  any number of labels
     _       a dimension that stays whole    ~  any number of those
+    H       heads: a label of which a tensor may have a multiple, whose neighbours form groups
     +       before an operand's labels: it is added to the result, so it is a partial sum too
     /c      after a result's labels: it does not depend on c, so it is broadcast when c is split
 
@@ -60,7 +61,7 @@ POINTWISE = "pointwise"
 _LOSSES = "binary_cross_entropy binary_cross_entropy_with_logits huber_loss mse_loss smooth_l1_loss"
 _DENSE = {"groups": 1, "transposed": False}
 _NO_DROPOUT = {"dropout_p": 0.0}  # A backward kernel draws the mask again, for the same pieces.
-_HEADS = "query:bh__ key:bh__ value:bh__ attn_mask:bh__ attn_bias:bh__"
+_HEADS = "query:bH__ key:bH__ value:bH__ attn_mask:bH__ attn_bias:bH__"
 _ATTENTIONS = (
     "_scaled_dot_product_cudnn_attention",
     "_scaled_dot_product_efficient_attention",
@@ -133,18 +134,26 @@ SHARDINGS = (
         when=_DENSE,
     ),
     Sharding("convolution_backward", "grad_output:n~ input:n~ -> n~ ~ ~"),
-    Sharding(" ".join(_ATTENTIONS), f"{_HEADS} -> bh__ bh~{' ~/bh' * 7}", when=_NO_DROPOUT),
+    Sharding(" ".join(_ATTENTIONS), f"{_HEADS} -> bH__ bH~{' ~/bH' * 7}", when=_NO_DROPOUT),
     Sharding(
         " ".join(f"{name}_backward" for name in _ATTENTIONS),
-        f"grad_out:bh__ grad_out_:bh__ out:bh__ logsumexp:bh~ {_HEADS} -> bh__ bh__ bh__ bh__",
+        f"grad_out:bH__ grad_out_:bH__ out:bH__ logsumexp:bH~ {_HEADS} -> bH__ bH__ bH__ bH__",
         when=_NO_DROPOUT,
     ),
     # A plan gives each head a seed of its own.
-    Sharding("fatwood::fused_attention", f"{_HEADS} seed:bh -> bh__ bh_"),
+    Sharding("fatwood::fused_attention", f"{_HEADS} seed:bH -> bH__ bH_"),
     Sharding(
         "fatwood::fused_attention_backward",
-        f"grad_out:bh__ logsumexp:bh_ {_HEADS} seed:bh -> bh__ bh__ bh__",
+        f"grad_out:bH__ logsumexp:bH_ {_HEADS} seed:bH -> bH__ bH__ bH__",
     ),
+    # A quantised weight is never split.
+    Sharding(
+        "fatwood::integer_mm fatwood::quantized_mm fatwood::quantized_transposed_mm",
+        "input:m_ -> m_",
+    ),
+    Sharding("fatwood::integer_convolution fatwood::quantized_convolution", "input:n~ -> n~"),
+    Sharding("fatwood::quantized_embedding", "indices:* -> *_"),
+    Sharding("fatwood::quantize", "input:* -> *"),
     # Other layers, and losses.
     Sharding("embedding", "weight:_e indices:* -> *e"),
     Sharding(
@@ -227,10 +236,10 @@ APART = (
     Sharding("_trilinear", "i1:n_ i3:n_ -> n_", when={"expand1": [1, 3], "expand3": [1, 2]}),
     Sharding("addmv", "self:m mat:m_ -> m"),
     Sharding("linalg_cholesky_ex linalg_inv_ex", "self:*__ A:*__ -> *__ *"),
-    Sharding(" ".join(_ATTENTIONS), f"{_HEADS} -> bh__ bh~{' ~/bh' * 7}"),
+    Sharding(" ".join(_ATTENTIONS), f"{_HEADS} -> bH__ bH~{' ~/bH' * 7}"),
     Sharding(
         " ".join(f"{name}_backward" for name in _ATTENTIONS),
-        f"grad_out:bh__ grad_out_:bh__ out:bh__ logsumexp:bh~ {_HEADS} -> bh__ bh__ bh__ bh__",
+        f"grad_out:bH__ grad_out_:bH__ out:bH__ logsumexp:bH~ {_HEADS} -> bH__ bH__ bH__ bH__",
     ),
     # Other layers, and losses.
     Sharding(_NORMS, f"input:nc~ {_CHANNELS} -> nc~{' ~/nc' * 3}", when={"training": False}),

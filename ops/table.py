@@ -55,6 +55,9 @@ class Op:
     # It is not torch's, and yet takes tensors of any strides. So the ops before it may be fused.
     any_strides: bool = False
 
+    # It is not torch's, and yet its results follow from its arguments, and it does nothing else.
+    is_pure: bool = False
+
     # Its results are row-major whatever its arguments are ("own"), or whenever they all are
     # ("following"). The second kind may be given images that have their channels last.
     layout: str = ""
@@ -225,15 +228,26 @@ OPS = (
     Op("aten::upsample_trilinear3d_backward", shaped_like="input_size"),
     Op("aten::view", reshapes=True, elements="kept"),
     Op("aten::where", affine="self other"),
+    Op("fatwood::cached_attention", any_strides=True),
     Op("fatwood::ctc_loss", any_strides=True),
     Op("fatwood::ctc_loss_backward", any_strides=True),
     Op("fatwood::fused", any_strides=True, layout="following"),
     Op("fatwood::fused_attention", any_strides=True),
     Op("fatwood::fused_attention_backward", any_strides=True),
+    Op("fatwood::integer_convolution", any_strides=True, is_pure=True, layout="following"),
+    Op("fatwood::integer_mm", any_strides=True, is_pure=True, layout="own"),
     Op("fatwood::linear_cross_entropy", any_strides=True),
+    Op("fatwood::next_positions", any_strides=True),
     Op("fatwood::onnx_recurrent", any_strides=True),
     Op("fatwood::onnx_recurrent_backward", any_strides=True),
     Op("fatwood::packing", any_strides=True),
+    Op("fatwood::quantize", any_strides=True, is_pure=True, layout="following"),
+    Op("fatwood::quantize_dynamically", any_strides=True, is_pure=True, layout="following"),
+    Op("fatwood::quantized_convolution", any_strides=True, is_pure=True, layout="following"),
+    Op("fatwood::quantized_cross_entropy", any_strides=True),
+    Op("fatwood::quantized_embedding", any_strides=True, is_pure=True, layout="own"),
+    Op("fatwood::quantized_mm", any_strides=True, is_pure=True, layout="own"),
+    Op("fatwood::quantized_transposed_mm", any_strides=True, is_pure=True, layout="own"),
     Op("fatwood::recurrent", any_strides=True),
     Op("fatwood::recurrent_backward", any_strides=True),
     Op("fatwood::unpacking", any_strides=True),

@@ -13,6 +13,7 @@ def fatwood_wheel(name, variant = "", version_suffix = "", **kwargs):
         },
         extras = {
             "distributed": ["highspy>=1.8"],
+            "generate": ["tokenizers>=0.21"],
             "onnx": ["onnx>=1.17"],
         },
         license_file = Label("//:LICENSE"),

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_double, c_int32, c_int64, c_size_t, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,21 +50,24 @@ class Core:
         ]
         return (_View * len(views))(*views), c_size_t(len(views))
 
+    def load(self, path: Path) -> c_void_p:
+        return self._make("program_load", bytes(path), None)
+
+    def reset(self, program: c_void_p) -> None:
+        self._call("program_reset", program)
+
+    def run(self, program: c_void_p, inputs: Sequence[Tensor], held: list[c_void_p]) -> Tensor:
+        """The first output, which is float32. It holds until the next call with that `held`."""
+        self._library.fatwood_outputs_free(held.pop())
+        held.append(self._make("program_run", program, None, *self._views(inputs)))
+        first = POINTER(_View)()
+        self._call("outputs_tensors", held[0], byref(first), byref(c_size_t()))
+        shape = torch.Size(first[0].shape[: first[0].rank])
+        values = (ctypes.c_float * shape.numel()).from_address(first[0].data)
+        return torch.frombuffer(values, dtype=torch.float32).view(shape)
+
     def request(self, path: Path, inputs: Sequence[Tensor]) -> Callable[[], Tensor]:
-        """A call gives the first output, which is float32, and holds until the next call."""
-        program, views = self._make("program_load", bytes(path), None), self._views(inputs)
-        held = [c_void_p()]
-
-        def call() -> Tensor:
-            self._library.fatwood_outputs_free(held.pop())
-            held.append(self._make("program_run", program, None, *views))
-            first = POINTER(_View)()
-            self._call("outputs_tensors", held[0], byref(first), byref(c_size_t()))
-            shape = torch.Size(first[0].shape[: first[0].rank])
-            values = (ctypes.c_float * shape.numel()).from_address(first[0].data)
-            return torch.frombuffer(values, dtype=torch.float32).view(shape)
-
-        return call
+        return partial(self.run, self.load(path), inputs, [c_void_p()])
 
     def step(self, folder: Path, batch: Sequence[Tensor], rate: float) -> Callable[[], float]:
         """A call takes one step from the artifacts in `folder`, and gives the loss."""

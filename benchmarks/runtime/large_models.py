@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from benchmarks.runtime.timing import CACHE
 from benchmarks.runtime.workloads import Workload
 
 
@@ -117,7 +118,6 @@ def title_of(work: Workload, inputs: Tensor) -> str:
 
 def parse_options(description: str, sides: Sequence[str], seconds: float) -> argparse.Namespace:
     """What the training and the serving benchmark both take."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--only", nargs="+", choices=LARGE, default=NAMES, metavar="MODEL", help=", ".join(NAMES)
@@ -138,7 +138,7 @@ def parse_options(description: str, sides: Sequence[str], seconds: float) -> arg
     parser.add_argument(
         "--cache",
         type=Path,
-        default=Path(os.environ.get("FATWOOD_CACHE") or home / "fatwood", "benchmarks"),
+        default=CACHE,
         help="where the peers' compiled kernels and ONNX files are kept",
     )
     parser.add_argument(

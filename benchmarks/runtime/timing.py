@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import os
 import re
 import statistics
 import subprocess
@@ -11,6 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 THREADS = 2
+
+_CACHES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CACHE = Path(os.environ.get("FATWOOD_CACHE") or _CACHES / "fatwood", "benchmarks")
 
 
 def seconds(function: Callable[[], object]) -> float:

@@ -6,6 +6,7 @@
 #include "csrc/api/tensors.h"
 #include "csrc/base/copy.h"
 #include "csrc/executor/device.h"
+#include "csrc/program/state.h"
 
 using namespace fatwood;
 using api::guarded;
@@ -34,6 +35,19 @@ fatwood_status load(const char* name, fatwood_program** result, Load read) {
     const Device device = executor::device_named(name ? name : "cpu");
     auto session = std::make_shared<executor::Session>(read(), device);
     auto ports = std::make_shared<const api::Ports>(session->stored(), device);
+    *result = new fatwood_program{std::move(session), std::move(ports)};
+  });
+}
+
+// Gives a handle for the session that `make` derives from the program's.
+template <typename Make>
+fatwood_status derive(const fatwood_program* program, fatwood_program** result, Make make) {
+  return guarded([&] {
+    required(result, "result");
+    std::shared_ptr<executor::Session> session = make(*required(program, "program")->session);
+    auto ports = session->stored().place == program->session->stored().place
+                     ? program->ports
+                     : std::make_shared<const api::Ports>(session->stored(), session->device());
     *result = new fatwood_program{std::move(session), std::move(ports)};
   });
 }
@@ -110,10 +124,34 @@ fatwood_status fatwood_program_load_buffer(const void* data, size_t size, const 
 void fatwood_program_free(fatwood_program* program) { delete program; }
 
 fatwood_status fatwood_program_session(const fatwood_program* program, fatwood_program** session) {
+  return derive(program, session, [](const auto& own) { return own.sibling(); });
+}
+
+fatwood_status fatwood_program_copy(const fatwood_program* program, fatwood_program** session) {
+  return derive(program, session, [](const auto& own) { return own.duplicate(); });
+}
+
+fatwood_status fatwood_program_with_adapter(const fatwood_program* program, const char* path,
+                                            fatwood_program** adapted) {
+  return derive(program, adapted,
+                [&](const auto& own) { return own.with_adapter(required(path, "path")); });
+}
+
+fatwood_status fatwood_program_entry(const fatwood_program* program, const char* name,
+                                     fatwood_program** entry) {
+  return derive(program, entry,
+                [&](const auto& own) { return own.at_entry(required(name, "name")); });
+}
+
+fatwood_status fatwood_program_save_session(const fatwood_program* handle, const char* path) {
   return guarded([&] {
-    required(session, "session");
-    *session =
-        new fatwood_program{required(program, "program")->session->sibling(), program->ports};
+    program::save_session(required(handle, "program")->session->stored(), required(path, "path"));
+  });
+}
+
+fatwood_status fatwood_program_load_session(const fatwood_program* handle, const char* path) {
+  return guarded([&] {
+    program::load_session(required(handle, "program")->session->stored(), required(path, "path"));
   });
 }
 

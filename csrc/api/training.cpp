@@ -5,7 +5,7 @@
 #include "csrc/base/copy.h"
 #include "csrc/executor/device.h"
 #include "csrc/files/text.h"
-#include "csrc/training/optimizer.h"
+#include "csrc/training/scheduler.h"
 #include "csrc/training/state_file.h"
 
 using namespace fatwood;
@@ -28,7 +28,7 @@ struct fatwood_optimizer {
 };
 
 struct fatwood_scheduler {
-  training::LinearScheduler scheduler;
+  training::Scheduler scheduler;
 };
 
 namespace {
@@ -85,6 +85,17 @@ fatwood_status step(TensorList (training::Module::*function)(TensorList), fatwoo
     if (output_count) {
       *output_count = count;
     }
+  });
+}
+
+using Shape = training::Scheduler::Shape;
+
+fatwood_status schedule(fatwood_optimizer* optimizer, Shape shape, int64_t warmup_steps,
+                        int64_t total_steps, double rate, fatwood_scheduler** scheduler) {
+  return guarded([&] {
+    required(scheduler, "scheduler");
+    *scheduler = new fatwood_scheduler{
+        {required(optimizer, "optimizer")->shared, shape, warmup_steps, total_steps, rate}};
   });
 }
 
@@ -312,11 +323,18 @@ fatwood_status fatwood_optimizer_set_learning_rate(fatwood_optimizer* optimizer,
 fatwood_status fatwood_scheduler_create_linear(fatwood_optimizer* optimizer, int64_t warmup_steps,
                                                int64_t total_steps, double initial_rate,
                                                fatwood_scheduler** scheduler) {
-  return guarded([&] {
-    required(scheduler, "scheduler");
-    *scheduler = new fatwood_scheduler{
-        {required(optimizer, "optimizer")->shared, warmup_steps, total_steps, initial_rate}};
-  });
+  return schedule(optimizer, Shape::kLinear, warmup_steps, total_steps, initial_rate, scheduler);
+}
+
+fatwood_status fatwood_scheduler_create_cosine(fatwood_optimizer* optimizer, int64_t warmup_steps,
+                                               int64_t total_steps, double peak_rate,
+                                               fatwood_scheduler** scheduler) {
+  return schedule(optimizer, Shape::kCosine, warmup_steps, total_steps, peak_rate, scheduler);
+}
+
+fatwood_status fatwood_scheduler_create_constant(fatwood_optimizer* optimizer, int64_t warmup_steps,
+                                                 double rate, fatwood_scheduler** scheduler) {
+  return schedule(optimizer, Shape::kConstant, warmup_steps, INT64_MAX, rate, scheduler);
 }
 
 void fatwood_scheduler_free(fatwood_scheduler* scheduler) { delete scheduler; }

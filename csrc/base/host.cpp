@@ -5,6 +5,7 @@
 #include <new>
 #include <random>
 
+#include "csrc/base/crew.h"
 #include "csrc/base/pool.h"
 
 namespace fatwood {
@@ -69,7 +70,7 @@ std::shared_ptr<Memory> Host::wrap(void* data, size_t bytes, Device,
 
 int64_t Host::thread_count() const { return pool::size(); }
 void Host::set_thread_count(int64_t count) const { pool::resize(count); }
-bool Host::in_parallel_region() const { return pool::is_inside(); }
+bool Host::in_parallel_region() const { return Crew::is_at_work(); }
 
 void Host::parallel_for(int64_t begin, int64_t end, int64_t grain, RangeWork work) const {
   pool::run(begin, end, grain, work);
@@ -84,7 +85,9 @@ void Host::share(int64_t tasks, RangeWork work) const {
   struct alignas(kAlignment) Count {
     std::atomic<int64_t> taken = 0;
   };
-  std::vector<Count> counts(threads);
+  Count few[8];
+  std::vector<Count> many(threads > std::ssize(few) ? threads : 0);
+  Count* const counts = many.empty() ? few : many.data();
   const auto take = [&](int64_t own, int64_t) {
     for (int64_t turn = 0; turn < threads; ++turn) {
       const int64_t range = (own + turn) % threads;

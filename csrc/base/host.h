@@ -61,6 +61,7 @@ class Host {
   virtual bool in_parallel_region() const;
   virtual void parallel_for(int64_t begin, int64_t end, int64_t grain, RangeWork work) const;
   virtual void share(int64_t tasks, RangeWork work) const;
+  virtual bool hold_threads(bool) const { return false; }  // Returns the setting before.
 
   // For a run that was given no seed.
   virtual uint64_t random_bits() const;

@@ -9,8 +9,6 @@ namespace fatwood::pool {
 int64_t size();
 void resize(int64_t count);
 
-bool is_inside();
-
 // The caller works too. While the threads have another caller's job, it does all the work itself.
 void run(int64_t begin, int64_t end, int64_t grain, RangeWork work);
 

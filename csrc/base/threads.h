@@ -10,6 +10,18 @@ inline int64_t thread_count() { return host().thread_count(); }
 // Whether the calling thread is running a part of a parallel_for. A nested one is not split again.
 inline bool in_parallel_region() { return host().in_parallel_region(); }
 
+// While it lives, the calling thread runs only the core's kernels, so the host may keep its threads
+// waiting for them. With `holds` false, they are free for the host's own work again.
+class ThreadHold {
+ public:
+  explicit ThreadHold(bool holds) : held_before_(host().hold_threads(holds)) {}
+  ThreadHold(const ThreadHold&) = delete;
+  ~ThreadHold() { host().hold_threads(held_before_); }
+
+ private:
+  bool held_before_;
+};
+
 // Calls `body(first, last)` for ranges that cover [begin, end): at most one for each thread, of
 // about equal sizes, and of at least about `grain` items. It rethrows what one of them throws.
 template <typename Body>

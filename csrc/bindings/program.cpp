@@ -10,6 +10,7 @@
 #include "csrc/program/print.h"
 #include "csrc/program/prune.h"
 #include "csrc/program/signature.h"
+#include "csrc/program/state.h"
 
 namespace fatwood::bindings {
 namespace {
@@ -52,7 +53,7 @@ py::dict core_kernels() {
 }
 
 std::string why_not_portable(const Stored& stored) {
-  for (const auto& graph : stored.graphs) {
+  for (const auto& graph : stored.all) {
     if (std::string reason = executor::why_not_portable(*graph); !reason.empty()) {
       return reason;
     }
@@ -121,11 +122,11 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pi
   file.commit();
 }
 
-// For graphs that differ from the program's own in their settings alone.
+// For graphs that differ from its entry point's own in their settings alone.
 Stored with_graphs(const Stored& stored, const std::vector<std::string>& texts) {
-  Stored::Graphs graphs;
-  for (const std::string& text : texts) {
-    graphs.push_back(std::make_shared<const program::Graph>(text));
+  Stored::Graphs graphs = stored.all;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    graphs.at(stored.place + i) = std::make_shared<const program::Graph>(texts[i]);
   }
   Stored changed(std::move(graphs), stored.tensors);
   changed.turns = stored.turns;
@@ -134,11 +135,13 @@ Stored with_graphs(const Stored& stored, const std::vector<std::string>& texts) 
 
 std::string show(const Stored& stored) {
   std::string text;
-  for (size_t i = 0; i < stored.graphs.size(); ++i) {
-    if (stored.graphs.size() > 1) {
-      text += str(i ? "\n" : "", "# Graph ", i + 1, " of ", stored.graphs.size(), "\n");
+  for (size_t i = 0; i < stored.all.size(); ++i) {
+    const program::Graph& graph = *stored.all[i];
+    if (stored.all.size() > 1) {
+      text += str(i ? "\n" : "", "# Graph ", i + 1, " of ", stored.all.size(),
+                  graph.entry.empty() ? "" : ", for ", graph.entry, "\n");
     }
-    text += program::show_graph(Json::parse(stored.graphs[i]->text));
+    text += program::show_graph(Json::parse(graph.text));
   }
   return text;
 }
@@ -148,6 +151,10 @@ const Registration registration([](py::module_& m) {
       .def("save", &program::save, Released())
       .def("text", [](const Stored& self) { return self.graph->text; })
       .def("tensors", [](const Stored& self) { return self.tensors; })
+      .def("state", [](const Stored& self) { return self.state; })
+      .def("entries", &Stored::entries)
+      .def("save_session", &program::save_session, Released())
+      .def("load_session", &program::load_session, Released())
       .def("signature", &signature)
       .def("input_names", &input_names)
       .def("output_count", [](const Stored& self) { return self.graph->returned; })
@@ -188,6 +195,9 @@ const Registration registration([](py::module_& m) {
       }))
       .def("stored", &Session::stored, py::return_value_policy::reference_internal)
       .def("sibling", &Session::sibling, Released())
+      .def("duplicate", &Session::duplicate, Released())
+      .def("with_adapter", &Session::with_adapter, Released())
+      .def("at_entry", &Session::at_entry, Released())
       .def("reset", &Session::reset, Released())
       .def("accepts",
            [](const Session& self, const TensorList& inputs) { return self.accepts(inputs); })

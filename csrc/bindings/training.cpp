@@ -7,7 +7,7 @@
 #include "csrc/bindings/registry.h"
 #include "csrc/bindings/tensors.h"
 #include "csrc/executor/device.h"
-#include "csrc/training/optimizer.h"
+#include "csrc/training/scheduler.h"
 #include "csrc/training/state_file.h"
 
 namespace fatwood::bindings {
@@ -17,8 +17,10 @@ using namespace training;
 
 using NewWeight = std::tuple<std::string, std::vector<std::string>, std::string, Tensor>;
 
-std::shared_ptr<Checkpoint> new_checkpoint(const std::vector<NewWeight>& weights, int64_t seed) {
+std::shared_ptr<Checkpoint> new_checkpoint(const std::vector<NewWeight>& weights, int64_t seed,
+                                           const std::string& base) {
   State state;
+  state.base = base;
   for (const auto& [name, aliases, role, data] : weights) {
     state.add({name, aliases, use_named(role), data, {}});
   }
@@ -128,6 +130,7 @@ void bind_checkpoint(py::module_& m) {
   def("train_steps", [](Checkpoint& self) { return self.lock()->train_steps; });
   def("set_train_steps", [](Checkpoint& self, int64_t steps) { self.lock()->train_steps = steps; });
   def("seed", [](Checkpoint& self) { return self.lock()->seed; });
+  def("base", [](Checkpoint& self) { return self.lock()->base; });
   def("set_seed", [](Checkpoint& self, int64_t seed) { self.lock()->seed = seed; });
   def("loss_scale", [](Checkpoint& self) { return self.lock()->loss_scale.value; });
 
@@ -168,13 +171,17 @@ const Registration registration([](py::module_& m) {
       .def("learning_rate", &Optimizer::learning_rate, Released())
       .def("set_learning_rate", &Optimizer::set_learning_rate, Released());
 
-  py::class_<LinearScheduler>(m, "LinearScheduler")
-      .def(py::init([](std::shared_ptr<Optimizer> optimizer, int64_t warmup_steps,
-                       int64_t total_steps, double initial) {
+  py::enum_<Scheduler::Shape>(m, "ScheduleShape")
+      .value("linear", Scheduler::Shape::kLinear)
+      .value("cosine", Scheduler::Shape::kCosine)
+      .value("constant", Scheduler::Shape::kConstant);
+  py::class_<Scheduler>(m, "Scheduler")
+      .def(py::init([](std::shared_ptr<Optimizer> optimizer, Scheduler::Shape shape,
+                       int64_t warmup_steps, int64_t total_steps, double peak) {
         const py::gil_scoped_release release;
-        return LinearScheduler(optimizer, warmup_steps, total_steps, initial);
+        return Scheduler(optimizer, shape, warmup_steps, total_steps, peak);
       }))
-      .def("step", &LinearScheduler::step, Released());
+      .def("step", &Scheduler::step, Released());
 });
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "csrc/base/host.h"
+#include "csrc/base/threads.h"
 #include "csrc/executor/errors.h"
 #include "csrc/executor/inputs.h"
 #include "csrc/executor/shapes.h"
@@ -174,6 +174,7 @@ void Executable::admit(Workspace& workspace) const {
 }
 
 void Executable::run_steps(const Schedule& schedule, Workspace& workspace) const {
+  const ThreadHold hold(device_.is_cpu());
   size_t index = 0, done_ahead = 0;
   try {
     for (; index < schedule.steps.size(); ++index) {

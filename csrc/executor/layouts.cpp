@@ -47,7 +47,7 @@ Layouts::Layouts(const program::Graph& graph) : graph_(graph), memories_(graph) 
     }
   }
   if (std::ranges::none_of(
-          nodes, [](const Node* node) { return node->op->name == "aten::convolution"; })) {
+          nodes, [](const Node* node) { return node->op->name.ends_with("convolution"); })) {
     return;
   }
   is_seen_.resize(graph.value_count);

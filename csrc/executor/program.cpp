@@ -10,11 +10,11 @@
 namespace fatwood::executor {
 namespace {
 
-constexpr int64_t kMostPackedBytes = 512 << 20;
+constexpr int64_t kMostPackedBytes = 1 << 30;
 
 // Those that no node writes to, and that no other library's op gets to see.
 TensorList unchanging(const program::Stored& stored, storage::Tensors found) {
-  for (const auto& graph : stored.graphs) {
+  for (const auto& graph : stored.all) {
     const program::Memories memories(*graph);
     std::set<program::Slot> exposed;
     for (const program::Node& node : graph->stages[0].nodes) {
@@ -42,10 +42,11 @@ TensorList unchanging(const program::Stored& stored, storage::Tensors found) {
 Program::Program(const program::Stored& stored, Device device) {
   const auto turn =
       stored.changing.empty() ? std::unique_lock<std::mutex>() : stored.turns->take(device);
-  for (const auto& graph : stored.graphs) {
+  for (const auto& graph : stored.all) {
     const Executable& executable = executables.emplace_back(graph, device);
     for (const program::Weight& weight : graph->weights) {
-      if (graph->stores(weight) && !tensors.contains(weight.name)) {
+      if (graph->stores(weight) && weight.role != program::Role::kState &&
+          !tensors.contains(weight.name)) {
         const Tensor& given = stored.tensors.at(weight.name);
         const Device place = executable.device_of(weight);
         tensors[weight.name] = stored.changing.contains(weight.name)

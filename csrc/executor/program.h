@@ -12,9 +12,9 @@ namespace fatwood::executor {
 struct Program {
   Program(const program::Stored& stored, Device device);
 
-  std::deque<Executable> executables;  // One for each graph.
+  std::deque<Executable> executables;  // One for each graph, of all entry points.
 
-  // Of those that calls change, it has copies as they were at first.
+  // Of those that calls change, it has copies as they were at first. It has no state.
   storage::Tensors tensors;
   program::Sources sources;
 };

@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "csrc/base/copy.h"
+#include "csrc/base/zero_pages.h"
 #include "csrc/executor/arenas.h"
 #include "csrc/executor/errors.h"
 #include "csrc/executor/replayable.h"
+#include "csrc/program/adapter.h"
+#include "csrc/program/state.h"
 #include "csrc/program/turns.h"
 
 namespace fatwood::executor {
@@ -38,7 +41,7 @@ Session::Run::~Run() {
 }
 
 TensorList Session::Run::next(Inputs inputs) {
-  const Executable& executable = session_.program_->executables[graph_];
+  const Executable& executable = session_.executable(graph_);
   FATWOOD_CHECK(stage_ < executable.graph().stages.size(), "The run has ended.");
   session_.check_files();
   TensorList outputs = executable.run(stage_++, *workspace_, inputs);
@@ -60,6 +63,9 @@ Session::Session(std::shared_ptr<const Program> program, program::Stored stored,
     Tensor& own = stored_.tensors.at(name);
     own = stored_.changing.contains(name) ? moved_to(own, first.device()) : first;
   }
+  for (const std::string& name : stored_.state) {
+    stored_.tensors.at(name) = moved_to(stored_.tensors.at(name), device());
+  }
   bind([](const program::Weight&) { return Tensor(); });
   if (cuda_graph) {
     std::ranges::for_each(program_->executables, check_replayable);
@@ -69,19 +75,44 @@ Session::Session(std::shared_ptr<const Program> program, program::Stored stored,
 
 Session::~Session() { free_arenas_of(this); }
 
-std::shared_ptr<Session> Session::sibling() const {
+program::Stored Session::as_at_first() const {
   program::Stored stored = stored_;
   stored.turns = std::make_shared<program::Turns>();
   for (const std::string& name : stored.changing) {
-    stored.tensors.at(name) = clone(program_->tensors.at(name));
+    Tensor& tensor = stored.tensors.at(name);
+    tensor = stored.state.contains(name) ? zero_pages(tensor.sizes(), tensor.type())
+                                         : clone(program_->tensors.at(name));
   }
-  return std::shared_ptr<Session>(new Session(program_, std::move(stored), uses_cuda_graph()));
+  return stored;
+}
+
+std::shared_ptr<Session> Session::sibling() const {
+  return std::shared_ptr<Session>(new Session(program_, as_at_first(), uses_cuda_graph()));
+}
+
+std::shared_ptr<Session> Session::duplicate() const {
+  std::shared_ptr<Session> other = sibling();
+  program::write_changing(other->stored_, program::read_changing(stored_));
+  return other;
+}
+
+std::shared_ptr<Session> Session::with_adapter(const std::string& path) const {
+  program::Stored stored = as_at_first();
+  for (auto& [name, tensor] : program::read_adapter(stored, path)) {
+    stored.tensors.at(name) = std::move(tensor);
+  }
+  return std::make_shared<Session>(stored, device(), uses_cuda_graph());
+}
+
+std::shared_ptr<Session> Session::at_entry(const std::string& name) const {
+  return std::shared_ptr<Session>(new Session(program_, stored_.at_entry(name), uses_cuda_graph()));
 }
 
 void Session::reset() {
   const auto turn = stored_.turns->take(device());
   for (const std::string& name : stored_.changing) {
-    copy(stored_.tensors.at(name), program_->tensors.at(name));
+    const Tensor& tensor = stored_.tensors.at(name);
+    stored_.state.contains(name) ? clear_pages(tensor) : copy(tensor, program_->tensors.at(name));
   }
 }
 
@@ -108,9 +139,12 @@ void Session::check_files() const {
 }
 
 bool Session::accepts(std::span<const Tensor> inputs) const {
-  return std::ranges::any_of(program_->executables, [&](const Executable& executable) {
-    return executable.accepts(inputs);
-  });
+  for (size_t i = 0; i < bound_.size(); ++i) {
+    if (executable(i).accepts(inputs)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 TensorList Session::call_first_that_holds(std::span<const Tensor> inputs) {
@@ -121,7 +155,7 @@ TensorList Session::call_first_that_holds(std::span<const Tensor> inputs) {
   std::vector<std::string> reasons(bound_.size());
   for (const bool explains : {false, true}) {
     for (size_t i = 0; i < bound_.size(); ++i) {
-      if (explains ? reasons[i].empty() : program_->executables[i].accepts(inputs)) {
+      if (explains ? reasons[i].empty() : executable(i).accepts(inputs)) {
         try {
           return Run(*this, i, {}).next(inputs);
         } catch (const GuardError& error) {

@@ -4,8 +4,8 @@
 
 namespace fatwood::executor {
 
-// A program with its weights bound, and all that changes as it runs: the buffers that it writes to,
-// and the memory and random numbers of its runs. Threads may use it at once.
+// A program with its weights bound, and all that changes as it runs: the buffers and state that it
+// writes to, and the memory and random numbers of its runs. Threads may use it at once.
 class Session {
  public:
   // One way through the stages of a graph. It must end before its session does.
@@ -41,6 +41,15 @@ class Session {
   // Another session of the same program, with buffers of its own as they were at first.
   std::shared_ptr<Session> sibling() const;
 
+  // The same, with the buffers as they are now.
+  std::shared_ptr<Session> duplicate() const;
+
+  // A sibling with the weights of a checkpoint that was trained over this program's base.
+  std::shared_ptr<Session> with_adapter(const std::string& path) const;
+
+  // This very session, as it is called through another entry point.
+  std::shared_ptr<Session> at_entry(const std::string& name) const;
+
   // Gives the buffers their first values again.
   void reset();
 
@@ -65,8 +74,8 @@ class Session {
                     const program::Replays::Function& function);
 
   bool uses_cuda_graph() const { return replays_ != nullptr; }
-  bool is_random() const { return program_->executables[0].is_random(); }
-  Device device() const { return program_->executables[0].device(); }
+  bool is_random() const { return executable(0).is_random(); }
+  Device device() const { return executable(0).device(); }
   const program::Graph& graph() const { return *stored_.graph; }
 
   // With the present buffers, which it shares.
@@ -84,6 +93,11 @@ class Session {
 
   Session(std::shared_ptr<const Program> program, program::Stored stored, bool cuda_graph);
 
+  const Executable& executable(size_t graph) const {
+    return program_->executables[stored_.place + graph];
+  }
+
+  program::Stored as_at_first() const;
   void check_files() const;
   TensorList call_first_that_holds(std::span<const Tensor> inputs);
 

@@ -3,7 +3,7 @@
 #include <forward_list>
 
 #include "csrc/base/copy.h"
-#include "csrc/base/host.h"
+#include "csrc/base/threads.h"
 #include "csrc/executor/portable.h"
 #include "csrc/fusion/cpu.h"
 #include "csrc/profiler/sites.h"
@@ -236,6 +236,7 @@ size_t Step::run(Workspace& workspace) const {
   if (!core_ || !takes(*core_, call.arguments()) ||
       !(node.code ? fusion::run_call(*node.code, call) : core_->kernel(call))) {
     FATWOOD_CHECK_TYPE(provided_, "The core's kernel does not take these tensors.");
+    const ThreadHold release(false);
     provided_->run(call);
     if (is_free && node.op->name == "aten::convolution_backward" && call.wants(1) &&
         call[2].tensor().is_contiguous()) {

@@ -82,6 +82,35 @@ FATWOOD_INLINE void fetch(const T* first, int64_t count) {
   }
 }
 
+// An input that is broadcast, such as a bias, has the same `period` elements over and over, until a
+// multiple of `span`. A tile of it can then serve again.
+struct Repeats {
+  Repeats() = default;
+  explicit Repeats(const Walk& walk) {
+    const auto axes = walk.axes();
+    if (axes[0].stride == 0) {
+      period = 1, span = axes[0].size;
+    } else if (axes.size() > 1 && axes[1].stride == 0) {
+      period = axes[0].size, span = period * axes[1].size;
+      is_one_line = axes.size() == 2 && axes[0].stride == 1;
+    }
+  }
+
+  // Whether the tile has those elements. If not, the caller gives it them.
+  FATWOOD_INLINE bool are_held(int64_t first, int64_t count) {
+    const int64_t into = first % span, start = first - into + into % period;
+    const bool is_within = into + count <= span,
+               is_so = is_within && start == held && count <= length;
+    if (!is_so) {
+      held = is_within ? start : -1, length = count;
+    }
+    return is_so;
+  }
+
+  int64_t period = 0, span = 0, held = -1, length = 0;
+  bool is_one_line = false;
+};
+
 template <typename R>
 struct Tiles {
   static constexpr int64_t kSize = kTileBytes / sizeof(R);
@@ -89,11 +118,20 @@ struct Tiles {
 
   // The input itself if it can serve as the tile.
   FATWOOD_INLINE static const R* read(const Call& call, size_t input, int64_t first, int64_t count,
-                                      int64_t ahead, R* tile) {
+                                      int64_t ahead, R* tile, Repeats& repeats) {
     const Walk& walk = call.layout.walks[input];
     if (walk.is_dense() && call.types[input] == kType) {
       const R* const place = static_cast<const R*>(call.inputs[input]) + first;
       return fetch(place + ahead, count), place;
+    }
+    if (repeats.period) {
+      if (repeats.is_one_line && call.types[input] == kType &&
+          first % repeats.period + count <= repeats.period) {
+        return static_cast<const R*>(call.inputs[input]) + first % repeats.period;
+      }
+      if (repeats.are_held(first, count)) {
+        return tile;
+      }
     }
     with_loaded_type(call.types[input], [&]<typename T>(T) FATWOOD_LAMBDA {
       const T* const data = static_cast<const T*>(call.inputs[input]);
@@ -136,13 +174,22 @@ struct Tiles {
                                                  return store.source == last && store.type == kType;
                                                }) -
                           code.stores.begin();
+    // Tiles begin with the periods where that leaves them whole registers.
+    Repeats repeats[Code::kMaxInputs];
+    int64_t step = kSize, line = 0;
+    for (size_t i = 0; i < code.inputs; ++i) {
+      const int64_t period = (repeats[i] = Repeats(call->layout.walks[i])).period;
+      if (period > 1 && period % 8 == 0) {
+        period <= kSize ? step = kSize / period* period : line = period;
+      }
+    }
     const int64_t ahead = runs.rows > 1 ? 2 * runs.pitch : 3 * kSize;
     for (int64_t row = 0; row < runs.rows; ++row) {
       const int64_t begin = runs.first + row * runs.pitch, end = begin + runs.columns;
-      for (int64_t first = begin; first < end; first += kSize) {
-        const int64_t count = std::min(kSize, end - first);
+      for (int64_t first = begin, count; first < end; first += count) {
+        count = std::min({step, end - first, line ? line - first % line : step});
         for (size_t i = 0; i < code.inputs; ++i) {
-          registers[i] = read(*call, i, first, count, ahead, tile(i));
+          registers[i] = read(*call, i, first, count, ahead, tile(i), repeats[i]);
         }
         if (direct < code.stores.size()) {
           registers[last] = static_cast<R*>(call->outputs[direct]) + first;
@@ -272,12 +319,24 @@ bool Job::follow(const Tensor& result, std::span<const Tensor* const> others) {
       can &= !overlap(outputs_[i], bytes, *other);
     }
   }
+  const Code::Store store = code_.stores[0];
+  is_one_loop_ = code_.steps.size() == 1 && code_.inputs == 1 && code_.scalars == 0 &&
+                 outputs_.size() == 1 && store.source == code_.first_step() && !code_.in_double &&
+                 store.type == Type::kFloat32 && layout_.inputs[0]->type() == Type::kFloat32 &&
+                 layout_.inputs[0]->data() == followed_;
   return can;
 }
 
 void Job::run(const void* first, int64_t rows, int64_t columns, int64_t pitch) const {
   const int64_t place = (static_cast<const char*>(first) - followed_) / element_bytes_;
-  run_tiles({code_, layout_, scalars_, outputs_}, {place, rows, columns, pitch});
+  if (!is_one_loop_) {
+    return run_tiles({code_, layout_, scalars_, outputs_}, {place, rows, columns, pitch});
+  }
+  for (int64_t start = 0; start < rows * pitch; start += pitch) {
+    const float* const given = static_cast<const float*>(first) + start;
+    code_.steps[0].formula->for_floats(columns, static_cast<float*>(outputs_[0]) + place + start,
+                                       given, given, given, given);
+  }
 }
 
 }  // namespace fatwood::fusion

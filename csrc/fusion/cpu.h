@@ -32,6 +32,7 @@ class Job final : public kernels::Epilogue {
   SmallVector<void*, 4> outputs_;
   const char* followed_ = nullptr;
   int64_t element_bytes_ = 0;
+  bool is_one_loop_ = false;  // Such as an activation, which needs no tiles.
 };
 
 }  // namespace fatwood::fusion

@@ -3,6 +3,8 @@
 #include <ATen/ops/lstm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
+#include <numeric>
+
 #include "csrc/libtorch/autograd.h"
 
 namespace fatwood::libtorch {
@@ -122,6 +124,20 @@ void batch_norm_backward(const c10::OperatorHandle& op, Stack& stack) {
   stack = {input.clone(), zeros, zeros.clone()};
 }
 
+// Torch has no kernel for it on the CPU.
+void rms_norm_backward(const c10::OperatorHandle&, Stack& stack) {
+  const Tensors given = tensors_at(stack, 0, 2), factors = tensors_at(stack, 3, 2);
+  const Tensor &gradient = given[0], &scale = factors[0], &weight = factors[1];
+  std::vector<int64_t> dims(stack[2].toIntList().size());
+  std::iota(dims.begin(), dims.end(), -std::ssize(dims));
+  const Tensor normalised = given[1].mul(scale);
+  const Tensor slope = weight.defined() ? gradient.mul(weight) : gradient;
+  const Tensor along = normalised.mul(slope.mul(normalised).mean(dims, true));
+  const bool wants_weight = weight.defined() && stack[5].toBoolList().get(1);
+  stack = {slope.sub(along).mul_(scale),
+           wants_weight ? gradient.mul(normalised).sum_to_size(weight.sizes()) : Tensor()};
+}
+
 // oneDNN's LSTM keeps the workspace for its backward pass only in grad mode.
 void in_grad_mode(const c10::OperatorHandle& op, Stack& stack) {
   const c10::AutoGradMode mode(true);
@@ -168,6 +184,9 @@ Adapter adapter_for(const Schema& op, c10::DeviceType device, bool has_backward)
   }
   if (op.name == "aten::native_layer_norm_backward") {
     return on_cpu ? nullptr : in_one_type<1, 5, 6>;
+  }
+  if (op.name == "aten::_fused_rms_norm_backward") {
+    return on_cpu ? rms_norm_backward : nullptr;
   }
   if (op.name == "aten::native_group_norm") {
     return on_cpu ? nullptr : in_one_type<0, 1, 2>;

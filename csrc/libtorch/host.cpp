@@ -9,6 +9,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 
+#include "csrc/libtorch/team.h"
 #include "csrc/libtorch/tensors.h"
 
 namespace fatwood::libtorch {
@@ -52,10 +53,11 @@ class TorchHost final : public Host {
 
   int64_t thread_count() const override { return at::get_num_threads(); }
   void set_thread_count(int64_t count) const override { at::set_num_threads(count); }
-  bool in_parallel_region() const override { return at::in_parallel_region(); }
+  bool in_parallel_region() const override { return team::in_parallel_region(); }
+  bool hold_threads(bool holds) const override { return team::hold_threads(holds); }
 
   void parallel_for(int64_t begin, int64_t end, int64_t grain, RangeWork work) const override {
-    at::parallel_for(begin, end, grain, work);
+    team::parallel_for(begin, end, grain, work);
   }
 
   uint64_t random_bits() const override {

@@ -58,7 +58,7 @@ class SharedWeights {
  public:
   explicit SharedWeights(const std::vector<Stored>& programs) {
     for (const Stored& program : programs) {
-      for (const auto& graph : program.graphs) {
+      for (const auto& graph : program.all) {
         for (const Weight& weight : graph->weights) {
           if (weight.role != Role::kConstant) {
             reserved_.insert(weight.name);
@@ -119,25 +119,34 @@ class SharedWeights {
 }  // namespace
 
 void check_alternatives(const Stored::Graphs& graphs) {
-  std::string first;
-  std::map<std::string, bool> on_host;
-  for (const auto& graph : graphs) {
-    if (graph->kind != Kind::kInference) {
+  std::map<std::string, std::string> interfaces;
+  std::map<std::string, std::pair<bool, bool>> uses;
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    const Graph& graph = *graphs[i];
+    if (graph.kind != Kind::kInference) {
       throw FormatError("Only a program for inference can have several graphs.");
     }
-    if (const std::string own = interface_of(*graph); first.empty()) {
-      first = own;
-    } else if (own != first) {
+    const bool follows = i > 0 && graphs[i - 1]->entry == graph.entry;
+    const std::string own = interface_of(graph);
+    const auto [known, is_new] = interfaces.emplace(graph.entry, own);
+    if (!is_new && !follows) {
+      throw FormatError("The graphs of the entry point " + shown(graph.entry) + " are apart.");
+    }
+    if (known->second != own) {
       throw FormatError(
           "The graphs differ in the names, types or nesting of their inputs or outputs. Keep them "
           "as separate programs.");
     }
-    for (const Weight& weight : graph->weights) {
-      if (on_host.emplace(weight.name, weight.on_host).first->second != weight.on_host) {
-        throw FormatError("The graphs want " + shown(weight.name) + " on different devices.");
+    for (const Weight& weight : graph.weights) {
+      const std::pair use(weight.on_host, weight.role == Role::kState);
+      if (uses.emplace(weight.name, use).first->second != use) {
+        throw FormatError("The graphs want " + shown(weight.name) +
+                          " on different devices, or in different roles.");
       }
     }
-    check_leaves_no_trace(*graph);
+    if (follows || (i + 1 < graphs.size() && graphs[i + 1]->entry == graph.entry)) {
+      check_leaves_no_trace(graph);
+    }
   }
 }
 
@@ -146,7 +155,7 @@ Stored join(const std::vector<Stored>& programs) {
   SharedWeights weights(programs);
   Stored::Graphs graphs;
   for (const Stored& program : programs) {
-    for (const auto& graph : program.graphs) {
+    for (const auto& graph : program.all) {
       FATWOOD_CHECK_VALUE(graph->kind == Kind::kInference,
                           "Only programs for inference are joined.");
       std::set<std::string> taken;
@@ -171,7 +180,8 @@ Stored join(const std::vector<Stored>& programs) {
   joined.turns = programs[0].turns;
   for (const std::string& name : joined.changing) {
     Tensor& tensor = joined.tensors.at(name);
-    tensor = programs[0].changing.contains(name) ? tensor : clone(tensor);
+    const bool is_own = programs[0].changing.contains(name) || joined.state.contains(name);
+    tensor = is_own ? tensor : clone(tensor);
   }
   return joined;
 }
@@ -184,6 +194,7 @@ std::vector<Stored> split(const Stored& program) {
     for (const std::string& name : program.changing) {
       if (part.tensors.contains(name)) {
         part.changing.insert(name);
+        part.tensors[name] = program.tensors.at(name);
       }
     }
   }

@@ -10,10 +10,10 @@ namespace fatwood::program {
 // it has in the first program that names it.
 Stored join(const std::vector<Stored>& programs);
 
-// Each graph as a program of its own, with the same tensors.
+// Each graph of its entry point as a program of its own, with the same tensors.
 std::vector<Stored> split(const Stored& program);
 
-// Throws a FormatError unless a call can try these graphs in turn.
+// Throws a FormatError unless they can share weights, and a call can try an entry point's in turn.
 void check_alternatives(const Stored::Graphs& graphs);
 
 }  // namespace fatwood::program

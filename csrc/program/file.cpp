@@ -2,8 +2,10 @@
 
 #include "csrc/base/copy.h"
 #include "csrc/base/host.h"
+#include "csrc/base/zero_pages.h"
 #include "csrc/program/alternatives.h"
 #include "csrc/program/effects.h"
+#include "csrc/program/state.h"
 #include "csrc/program/turns.h"
 #include "csrc/storage/types.h"
 
@@ -43,18 +45,6 @@ std::string describe_operators(const Stored::Graphs& graphs) {
   return storage::Json(storage::Json::Object(all.begin(), all.end())).dump();
 }
 
-// Copies, so that calls need not wait for the disk.
-void copy_changing(const Stored& program, storage::Tensors& tensors) {
-  Device device = kCpu;
-  for (const std::string& name : program.changing) {
-    device = device.is_cpu() ? tensors.at(name).device() : device;
-  }
-  const auto turn = program.turns->take(device);
-  for (const std::string& name : program.changing) {
-    tensors.at(name) = clone(tensors.at(name), tensors.at(name).type(), kCpu);
-  }
-}
-
 std::string_view user_of(Kind kind) {
   switch (kind) {
     case Kind::kInference:
@@ -74,14 +64,21 @@ Stored::Stored(Graph given, const storage::Tensors& available)
     : Stored(Graphs{std::make_shared<const Graph>(std::move(given))}, available) {}
 
 Stored::Stored(Graphs given, const storage::Tensors& available)
-    : graphs(std::move(given)), graph(graphs.at(0)), turns(std::make_shared<Turns>()) {
-  if (graphs.size() > 1) {
-    check_alternatives(graphs);
+    : all(std::move(given)), turns(std::make_shared<Turns>()) {
+  if (all.size() > 1) {
+    check_alternatives(all);
   }
-  for (const auto& alternative : graphs) {
+  graphs = at_entry(all.at(0)->entry).graphs, graph = all[0];
+  for (const auto& alternative : all) {
     const Effects effects(*alternative);
     for (const Weight& weight : alternative->weights) {
-      if (alternative->stores(weight)) {
+      if (weight.role == Role::kState) {
+        if (state.insert(weight.name).second) {
+          tensors[weight.name] = zero_pages(weight.shape, weight.type);
+          changing.insert(weight.name);
+        }
+        check_fits(weight, tensors.at(weight.name), "another graph");
+      } else if (alternative->stores(weight)) {
         const auto found = available.find(weight.name);
         if (found == available.end()) {
           throw FormatError("It lacks the tensor " + shown(weight.name) + ".");
@@ -94,6 +91,33 @@ Stored::Stored(Graphs given, const storage::Tensors& available)
       }
     }
   }
+}
+
+Stored Stored::at_entry(const std::string& name) const {
+  const auto is_named = [&](const auto& other) { return other->entry == name; };
+  const auto begin = std::ranges::find_if(all, is_named);
+  if (begin == all.end()) {
+    std::string known;
+    for (const std::string& entry : entries()) {
+      known += (known.empty() ? "" : ", ") + shown(entry);
+    }
+    throw ValueError("The program has no entry point named " + shown(name) + ". It has " +
+                     (known.empty() ? "only one, with no name" : known) + ".");
+  }
+  Stored entry = *this;
+  entry.graphs.assign(begin, std::find_if_not(begin, all.end(), is_named));
+  entry.place = begin - all.begin(), entry.graph = *begin;
+  return entry;
+}
+
+std::vector<std::string> Stored::entries() const {
+  std::vector<std::string> names;
+  for (const auto& other : all) {
+    if (!other->entry.empty() && (names.empty() || names.back() != other->entry)) {
+      names.push_back(other->entry);
+    }
+  }
+  return names;
 }
 
 Sources sources_of(const storage::Tensors& tensors) {
@@ -119,11 +143,17 @@ void save(const Stored& program, const std::string& path) {
   for (const auto& source : sources_of(program.tensors)) {
     source->check();
   }
-  copy_changing(program, file.tensors);
-  for (size_t i = 0; i < program.graphs.size(); ++i) {
-    file.add(graph_name(i), tensor_over(program.graphs[i]->text));
+  Stored buffers = program;
+  for (const std::string& name : program.state) {
+    file.tensors.erase(name), buffers.changing.erase(name);
   }
-  const std::string operators = describe_operators(program.graphs);
+  for (auto& [name, tensor] : read_changing(buffers)) {  // So calls need not wait for the disk.
+    file.tensors.at(name) = std::move(tensor);
+  }
+  for (size_t i = 0; i < program.all.size(); ++i) {
+    file.add(graph_name(i), tensor_over(program.all[i]->text));
+  }
+  const std::string operators = describe_operators(program.all);
   file.add(kOperators, tensor_over(operators));
   storage::write_tensor_file(path, kFormat, file);
 }
@@ -149,7 +179,7 @@ Stored load(files::InputFile& input, Kind kind) {
                             " is needed here. Give it to ", user_of(found), "."));
     }
     Stored stored(std::move(graphs), file.tensors);
-    if (stored.tensors.size() != file.tensors.size()) {
+    if (stored.tensors.size() - stored.state.size() != file.tensors.size()) {
       throw FormatError("It has tensors that its graph does not name.");
     }
     for (const std::string& name : stored.changing) {  // The file's pages must stay as they are.

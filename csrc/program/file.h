@@ -19,11 +19,20 @@ struct Stored {
   Stored(Graph graph, const storage::Tensors& available);
   Stored(Graphs graphs, const storage::Tensors& available);
 
-  Graphs graphs;  // Alternatives, for inference alone: a call runs the first that takes it.
-  std::shared_ptr<const Graph> graph;  // The first.
-  storage::Tensors tensors;
+  // The same program, as it is called through another entry point.
+  Stored at_entry(const std::string& name) const;
+  std::vector<std::string> entries() const;
 
-  std::set<std::string> changing;  // The tensors that a call may write to.
+  Graphs all;  // Only a program for inference has several. Those of an entry point lie together.
+
+  // Those of one entry point, which is at first the first. A call runs the first that takes it.
+  Graphs graphs;
+  size_t place = 0;                    // Where they begin in `all`.
+  std::shared_ptr<const Graph> graph;  // The first of them.
+
+  storage::Tensors tensors;
+  std::set<std::string> state;     // The tensors that start as zeros, which no file holds.
+  std::set<std::string> changing;  // Those, and the others that a call may write to.
   std::shared_ptr<Turns> turns;    // Whoever uses those takes a turn.
 };
 

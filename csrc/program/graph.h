@@ -13,7 +13,7 @@
 namespace fatwood::program {
 
 enum class Kind { kInference, kTraining, kEvaluation, kOptimizer };
-enum class Role { kParameter, kFrozen, kBuffer, kConstant, kMoment };
+enum class Role { kParameter, kFrozen, kBuffer, kConstant, kMoment, kState };
 
 std::string_view name_of(Kind kind);
 
@@ -114,13 +114,15 @@ struct Graph {
   bool keeps_to_plan;  // Whether results that a provider allocates are moved into the arena.
   double learning_rate;
   bool inputs_may_overlap;  // Whether the passes allowed for a write to one input changing another.
+  std::string entry;        // The name of its entry point, or nothing.
+  std::string base;         // Stands for its frozen weights, if checkpoints leave those out.
   storage::Json rows;       // What export has proven for the batcher, or null.
 
   // The first stage's inputs give the symbols below this. The others are found as it runs.
   size_t input_symbols;
   bool follows_from_inputs(const Expression& expression) const;
 
-  // Whether the program's own file holds that weight. A checkpoint holds the others.
+  // Whether that weight is the program's own. A checkpoint holds the others.
   bool stores(const Weight& weight) const {
     return kind == Kind::kInference || weight.role == Role::kConstant;
   }

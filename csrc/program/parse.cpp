@@ -17,7 +17,8 @@ using storage::shown;
 using Form = Binding::Form;
 
 constexpr std::string_view kKinds[] = {"inference", "training", "evaluation", "optimizer"};
-constexpr std::string_view kRoles[] = {"parameter", "frozen", "buffer", "constant", "moment"};
+constexpr std::string_view kRoles[] = {"parameter", "frozen", "buffer",
+                                       "constant",  "moment", "state"};
 
 template <typename Enum>
 Enum named(std::span<const std::string_view> names, const Json& json, const char* expected) {
@@ -260,6 +261,9 @@ Graph::Graph(std::string json_text, Operators described)
   Parser parser(operators);
   for (const Json& each : json["weights"].array()) {
     weights.push_back(parser.weight(each));
+    if (weights.back().role == Role::kState && kind != Kind::kInference) {
+      throw FormatError("Only a program for inference has state.");
+    }
   }
   check_names_differ(weights, "weights");
   for (const Json& each : json["stages"].array()) {
@@ -278,7 +282,7 @@ Graph::Graph(std::string json_text, Operators described)
 
   const Json& settings = json["settings"];
   settings.allow_keys({"returned", "direct", "portable", "scales_loss", "learning_rate",
-                       "inputs_may_overlap", "rows", "keeps_to_plan"});
+                       "inputs_may_overlap", "rows", "keeps_to_plan", "entry", "base"});
   returned = settings.find("returned") ? settings["returned"].count() : stages[0].outputs.size();
   if (returned > stages[0].outputs.size()) {
     settings["returned"].refuse("a number of outputs");
@@ -289,6 +293,8 @@ Graph::Graph(std::string json_text, Operators described)
   keeps_to_plan = settings.flag("keeps_to_plan");
   learning_rate = kind == Kind::kOptimizer ? settings["learning_rate"].real() : 0;
   inputs_may_overlap = settings.flag("inputs_may_overlap");
+  entry = settings.find("entry") ? settings["entry"].text() : "";
+  base = settings.find("base") ? settings["base"].text() : "";
   rows = settings.find("rows") ? settings["rows"] : Json();
 }
 

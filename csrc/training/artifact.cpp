@@ -1,5 +1,7 @@
 #include "csrc/training/artifact.h"
 
+#include "csrc/program/adapter.h"
+
 namespace fatwood::training {
 
 using program::Role;
@@ -13,6 +15,9 @@ void refuse_mismatch(const std::string& path, const std::string& reason) {
 std::unique_ptr<executor::Session> open_artifact(const std::string& path, program::Kind kind,
                                                  State& state, Device device, bool cuda_graph) {
   const program::Stored stored = program::load(path, kind);
+  if (kind != program::Kind::kOptimizer) {
+    storage::reading(path, [&] { program::check_base(*stored.graph, state.base); });
+  }
   for (const program::Weight& weight : stored.graph->weights) {
     if (weight.role == Role::kConstant ||
         (weight.role == Role::kMoment && kind == program::Kind::kOptimizer)) {

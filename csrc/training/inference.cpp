@@ -34,6 +34,9 @@ program::Graph inference_graph(const program::Graph& eval, const std::vector<std
   json["settings"] = Json::Object{{"direct", eval.direct},
                                   {"portable", eval.portable},
                                   {"inputs_may_overlap", eval.inputs_may_overlap}};
+  if (!eval.base.empty()) {
+    json["settings"].object().emplace_back("base", eval.base);
+  }
   return program::prune(eval.rewritten(json.dump()), /*drop_inputs=*/true);
 }
 

@@ -19,11 +19,6 @@ constexpr size_t kNorm = 0;
 // More than any optimizer keeps. It bounds what a small file can have us allocate.
 constexpr size_t kMaxMomentsPerParameter = 8;
 
-void check_rate(double rate) {
-  FATWOOD_CHECK_VALUE(std::isfinite(rate) && rate >= 0, "The learning rate is ", rate,
-                      ", and must be finite and at least 0.");
-}
-
 void check_same_training(const std::string& path, const program::Graph& optimizer,
                          const program::Graph& training) {
   std::set<std::string> taken, made;
@@ -45,6 +40,11 @@ void check_same_training(const std::string& path, const program::Graph& optimize
 }
 
 }  // namespace
+
+void check_rate(double rate) {
+  FATWOOD_CHECK_VALUE(std::isfinite(rate) && rate >= 0, "The learning rate is ", rate,
+                      ", and must be finite and at least 0.");
+}
 
 Optimizer::Optimizer(const std::string& path, const Module& module)
     : checkpoint_(module.checkpoint()) {
@@ -129,29 +129,6 @@ double Optimizer::learning_rate() { return checkpoint_->lock()->optimizer->learn
 void Optimizer::set_learning_rate(double rate) {
   check_rate(rate);
   checkpoint_->lock()->optimizer->learning_rate = rate;
-}
-
-LinearScheduler::LinearScheduler(std::shared_ptr<Optimizer> optimizer, int64_t warmup_steps,
-                                 int64_t total_steps, double initial)
-    : optimizer_(std::move(optimizer)),
-      warmup_steps_(warmup_steps),
-      total_steps_(total_steps),
-      initial_(initial) {
-  FATWOOD_CHECK_VALUE(0 <= warmup_steps && warmup_steps <= total_steps, "The warm-up has ",
-                      warmup_steps, " steps, and must have from 0 to the total of ", total_steps,
-                      ".");
-  check_rate(initial);
-  if (optimizer_->steps_taken() == 0) {
-    optimizer_->set_learning_rate(initial);
-  }
-}
-
-void LinearScheduler::step() {
-  const int64_t step = optimizer_->steps_taken();
-  const bool warms = step < warmup_steps_;
-  const double part = warms ? step : std::max<int64_t>(total_steps_ - step, 0);
-  const double whole = std::max<int64_t>(warms ? warmup_steps_ : total_steps_ - warmup_steps_, 1);
-  optimizer_->set_learning_rate(initial_ * (part / whole));
 }
 
 }  // namespace fatwood::training

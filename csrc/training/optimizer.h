@@ -24,21 +24,7 @@ class Optimizer {
   std::vector<const Weight*> trained_;  // Those whose gradients are the program's inputs.
 };
 
-// Rises from 0 to `initial` over the warm-up, and then falls to 0. It has no state of its own.
-class LinearScheduler {
- public:
-  // Sets the learning rate to `initial`, unless the optimizer has stepped already.
-  LinearScheduler(std::shared_ptr<Optimizer> optimizer, int64_t warmup_steps, int64_t total_steps,
-                  double initial);
-
-  // Sets the learning rate for the number of steps that the optimizer has taken.
-  void step();
-
- private:
-  std::shared_ptr<Optimizer> optimizer_;
-  int64_t warmup_steps_;
-  int64_t total_steps_;
-  double initial_;
-};
+// Throws unless it is finite and at least 0.
+void check_rate(double rate);
 
 }  // namespace fatwood::training

@@ -66,6 +66,7 @@ class State {
   // The first Module decides where the tensors live.
   void place_on(Device device);
 
+  std::string base;  // Stands for the frozen weights, if the programs hold those.
   std::map<std::string, Property> properties;
   std::optional<OptimizerState> optimizer;
   LossScale loss_scale;

@@ -2,14 +2,14 @@
 
 #include <cmath>
 
+#include "csrc/program/adapter.h"
+
 namespace fatwood::training {
 namespace {
 
 using files::FormatError;
 using storage::Json;
 using storage::shown;
-
-constexpr storage::Format kFormat{"checkpoint", 1};
 
 const std::string kGradient = "gradient/";
 const std::string kOptimizer = "optimizer/";
@@ -53,8 +53,10 @@ Weight read_weight(const Json& json, storage::TensorFile& file) {
 
 State read(storage::TensorFile file) {
   const Json json = Json::parse(file.description);
-  json.allow_keys({"weights", "properties", "seed", "train_steps", "loss_scale", "optimizer"});
+  json.allow_keys(
+      {"weights", "properties", "seed", "train_steps", "loss_scale", "optimizer", "base"});
   State state;
+  state.base = json.find("base") ? json["base"].text() : "";
   for (const Json& each : json["weights"].array()) {
     state.add(read_weight(each, file));
   }
@@ -85,7 +87,8 @@ State read(storage::TensorFile file) {
 
 State load_state(const std::string& path) {
   files::InputFile input(path);
-  return storage::reading(path, [&] { return read(storage::read_tensor_file(input, kFormat)); });
+  return storage::reading(
+      path, [&] { return read(storage::read_tensor_file(input, program::kCheckpoint)); });
 }
 
 void save_state(const State& state, const std::string& path, bool with_optimizer) {
@@ -122,8 +125,11 @@ void save_state(const State& state, const std::string& path, bool with_optimizer
       file.add(kOptimizer + name, moment);
     }
   }
+  if (!state.base.empty()) {
+    description.emplace_back("base", state.base);
+  }
   file.description = Json(std::move(description)).dump();
-  storage::write_tensor_file(path, kFormat, file);
+  storage::write_tensor_file(path, {program::kCheckpoint.kind, state.base.empty() ? 1 : 2}, file);
 }
 
 }  // namespace fatwood::training

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 from fatwood import comm, distributed, nccl, optim, profiler, serving, training
 from fatwood._build import BuildInfo, FormatError, NotBuiltError, build_info
 from fatwood._capture.errors import CaptureError
+from fatwood._export import Entry, export, export_decoder, export_entries
 from fatwood._passes import Passes
-from fatwood._program import Program, Session, export, load
+from fatwood._program import Program, Session, load
 
 __all__ = [
     "BuildInfo",
     "CaptureError",
+    "Entry",
     "FormatError",
     "NotBuiltError",
     "Passes",
@@ -21,6 +23,8 @@ __all__ = [
     "comm",
     "distributed",
     "export",
+    "export_decoder",
+    "export_entries",
     "load",
     "nccl",
     "optim",

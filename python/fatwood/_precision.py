@@ -1,4 +1,4 @@
-"""The argument `precision`, of `export` and of `generate_artifacts`."""
+"""The arguments `precision` and `quantize`, of `export` and of `generate_artifacts`."""
 
 import torch
 
@@ -12,3 +12,9 @@ def narrow_type(precision: str | torch.dtype | None) -> torch.dtype | None:
     if torch_name(precision) not in _PRECISIONS:
         raise ValueError(f"The precision is {precision!r}. Use 'bfloat16', 'float16' or None.")
     return _PRECISIONS[torch_name(precision)]
+
+
+def bits_of(quantize: str | None) -> int | None:
+    if quantize not in (None, "int8", "int4"):
+        raise ValueError(f"quantize is {quantize!r}. Use 'int8', 'int4' or None.")
+    return int(quantize[3:]) if quantize else None

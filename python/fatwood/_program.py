@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
-from fatwood import _C, _precision, _rows, _trees
-from fatwood._passes import Passes
+from fatwood import _C, _rows, _trees
 
-__all__ = ["Program", "Session", "export", "load"]
+__all__ = ["Program", "Session", "load"]
 
 
 class Program:
@@ -22,11 +21,14 @@ class Program:
 
     def __init__(self, stored: _C.StoredProgram, device: str, cuda_graph: bool) -> None:
         """Private."""
-        self._inputs, self._output = _calling_convention(stored)
+        self._adopt(_C.Session(stored, device, cuda_graph))
+
+    def _adopt(self, native: _C.Session) -> None:
+        self._inputs, self._output = _calling_convention(native.stored())
         self._names = list(self._inputs)
         is_flat = all("tensor" in tree for tree in self._inputs.values())
         self._flat_inputs = len(self._names) if is_flat else None  # For a small model's sake.
-        self._native = _C.Session(stored, device, cuda_graph)
+        self._native = native
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return _trees.build(self._output, self._native.run(self._tensors(args, kwargs)))
@@ -51,10 +53,28 @@ class Program:
         """A way to call it with buffers of one's own, as they were exported or loaded."""
         return Session(self._sibling())
 
+    @property
+    def entries(self) -> list[str]:
+        """The names of its entry points. It is empty if `export` made the program."""
+        return self._native.stored().entries()
+
+    def entry(self, name: str) -> "Program":
+        """The same program, with the same buffers, as it is called through that entry point."""
+        other = copy.copy(self)
+        other._adopt(self._native.at_entry(name))
+        return other
+
+    def with_adapter(self, path: str | os.PathLike[str]) -> "Program":
+        """With the weights of a checkpoint that was trained over the same base, which it shares."""
+        return self._with(self._native.with_adapter(os.fsencode(path)))
+
+    def _with(self, native: _C.Session) -> "Program":
+        other = copy.copy(self)
+        other._native = native
+        return other
+
     def _sibling(self) -> "Program":
-        sibling = copy.copy(self)
-        sibling._native = self._native.sibling()
-        return sibling
+        return self._with(self._native.sibling())
 
     def _reset(self) -> None:
         self._native.reset()
@@ -87,6 +107,22 @@ class Session:
         """Gives the buffers their first values again."""
         self._program._reset()
 
+    def entry(self, name: str) -> "Session":
+        """This very session, as it is called through that entry point."""
+        return Session(self._program.entry(name))
+
+    def copy(self) -> "Session":
+        """Another session, which goes on from where this one is."""
+        return Session(self._program._with(self._program._native.duplicate()))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its buffers, and no weights. A failure leaves what was at `path`."""
+        self._program._native.stored().save_session(os.fsencode(path))
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Goes on from where a saved session of the same program was. A failure changes nothing."""
+        self._program._native.stored().load_session(os.fsencode(path))
+
 
 def _calling_convention(stored: _C.StoredProgram) -> tuple[dict[str, _trees.Tree], _trees.Tree]:
     names, count = stored.input_names(), stored.output_count()
@@ -106,32 +142,6 @@ def _calling_convention(stored: _C.StoredProgram) -> tuple[dict[str, _trees.Tree
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
         pass
     raise _C.FormatError("The program's inputs and outputs are wrongly described. Export it again.")
-
-
-def export(
-    model: torch.nn.Module,
-    example_inputs: Any,
-    dynamic_shapes: Any = None,
-    *,
-    example_kwargs: Mapping[str, Any] | None = None,
-    passes: Passes | None = None,
-    portable: bool = False,
-    precision: str | torch.dtype | None = None,
-) -> Program:
-    """Captures `model`, in its present mode and on its device, with a copy of its weights.
-
-    `example_inputs` is a tuple of positional inputs, one tensor, or a dict of keyword inputs.
-    `dynamic_shapes` is as in `torch.export`, so sizes are fixed unless it names them. With
-    `portable`, the program holds only ops that the core runs without torch (docs/portable.md).
-    A `precision` of "bfloat16" or "float16" computes as `torch.autocast` does. The weights of its
-    products are stored in that type, and its outputs are float32.
-    """
-    from fatwood._capture import examples, inference  # Importing torch's  takes a second.
-
-    narrow = _precision.narrow_type(precision)
-    given = examples.Examples(model, example_inputs, example_kwargs, dynamic_shapes)
-    stored, device = inference.capture(model, given, passes, portable=portable, precision=narrow)
-    return Program(stored, device, False)
 
 
 def load(

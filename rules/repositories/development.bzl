@@ -31,7 +31,7 @@ def declare_development_repositories():
     """Declares the repositories."""
     for group in ("clangd", "consumers", "jdk", "linters", "mpi"):
         locked_repository(name = "fatwood_" + group, kind = "programs", lock = _LOCK, arguments = [group], description = group)
-    for group in ("adapters", "benchmarks", "cache_server", "clients", "digits", "executorch", "inspection", "mypy", "onnx_models", "openvino", "opinfo", "readers", "trainer"):
+    for group in ("adapters", "benchmarks", "cache_server", "clients", "digits", "executorch", "gguf", "inspection", "mypy", "onnx_models", "openvino", "opinfo", "readers", "trainer"):
         locked_repository(name = "fatwood_" + group, kind = "site_packages", lock = _LOCK, arguments = [group], description = group)
     for group in _TIED:
         _declare_following_torch(group)

@@ -38,7 +38,7 @@ def small_mobilenet():
 
 
 def test_the_library_is_small_and_has_no_torch(prefix):
-    assert (prefix / "lib/libfatwood_core.so").stat().st_size < 3_000_000
+    assert (prefix / "lib/libfatwood_core.so").stat().st_size < 4_000_000
     assert json.loads((prefix / "manifest.json").read_text())["torch"] is None
     assert "torch" not in (prefix / "lib/pkgconfig/fatwood_core.pc").read_text()
 

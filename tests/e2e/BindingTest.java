@@ -1,4 +1,6 @@
 import fatwood.CheckpointState;
+import fatwood.ConstantLRScheduler;
+import fatwood.CosineLRScheduler;
 import fatwood.FatwoodException;
 import fatwood.LinearLRScheduler;
 import fatwood.Optimizer;
@@ -19,6 +21,7 @@ final class BindingTest {
   public static void main(String[] arguments) throws IOException {
     train();
     serve(Path.of("digits_from_java.fw"));
+    decode(Path.of(arguments[0]));
   }
 
   static void fails(Class<?> kind, String text, Runnable call) {
@@ -66,6 +69,13 @@ final class BindingTest {
       assert module.evalStep(batch(rows)).getFirst().floats()[0] < 0.1;
       module.exportForInference(Path.of("digits_from_java.fw"), "output");
       fails(FatwoodException.class, "have a loss", () -> module.backward());
+      try (var cosine = new CosineLRScheduler(optimizer, 0, 30 * batches, 0.04);
+          var constant = new ConstantLRScheduler(optimizer, 40 * batches, 0.04)) {
+        cosine.step();
+        assert Math.abs(optimizer.learningRate() - 0.01) < 1e-9;
+        constant.step();
+        assert optimizer.learningRate() == 0.02;
+      }
 
       assert state.parameterNames().contains("3.bias") && state.gradient("3.bias").shape()[0] == 10;
       state.setParameter("3.bias", Tensor.of(new float[10], 10));
@@ -78,6 +88,28 @@ final class BindingTest {
       assert state.getLong("epoch") == 20 && state.getDouble("score") == 0.5;
       assert state.getString("note").equals("é🔥") && !state.hasProperty("absent");
       assert Arrays.equals(state.parameter("3.bias").floats(), new float[10]);
+    }
+  }
+
+  static float[] next(Program session) {
+    return session.run(Tensor.of(new long[] {5}, 1, 1)).getFirst().floats();
+  }
+
+  static void decode(Path folder) {
+    try (var plain = Program.load(folder.resolve("decoder.fw"));
+        var session = plain.withAdapter(folder.resolve("adapter"));
+        var entry = session.entry("decode"); var fresh = session.session()) {
+      session.loadSession(folder.resolve("session"));
+      session.saveSession(Path.of("session"));
+      try (var copy = session.copy()) {
+        float[] resumed = next(entry);
+        assert Arrays.equals(next(copy), resumed) && Arrays.equals(next(copy), next(session));
+        copy.reset();
+        float[] first = next(copy);
+        assert Arrays.equals(next(fresh), first) && !Arrays.equals(next(plain), first);
+        fresh.loadSession(Path.of("session"));
+        assert Arrays.equals(next(fresh), resumed) && !Arrays.equals(resumed, first);
+      }
     }
   }
 

@@ -233,7 +233,8 @@ def test_each_language_serves_as_python_does(unpacked, installed, tmp_path):
         scores = np.loadtxt(run(*program, "digits.fw", cwd=tmp_path, input=text).splitlines())
         np.testing.assert_allclose(scores, np.load(tmp_path / "y.npy"), atol=1e-4)
 
-    run(*java(torch), "-ea", Path("tests/e2e/BindingTest.java").resolve(), cwd=tmp_path)
+    source, decoder = Path("tests/e2e/BindingTest.java"), Path("tests/language_models/version_2")
+    run(*java(torch), "-ea", source.resolve(), decoder.resolve(), cwd=tmp_path)
     from_java = proven(installed, tmp_path / "digits_from_java.fw")
     assert from_java == (tmp_path / "digits.fw").read_bytes()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -67,12 +68,17 @@ def sound(tmp_path_factory):
     for number, function in enumerate(FUNCTIONS):
         program = fatwood.export(models.Function(function), torch.ones(2, 2, 4, 4), portable=True)
         program.save(folder / f"function_{number}.fw")
+    for quantize in ("int4", "int8"):
+        layers = nn.Sequential(nn.Conv1d(16, 32, 2), nn.Flatten(), nn.Linear(32, 16))
+        program = fatwood.export(layers, torch.ones(2, 16, 2), quantize=quantize, portable=True)
+        program.save(folder / f"{quantize}.fw")
+    shutil.copy("tests/language_models/version_2/decoder.fw", folder)
     return folder
 
 
 @pytest.mark.parametrize("reader", ["checkpoint", "graph", "program"])
 def test_a_fuzz(reader, sound, tmp_path):
-    options = ["-seed=1", "-max_len=16000", "-timeout=60", f"-artifact_prefix={tmp_path}/"]
+    options = ["-seed=1", "-max_len=32000", "-timeout=60", f"-artifact_prefix={tmp_path}/"]
     command = ["tests/fuzz/readers", os.environ["FUZZ_LIMIT"], *options, tmp_path, sound]
     env = os.environ | {"READER": reader, "SOUND": f"{sound}/", "OMP_NUM_THREADS": "1"}
     result = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")

@@ -5,6 +5,7 @@ import os
 from ctypes import c_bool, c_char_p, c_double, c_int64, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -41,6 +42,12 @@ _own_ops.define(
     "fused_attention_backward(Tensor gradient, Tensor q, Tensor k, Tensor v, Tensor totals, "
     f"{_SETTINGS}) -> (Tensor, Tensor, Tensor)"
 )
+
+
+def own_op(declaration):
+    """One of ours, of which a call needs only the arguments."""
+    schema = torch._C.parse_schema(f"fatwood::{declaration} -> ()")
+    return SimpleNamespace(name=lambda: schema.name, _schema=schema)
 
 
 def op_named(name):

@@ -1,20 +1,13 @@
-import types
-
 import pytest
 import torch
 from torch.nn import functional
 
-from tests.kernels.harness import KernelError, run
+from tests.kernels.harness import KernelError, own_op, run
 from tests.kernels.layer_inputs import check_repeats, integers, normal, spaced
 
-# Torch has no such op without libfatwood.so, and the harness needs only its arguments.
-NAME = "fatwood::linear_cross_entropy"
-OP = types.SimpleNamespace(
-    name=lambda: NAME,
-    _schema=torch._C.parse_schema(
-        f"{NAME}(Tensor input, Tensor weight, Tensor? bias, Tensor target, bool mean, "
-        "int ignore_index, bool by_class, int block_rows, bool[3] output_mask) -> ()"
-    ),
+OP = own_op(
+    "linear_cross_entropy(Tensor input, Tensor weight, Tensor? bias, Tensor target, bool mean, "
+    "int ignore_index, bool by_class, int block_rows, bool[3] output_mask)"
 )
 ALL = [True] * 3
 
@@ -71,5 +64,18 @@ def test_wrong_arguments():
     wrong = [(0, normal(3, 2)), (0, normal(4)), (1, normal(4, 0)), (2, normal(4))]
     wrong += [(3, integers(5, 2)), (3, normal(3)), (3, right[3] + 5), (7, 0), (8, [True])]
     for index, argument in wrong:
-        with pytest.raises(KernelError, match=r"cannot have this loss|out of bounds"):
+        with pytest.raises(
+            KernelError, match=r"cannot have this loss|cannot be multiplied|out of bounds"
+        ):
             run(OP, [*right[:index], argument, *right[index + 1 :]])
+
+
+@pytest.mark.parametrize("by_class", [False, True])
+def test_bfloat16_factors_give_float32_results(by_class):
+    x, weight = normal(23, 41).bfloat16(), (normal(75, 41, seed=2) / 6).bfloat16().t()
+    labels, leaves = integers(75, 23), [tensor.float().requires_grad_() for tensor in (x, weight)]
+    loss = functional.cross_entropy(leaves[0] @ leaves[1], labels)
+    of_input, of_weight = torch.autograd.grad(loss, leaves)
+    args = x, weight, None, labels, True, -100, by_class, 8, [True, True, False]
+    expected = [loss.detach(), of_input, of_weight.t() if by_class else of_weight]
+    torch.testing.assert_close(run(OP, args, wanted="111"), expected, rtol=0.01, atol=1e-3)

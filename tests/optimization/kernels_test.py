@@ -1,5 +1,6 @@
 """The direct kernels against float64, and the planned memory."""
 
+import ctypes
 import os
 import random
 
@@ -241,3 +242,23 @@ def test_a_weight_is_packed_once_unless_it_changes(seed, changes):
         copies.append(sum(size >= model.weight.nbytes for size in sizes))
         torch.testing.assert_close(results[0], model(x), atol=1e-4, rtol=1e-4)
     assert copies[:4] == [0 if changes else 1, 0, 0, 0]
+
+
+@torch.library.custom_op("kernels_test::region", mutates_args=())
+def region(x: torch.Tensor) -> torch.Tensor:
+    return x + ctypes.CDLL("libgomp.so.1").omp_in_parallel()
+
+
+region.register_fake(torch.empty_like)
+
+
+def test_torchs_threads_are_free_again_for_its_ops_and_after_an_error():
+    def function(x, indices):
+        return torch.embedding(region(x.softmax(1)).softmax(1), indices)
+
+    x, indices = torch.randn(600, 600), torch.tensor([3])
+    program = fatwood.export(Call(function), (x, indices))
+    torch.testing.assert_close(program(x, indices), function(x, indices))
+    with pytest.raises(IndexError):
+        program(x, indices + 600)
+    assert not region(torch.zeros(1))

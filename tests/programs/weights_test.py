@@ -53,7 +53,7 @@ def test_subclasses_export_with_their_own_meaning(name, tmp_path):
     program.save(tmp_path / "model.fw")
     x = torch.randn(5, 64)
     torch.testing.assert_close(fatwood.load(tmp_path / "model.fw")(x), model(x))
-    assert ("int8[64, 64]" in str(program)) == ("int8" in name)
+    assert ("uint8[2, 16, 32, 4]" in str(program)) == ("int8" in name)
 
 
 def step(model, folder, batches):
@@ -103,3 +103,23 @@ def test_a_trained_checkpoint_is_never_written_over(tmp_path):
     with pytest.raises(FileExistsError, match="saved from training"):
         step(nn.Linear(2, 3), tmp_path, batches)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("config", "op"),
+    [
+        (quantization.Int8WeightOnlyConfig, "quantized_mm"),
+        (quantization.Int8DynamicActivationInt8WeightConfig, "integer_mm"),
+        (
+            lambda: quantization.IntxWeightOnlyConfig(torch.int4, quantization.PerGroup(32)),
+            "quantized_mm",
+        ),
+    ],
+)
+def test_torchaos_weights_reach_the_quantised_kernels(config, op):
+    model, x = quantized(config), torch.randn(5, 64)
+    program = fatwood.export(model, x)
+    with fatwood.profiler.profile() as profile:
+        torch.testing.assert_close(program(x), model(x))
+    assert f"node fatwood::{op}" in profile.totals()
+    assert f"fatwood::{op}" not in profile.totals()

@@ -169,6 +169,27 @@ void check_padding(const Program& program) {
   EXPECT(batcher.statistics().batches == 1);
 }
 
+void check_sessions() {
+  const std::string folder = "tests/language_models/version_2/";
+  const std::string saved = std::string(getenv("TEST_TMPDIR")) + "/session";
+  const auto next = [](const Program& session) {
+    return values(session.run(TensorView(kTokens, {1, 2}))[0]);
+  };
+  const Program plain(folder + "decoder.fw"), session = plain.with_adapter(folder + "adapter");
+  const std::vector<float> first = next(session);
+  EXPECT(next(plain) != first);
+  session.save_session(saved);
+  const Program copy = session.copy();
+  const std::vector<float> second = next(session.entry("decode"));
+  EXPECT(second != first && next(copy) == second && next(copy) == next(session));
+  session.load_session(saved);
+  EXPECT(next(session) == second);
+  session.reset();
+  EXPECT(next(session) == first);
+  INVALID("decode", session.entry("encode"));
+  EXPECT(fails(FATWOOD_BAD_FILE, "session", [&] { session.load_session(folder + "adapter"); }));
+}
+
 }  // namespace
 
 int main() {
@@ -180,4 +201,5 @@ int main() {
   check_batcher(program);
   check_joining(program);
   check_padding(program);
+  check_sessions();
 }

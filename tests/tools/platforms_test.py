@@ -25,7 +25,8 @@ MAY_NAME_ONE = re.compile(
     r"|locks/.*\.(json|lock)|.*\.md|docs/.*"
     r"|tests/.*"  # What a test expects must not come from the table.
     # These choose instructions.
-    r"|ops/isa\.h|csrc/profiler/clock\.h|csrc/kernels/(vectors\.h|products/gemm\.cpp)"
+    r"|ops/isa\.h|csrc/profiler/clock\.h"
+    r"|csrc/kernels/(vectors\.h|products/gemm\.cpp|quantized/dots\.cpp)"
 )
 
 

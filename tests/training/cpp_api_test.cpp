@@ -40,6 +40,10 @@ int main() {
     scheduler.step();
   }
   EXPECT(step() < loss / 20 && optimizer.learning_rate() == 0.05);
+  fatwood::CosineLRScheduler(optimizer, 0, 150, 0.1).step();
+  EXPECT(std::abs(optimizer.learning_rate() - 0.025) < 1e-9);
+  fatwood::ConstantLRScheduler(optimizer, 200, 0.1).step();
+  EXPECT(optimizer.learning_rate() == 0.05);
 
   const std::string saved = std::string(getenv("TEST_TMPDIR")) + "/saved";
   state.set_int("i", 3);

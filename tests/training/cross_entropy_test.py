@@ -140,3 +140,21 @@ def test_logits_with_other_uses_are_left(tmp_path, loss):
     run = runs.start(tmp_path, model, batch_of(2), loss=None)
     assert not is_joined(run)
     assert_follows(run, model, batch_of(3))
+
+
+@pytest.mark.parametrize("loss", [flat, sliced, padded])
+def test_bfloat16_is_joined_too_and_can_be_taken_apart(tmp_path, loss):
+    model, batch = Language(loss, tied=loss is padded), batch_of(3)
+    run = runs.start(tmp_path, model, batch, loss=None, precision="bfloat16")
+    assert is_joined(run)
+    expected = model(*batch)
+    expected.backward()
+    for _ in range(2):
+        run.module.lazy_reset_grad()
+        torch.testing.assert_close(run.module(*batch), expected.detach(), rtol=2e-3, atol=0)
+        for name, parameter in model.named_parameters():
+            error = torch.from_numpy(run.state.parameters[name].grad) - parameter.grad
+            assert error.norm() < 0.02 * parameter.grad.norm()
+        apart = file.assemble(cross_entropy.take_apart(graph_of(run)))
+        apart.save(os.fsencode(tmp_path / "training_model.fw"))
+        run = runs.Run(tmp_path)

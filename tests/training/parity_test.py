@@ -95,7 +95,7 @@ def test_the_steps_run_natively(tmp_path):
 )
 def test_optimizers_and_clipping(settings, device, tmp_path):
     model, data = small(8, device)
-    options = dict(vars(settings))
+    options = {name: value for name, value in vars(settings).items() if name != "groups"}
     limit = options.pop("max_grad_norm") or float("inf")
     theirs = functools.partial(getattr(torch.optim, type(settings).__name__), **options)
     run = start(tmp_path, model, torch.ones(2, 4), device, optimizer=settings)

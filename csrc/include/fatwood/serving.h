@@ -45,6 +45,23 @@ void fatwood_program_free(fatwood_program* program);
 // own, as they were at the load. It shares all other weights, and is freed as any program is.
 fatwood_status fatwood_program_session(const fatwood_program* program, fatwood_program** session);
 
+// The same, with the buffers as they are now.
+fatwood_status fatwood_program_copy(const fatwood_program* program, fatwood_program** session);
+
+// A new session with the weights of an adapter: a checkpoint that was trained over the same base.
+fatwood_status fatwood_program_with_adapter(const fatwood_program* program, const char* path,
+                                            fatwood_program** adapted);
+
+// The same session, with the same buffers, as it is called through another entry point. It is freed
+// as any program is.
+fatwood_status fatwood_program_entry(const fatwood_program* program, const char* name,
+                                     fatwood_program** entry);
+
+// Writes its buffers to a file, and reads them back. A failure leaves the file or them as they
+// were.
+fatwood_status fatwood_program_save_session(const fatwood_program* program, const char* path);
+fatwood_status fatwood_program_load_session(const fatwood_program* program, const char* path);
+
 // Gives its buffers the values that they had at the load.
 fatwood_status fatwood_program_reset(const fatwood_program* program);
 

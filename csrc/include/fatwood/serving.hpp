@@ -121,7 +121,24 @@ class Program {
   Program session() const {
     return Program(detail::get<fatwood_program*>(fatwood_program_session, get()));
   }
+  Program copy() const {
+    return Program(detail::get<fatwood_program*>(fatwood_program_copy, get()));
+  }
+  Program with_adapter(const std::string& path) const {
+    return Program(
+        detail::get<fatwood_program*>(fatwood_program_with_adapter, get(), path.c_str()));
+  }
+  Program entry(const std::string& name) const {
+    return Program(detail::get<fatwood_program*>(fatwood_program_entry, get(), name.c_str()));
+  }
+
   void reset() const { detail::check(fatwood_program_reset(get())); }
+  void save_session(const std::string& path) const {
+    detail::check(fatwood_program_save_session(get(), path.c_str()));
+  }
+  void load_session(const std::string& path) const {
+    detail::check(fatwood_program_load_session(get(), path.c_str()));
+  }
 
   std::vector<Port> inputs() const { return ports(fatwood_program_inputs); }
   std::vector<Port> outputs() const { return ports(fatwood_program_outputs); }

@@ -115,6 +115,11 @@ fatwood_status fatwood_optimizer_set_learning_rate(fatwood_optimizer* optimizer,
 fatwood_status fatwood_scheduler_create_linear(fatwood_optimizer* optimizer, int64_t warmup_steps,
                                                int64_t total_steps, double initial_rate,
                                                fatwood_scheduler** scheduler);
+fatwood_status fatwood_scheduler_create_cosine(fatwood_optimizer* optimizer, int64_t warmup_steps,
+                                               int64_t total_steps, double peak_rate,
+                                               fatwood_scheduler** scheduler);
+fatwood_status fatwood_scheduler_create_constant(fatwood_optimizer* optimizer, int64_t warmup_steps,
+                                                 double rate, fatwood_scheduler** scheduler);
 void fatwood_scheduler_free(fatwood_scheduler* scheduler);
 fatwood_status fatwood_scheduler_step(fatwood_scheduler* scheduler);
 

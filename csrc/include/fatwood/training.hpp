@@ -157,17 +157,32 @@ class Optimizer {
   detail::Handle<fatwood_optimizer, fatwood_optimizer_free> handle_;
 };
 
-class LinearLRScheduler {
+class LRScheduler {
  public:
-  LinearLRScheduler(Optimizer& optimizer, int64_t warmup_steps, int64_t total_steps,
-                    double initial_rate)
-      : handle_(detail::get<fatwood_scheduler*>(fatwood_scheduler_create_linear, optimizer.get(),
-                                                warmup_steps, total_steps, initial_rate)) {}
-
   void step() { detail::check(fatwood_scheduler_step(handle_.get())); }
+
+ protected:
+  template <typename Create, typename... Settings>
+  LRScheduler(Create create, Optimizer& optimizer, Settings... settings)
+      : handle_(detail::get<fatwood_scheduler*>(create, optimizer.get(), settings...)) {}
 
  private:
   detail::Handle<fatwood_scheduler, fatwood_scheduler_free> handle_;
+};
+
+struct LinearLRScheduler : LRScheduler {
+  LinearLRScheduler(Optimizer& optimizer, int64_t warmup_steps, int64_t total_steps, double rate)
+      : LRScheduler(fatwood_scheduler_create_linear, optimizer, warmup_steps, total_steps, rate) {}
+};
+
+struct CosineLRScheduler : LRScheduler {
+  CosineLRScheduler(Optimizer& optimizer, int64_t warmup_steps, int64_t total_steps, double rate)
+      : LRScheduler(fatwood_scheduler_create_cosine, optimizer, warmup_steps, total_steps, rate) {}
+};
+
+struct ConstantLRScheduler : LRScheduler {
+  ConstantLRScheduler(Optimizer& optimizer, int64_t warmup_steps, double rate)
+      : LRScheduler(fatwood_scheduler_create_constant, optimizer, warmup_steps, rate) {}
 };
 
 }  // namespace fatwood

@@ -112,7 +112,7 @@ bool is_tall(const Product& p) {
 
 // For a tall product that is packed. Its epilogue finds the rows in the L1 cache.
 void multiply_rows(const Product& p) {
-  const int64_t depth = depth_of(p), step = pieces_of(512, p.n) * kStripRows;
+  const int64_t depth = depth_of(p), step = pieces_of(512, p.n) * 2 * kStripRows;
   for (int64_t row = 0; row < p.m; row += step) {
     const Product part = part_of(p, row, step, 0, p.n);
     for (int64_t k = 0; k < p.k; k += depth) {

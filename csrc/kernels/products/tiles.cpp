@@ -21,6 +21,9 @@ constexpr int64_t kWidth = hn::MaxLanes(d), kPanel = 2 * kWidth;
 
 constexpr int64_t kShortRun = 8;
 
+// With 32 registers, a tile takes two strips. Its fewer loads count when two threads share a core.
+constexpr int kTallest = HWY_TARGET == HWY_AVX3 ? 2 * kStripRows : kStripRows;
+
 enum Mode { kPlain, kFetching, kFetchingInShortRuns };
 
 // sums = a panel, for `kHeight` rows of `kVectors` registers. It moves both on.
@@ -34,10 +37,10 @@ HWY_INLINE void sum_run(Matrix& a, const float*& panel, int64_t depth, Vector (*
   }
 #pragma GCC unroll 1  // More copies run out of registers for the addresses.
   for (int64_t k = 0; k < depth; ++k, panel += kPanel, a.data += a.column_stride) {
-    if constexpr (kMode != kPlain) {
+    for (int i = 0; kMode != kPlain && i < kHeight; i += kStripRows) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.step), 0, 2);
     }
-#pragma GCC unroll 6
+#pragma GCC unroll 12
     for (int i = 0; i < kHeight; ++i) {
       const Vector factor = hn::Set(d, a.data[i * a.row_stride]);
       for (int v = 0; v < kVectors; ++v) {
@@ -171,7 +174,13 @@ void multiply_block(const Block& block) {
     rows = left <= kStripRows ? left : left < 10 && !block.has_strips ? (left + 1) / 2 : kStripRows;
     const Matrix a = block.has_strips ? Matrix{block.a.data + row * block.k, 1, kStripRows}
                                       : block.a.from(row, 0);
-    if (block.has_strips && rows == kStripRows) {
+    const bool is_plain = !block.has_strips && !block.has_short_runs && !block.room;
+    if (is_plain && (left == kTallest || left >= kTallest + 4) &&
+        (left <= ahead.rows || left - kTallest + kStripRows > ahead.rows)) {
+      left <= ahead.rows ? cross<kTallest, kFetching>(a, block, row, ahead)
+                         : cross<kTallest, kPlain>(a, block, row, ahead);
+      rows = kTallest;
+    } else if (block.has_strips && rows == kStripRows) {
       left <= ahead.rows ? cross<kStripRows, kFetching, true>(a, block, row, ahead)
                          : cross<kStripRows, kPlain, true>(a, block, row, ahead);
     } else {

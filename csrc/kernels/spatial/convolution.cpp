@@ -62,13 +62,8 @@ struct Form {
 
   // Floats in the layout that the method reads: the tensor itself, if it has that.
   Tensor operand(const Tensor& tensor) const {
-    if (!by_pixels) {
-      return contiguous(tensor, Type::kFloat32);
-    }
-    Sizes sizes(tensor.sizes()), strides(tensor.strides());
-    std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
-    std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
-    return contiguous(tensor.view(sizes, strides, tensor.offset()), working);
+    return by_pixels ? contiguous(channels_last::as_pixels(tensor), working)
+                     : contiguous(tensor, Type::kFloat32);
   }
 
   FloatResult make(Call& call, Ints sizes, Type type) const {

@@ -42,6 +42,39 @@ public final class Program extends Handle {
             (long) file.length, Libraries.prepare(device)));
   }
 
+  /** The same program with buffers of its own, as they were at the load. */
+  public Program session() {
+    return new Program(call -> call.pointer("program_session", this));
+  }
+
+  /** The same, with the buffers as they are now. */
+  public Program copy() {
+    return new Program(call -> call.pointer("program_copy", this));
+  }
+
+  /** A new session with the weights of a checkpoint that was trained over the same base. */
+  public Program withAdapter(Path checkpoint) {
+    return new Program(call -> call.pointer("program_with_adapter", this, checkpoint));
+  }
+
+  /** This very session, as it is called through another entry point. */
+  public Program entry(String name) {
+    return new Program(call -> call.pointer("program_entry", this, name));
+  }
+
+  /** Gives its buffers the values that they had at the load. */
+  public void reset() {
+    check("program_reset", this);
+  }
+
+  public void saveSession(Path path) {
+    check("program_save_session", this, path);
+  }
+
+  public void loadSession(Path path) {
+    check("program_load_session", this, path);
+  }
+
   public List<Port> inputs() {
     return inputs;
   }

@@ -67,14 +67,14 @@ def _sizes(spec: Any, name: str, tensor: torch.Tensor) -> dict[int, Size]:
 
 
 def _name_arguments(
-    model: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """In the order of `forward`'s parameters."""
-    signature = inspect.signature(model.forward)
+    """In the order of the function's parameters."""
+    signature = inspect.signature(function)
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise TypeError(f"The example inputs do not fit forward{signature}: {error}.") from None
+        raise TypeError(f"The example inputs do not fit {method}{signature}: {error}.") from None
     named: dict[str, Any] = {}
     for name, value in bound.arguments.items():
         kind = signature.parameters[name].kind
@@ -86,7 +86,10 @@ def _name_arguments(
 
 
 class Examples:
-    """With no `dynamic_shapes`, `first` says how dimension 0 of each tensor may vary."""
+    """With no `dynamic_shapes`, `first` says how dimension 0 of each tensor may vary.
+
+    They are for the model itself, or for its `method`.
+    """
 
     def __init__(
         self,
@@ -95,6 +98,7 @@ class Examples:
         kwargs: Mapping[str, Any] | None,
         dynamic_shapes: Any,
         first: Size | None = None,
+        method: str = "",
     ) -> None:
         if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
             raise TypeError(
@@ -103,12 +107,18 @@ class Examples:
         if isinstance(args, Mapping):
             args, kwargs = (), {**args, **(kwargs or {})}
         args = tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,)
-        named = _name_arguments(model, args, kwargs or {})
+        self.method, function = method, getattr(model, method or "forward", None)
+        if not callable(function):
+            raise ValueError(
+                f"The model has no method `{method}`. Name each entry point after one."
+            )
+        function = function.forward if isinstance(function, torch.nn.Module) else function
+        named = _name_arguments(function, method or "forward", args, kwargs or {})
         if hasattr(dynamic_shapes, "dynamic_shapes"):  # ShapesCollection and AdditionalInputs.
             dynamic_shapes = dynamic_shapes.dynamic_shapes(model, args, kwargs)
         self._positional = len(args)
         self._first = first if dynamic_shapes is None else None
-        self._specs = self._name_specs(dynamic_shapes, model, args, kwargs or {}, list(named))
+        self._specs = self._name_specs(dynamic_shapes, function, args, kwargs or {}, list(named))
         self.inputs: list[Input] = []
         self.trees = {
             name: _trees.describe(value, self._add, (name,)) for name, value in named.items()
@@ -117,7 +127,7 @@ class Examples:
     @staticmethod
     def _name_specs(
         specs: Any,
-        model: torch.nn.Module,
+        function: Any,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         names: list[str],
@@ -125,7 +135,7 @@ class Examples:
         if isinstance(specs, tuple | list) and len(specs) == len(names):
             return dict(zip([*names[: len(args)], *kwargs], specs, strict=True))
         named = {} if specs is None else dict(specs) if isinstance(specs, Mapping) else None
-        for name, parameter in inspect.signature(model.forward).parameters.items():
+        for name, parameter in inspect.signature(function).parameters.items():
             if named and name in named and parameter.kind == parameter.VAR_POSITIONAL:
                 named.update({f"{name}_{i}": each for i, each in enumerate(named.pop(name) or ())})
         if named is None or not named.keys() <= set(names):
@@ -156,4 +166,5 @@ class Examples:
         """Calls the model with other tensors in the examples' places."""
         values = [(name, _trees.build(tree, tensors)) for name, tree in self.trees.items()]
         args = [value for _, value in values[: self._positional]]
-        return model(*args, **dict(values[self._positional :]))
+        function = model if self.method in ("", "forward") else getattr(model, self.method)
+        return function(*args, **dict(values[self._positional :]))

@@ -1,7 +1,8 @@
 """Captures a forward pass alone, for `fatwood.export`."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from fatwood._capture import session, weights
 from fatwood._capture.errors import CaptureError
 from fatwood._capture.examples import Examples
 from fatwood._passes import Passes
+from fatwood._passes.storage import Storage
 
 _NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 
@@ -26,19 +28,24 @@ def as_tensor(value: Any) -> Any:
     return torch.full((), value, dtype=dtype, device="cpu") if dtype else value
 
 
+@dataclass(frozen=True)
+class Options:
+    passes: Passes | None
+    portable: bool = False
+    precision: torch.dtype | None = None
+    storage: Storage = field(default_factory=Storage)
+    notes: Mapping[str, Any] = field(default_factory=dict)  # For Python, in the file.
+    name_of: Callable[[_trees.Path], str] = output_name
+
+
 def capture(
-    model: torch.nn.Module,
-    examples: Examples,
-    passes: Passes | None,
-    name_of: Callable[[_trees.Path], str] = output_name,
-    portable: bool = False,
-    precision: torch.dtype | None = None,
+    model: torch.nn.Module, held: list[weights.Weight], examples: Examples, options: Options
 ) -> tuple[_C.StoredProgram, str]:
     """The program, and its device."""
-    held = weights.weights_of(model)
+    precision, name_of = options.precision, options.name_of
     tensors = [*(weight.tensor for weight in held), *(given.example for given in examples.inputs)]
     # A model whose weights are narrow already returns that type by itself.
-    parameters = {weight.tensor.dtype for weight in held if weight.role != "buffer"}
+    parameters = {weight.tensor.dtype for weight in held if weight.role in ("parameter", "frozen")}
     widens = torch.float32 in parameters or precision not in parameters
 
     def record(current: session.Session) -> None:
@@ -66,9 +73,17 @@ def capture(
             output = current.forward(
                 lambda: _trees.describe(examples.call(current.model, inputs), add_output)
             )
-        graph.python = {"inputs": list(examples.trees.items()), "output": output}
+        graph.python = {"inputs": list(examples.trees.items()), "output": output, **options.notes}
+        graph.settings |= {"entry": examples.method} if examples.method else {}
 
     stored = session.capture(
-        "inference", model, held, examples.inputs, record, passes, portable
+        "inference",
+        model,
+        held,
+        examples.inputs,
+        record,
+        options.passes,
+        options.portable,
+        options.storage,
     ).stored
     return stored, str(session.device_of(tensors))

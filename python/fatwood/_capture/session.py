@@ -25,6 +25,7 @@ from fatwood._capture.weights import Weight
 from fatwood._graph import Builder, Graph, Node, file
 from fatwood._internals import eager
 from fatwood._passes import Passes, narrow_weights, optimize
+from fatwood._passes.storage import Storage
 from fatwood._portable import core
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Subject:
     held: list[Weight]
     inputs: Collection[Input]
     portable: bool
+    storage: Storage
     shared: set[int] = field(default_factory=set)  # The objects that its twin may not copy.
     steady: set[state.Path] = field(default_factory=set)  # What it changes, to no later effect.
     keeps_layouts: bool = False  # It asks about strides, so it gets those of the examples.
@@ -71,6 +73,8 @@ class Session:
         if subject.portable:
             core.require_cpu(self.device)
             self.graph.settings["portable"] = True
+        if subject.storage.base:
+            self.graph.settings["base"] = subject.storage.base
         self.choices = choices
         self.narrows_weights = False
         self.tracer = Tracer(self.graph, self.device, choices)
@@ -256,12 +260,13 @@ class Session:
         """Also tells whether the program takes the examples themselves."""
         graph, fits = self.dimensions.settle(self.graph.build())
         layouts.check(graph, (x.name for x in self._subject.held if not x.tensor.is_contiguous()))
-        stored = filter(graph.stores, graph.weights)
+        storage = self._subject.storage
+        stored = [x for x in graph.weights if graph.stores(x) or storage.holds(x)]
         copies = {weight.name: weights.snapshot(graph.tensors[weight.name]) for weight in stored}
         graph = replace(graph, tensors=copies)
         try:
             graph = optimize(
-                narrow_weights.narrow(graph) if self.narrows_weights else graph, passes
+                narrow_weights.narrow(graph) if self.narrows_weights else graph, passes, storage
             )
             if graph.kind == "inference":
                 graph = _rows.with_proof(graph)
@@ -278,13 +283,15 @@ def capture(
     record: Callable[[Session], None],
     passes: Passes | None,
     portable: bool = False,
+    storage: Storage | None = None,
 ) -> Capture:
     """Has `record` fill a session.
 
     A size of 1 in an example may be a batch, or may be there to broadcast. So this tries it as
     varying in all inputs, then in the first alone, and then in none.
     """
-    subject, passes = Subject(kind, model, held, inputs, portable), passes or Passes()
+    subject = Subject(kind, model, held, inputs, portable, storage or Storage())
+    passes = passes or Passes()
     # An exported program keeps torch's draws. CUDA's own kernels already draw from a counter.
     if kind == "inference" or device_of(subject.tensors()).type != "cpu":
         passes = replace(passes, fuse_dropout=False)
@@ -335,5 +342,5 @@ def capture(
     if portable:
         core.require_portable(finished.stored)
     for text in session.dimensions.warnings:
-        warnings.warn(text, stacklevel=4 if kind == "inference" else 5)
+        warnings.warn(text, stacklevel=6 if kind == "inference" else 5)
     return finished

@@ -15,7 +15,7 @@ from fatwood._internals import eager
 class Weight:
     names: list[str]  # Several if it is tied.
     tensor: torch.Tensor
-    role: Role  # "parameter", "frozen" or "buffer".
+    role: Role  # "parameter", "frozen", "buffer" or "state".
     persistent: bool
     places: list[tuple[dict[str, Any], str]]  # The dicts in modules that hold it, with its keys.
     # The name of the weight whose class gives ops another meaning, if it is that or a part of it.

@@ -47,11 +47,15 @@ def _stored(options: argparse.Namespace) -> _C.StoredProgram:
 
 def _ports_and_weights(stored: _C.StoredProgram) -> Facts:
     inputs, outputs = stored.signature()
-    weights = stored.tensors().values()
+    tensors_of, state = stored.tensors(), stored.state()
+    weights = [tensor for name, tensor in tensors_of.items() if name not in state]
+    most = sum(tensors_of[name].nbytes for name in state)
     return {
         "inputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in inputs},
         "outputs": {name: tensors.describe(dtype, shape) for name, dtype, shape in outputs},
         "weights": {"tensors": len(weights), "bytes": sum(weight.nbytes for weight in weights)},
+        **({"state": {"tensors": len(state), "most_bytes": most}} if state else {}),
+        **({"entries": stored.entries()} if stored.entries() else {}),
     }
 
 

@@ -1,4 +1,4 @@
-"""Inspects, runs and times a Fatwood program or an ONNX model."""
+"""Inspects, runs and times a Fatwood program or an ONNX model, or writes text with a decoder."""
 
 import argparse
 import json
@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from fatwood._cli import commands
+from fatwood._cli import commands, generate
 
 _EXIT_CODES = "The exit code is 0 on success, 1 on a failure, and 2 for wrong usage."
 
@@ -36,10 +36,30 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def _add_generate(
+    group: "argparse._SubParsersAction[argparse.ArgumentParser]",
+) -> argparse.ArgumentParser:
+    summary = "continue a text with a language model, and print it as it comes"
+    parser = group.add_parser("generate", help=summary, description=summary, epilog=_EXIT_CODES)
+    parser.set_defaults(command=generate.generate)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a program from fatwood.export_decoder")
+    add("--prompt", required=True, metavar="TEXT")
+    add("--max-tokens", type=_count, default=128, metavar="N", help="default: 128")
+    add("--temperature", type=float, default=0.0, metavar="T", help="default: 0, the likeliest")
+    add("--top-p", type=float, default=1.0, metavar="P", help="default: 1, all tokens")
+    add("--seed", type=int, metavar="N", help="default: a new one each time")
+    add("--adapter", metavar="CHECKPOINT", help="one that was trained over the same base")
+    add("--tokenizer", help="a tokenizer.json, its folder, or a name on the Hugging Face hub")
+    add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    add("--threads", type=_count, metavar="N", help="default: torch's")
+    return parser
+
+
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = argparse.ArgumentParser(prog="fatwood", description=__doc__, epilog=_EXIT_CODES)
     group = parser.add_subparsers(required=True, metavar="COMMAND")
-    own = {}
+    own = {"generate": _add_generate(group)}
     for name, summary in {
         "inspect": "list a model's inputs, outputs, weights and ops, and say if it is portable",
         "run": "run a model once",
@@ -97,7 +117,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.threads:
             torch.set_num_threads(options.threads)
         facts = options.command(options)
-        if options.json:
+        if isinstance(facts, Iterator):
+            for text in facts:
+                print(text, end="", flush=True)
+        elif options.json:
             print(json.dumps(facts, indent=2, default=str), flush=True)
         else:
             print(facts if isinstance(facts, str) else "\n".join(_lines(facts)), flush=True)

@@ -6,7 +6,16 @@ Only `file` knows how a graph is stored.
 from fatwood._graph.builder import Builder
 from fatwood._graph.graph import Given, Graph, Output, Stage
 from fatwood._graph.nodes import Node
-from fatwood._graph.values import Computed, Place, Symbol, Value, flattened, mapped, values_in
+from fatwood._graph.values import (
+    Computed,
+    Place,
+    Symbol,
+    Value,
+    as_sizes,
+    flattened,
+    mapped,
+    values_in,
+)
 
 __all__ = [
     "Builder",
@@ -19,6 +28,7 @@ __all__ = [
     "Stage",
     "Symbol",
     "Value",
+    "as_sizes",
     "flattened",
     "mapped",
     "values_in",

@@ -14,7 +14,7 @@ from fatwood._graph.aliases import Aliases, Memory
 from fatwood._graph.nodes import Node
 from fatwood._graph.values import Place, Value
 
-Role = Literal["input", "parameter", "frozen", "buffer", "constant", "moment"]
+Role = Literal["input", "parameter", "frozen", "buffer", "constant", "moment", "state"]
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,10 @@ class Graph:
         return [node for stage in self.stages for node in stage.nodes]
 
     @cached_property
+    def nodes_at(self) -> dict[Node, int]:
+        return {node: time for time, node in enumerate(self.nodes)}
+
+    @cached_property
     def given(self) -> list[Given]:
         return [*self.weights, *(given for stage in self.stages for given in stage.inputs)]
 
@@ -105,8 +109,9 @@ class Graph:
 
     @cached_property
     def aliases(self) -> Aliases:
-        callers = [given.value for given in self.given if given.role != "constant"]
-        constants = [weight.value for weight in self.weights if weight.role == "constant"]
+        own = ("constant", "state")  # No caller can have their memory.
+        callers = [given.value for given in self.given if given.role not in own]
+        constants = [weight.value for weight in self.weights if weight.role in own]
         return Aliases(self.nodes, callers, constants, self.returned)
 
     @cached_property
@@ -138,8 +143,15 @@ class Graph:
         return self.nodes[time] if time >= 0 else None
 
     def stores(self, weight: Given) -> bool:
-        """Whether the program's own file has its data. A checkpoint has that of the others."""
-        return self.kind == "inference" or weight.role == "constant"
+        """Whether the program's file has its data. State has none, and a checkpoint the rest."""
+        return weight.role == "constant" or (self.kind == "inference" and weight.role != "state")
+
+    def may_vary(self, weight: Given) -> bool:
+        """Whether an adapter may replace it, or another entry point may change it."""
+        has_base, has_entries = "base" in self.settings, "entry" in self.settings
+        return (weight.role == "parameter" and has_base) or (
+            weight.role == "buffer" and (has_base or has_entries)
+        )
 
     def unused_numbers(self) -> Iterator[int]:
         """For new values."""

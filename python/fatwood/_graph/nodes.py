@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from fatwood import _op_table
 from fatwood._graph.expressions import Expression
 from fatwood._graph.operators import GUARD, Operator, operator_named
 from fatwood._graph.values import (
@@ -117,7 +118,8 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether its results follow from its arguments alone, and it does nothing else."""
-        is_plain = self.op.startswith("aten::") and "empty" not in self.op and bool(self.defines)
+        is_known = self.op.startswith("aten::") or self.op in _op_table.IS_PURE
+        is_plain = is_known and "empty" not in self.op and bool(self.defines)
         return is_plain and not (self.operator.is_random or self.operator.written)
 
     def with_operands(self, change: Callable[[Operand], Operand]) -> "Node":

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -62,6 +62,11 @@ Operand: TypeAlias = Any
 
 # A Value, a Symbol, a list of results, or None for one that is written in place or is not made.
 Result: TypeAlias = Any
+
+
+def as_sizes(shape: Iterable[Expression]) -> list[Operand]:
+    """A shape as an op takes it."""
+    return [size if isinstance(size, int) else Computed(size) for size in shape]
 
 
 def torch_name(member: object) -> str:

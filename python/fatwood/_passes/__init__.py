@@ -8,6 +8,7 @@ from fatwood._graph import Graph, file
 from fatwood._passes import (
     batch_norms,
     constants,
+    copies,
     cross_entropy,
     dead_code,
     dropout,
@@ -16,7 +17,23 @@ from fatwood._passes import (
     fusion,
     joins,
     memory,
+    rms_norms,
+    rotations,
+    shared_heads,
 )
+from fatwood._passes.quantization import integers
+from fatwood._passes.storage import Storage
+
+
+def _fuse(graph: Graph) -> Graph:
+    graph = fusion.loosen(graph)
+    layered = shared_heads.share(rotations.rewrite(rms_norms.join(graph)))
+    if graph.kind == "inference":
+        layered = copies.join_reshapes(layered)
+    if layered.nodes != graph.nodes:
+        graph = dead_code.remove(layered)
+    return epilogues.hoist(fusion.fuse(graph))
+
 
 _IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "fold_constants": constants.fold,
@@ -25,8 +42,9 @@ _IN_ORDER: dict[str, Callable[[Graph], Graph]] = {
     "join_products": joins.join,
     "remove_dead_code": dead_code.remove,
     "join_cross_entropy": cross_entropy.join,
+    "pack_integers": integers.pack,
     "fuse_dropout": dropout.fuse,
-    "fuse": lambda graph: epilogues.hoist(fusion.fuse(graph)),
+    "fuse": _fuse,
 }
 
 
@@ -43,6 +61,7 @@ class Passes:
     join_products: bool = True
     remove_dead_code: bool = True
     join_cross_entropy: bool = True
+    pack_integers: bool = True
     fuse_dropout: bool = True
     fuse: bool = True
     recompute: bool = True
@@ -59,8 +78,10 @@ class Passes:
             raise ValueError(f"print_after has {name!r}. It can have {known}.")
 
 
-def optimize(graph: Graph, passes: Passes) -> Graph:
+def optimize(graph: Graph, passes: Passes, storage: Storage | None = None) -> Graph:
     for name in ("capture", *_IN_ORDER):
+        if storage and name == "pack_integers":
+            graph = storage.apply(graph)
         if getattr(passes, name, False):
             graph = _IN_ORDER[name](graph)
         if name in passes.print_after:

@@ -10,17 +10,18 @@ from typing import Any
 
 import torch
 
-from fatwood._graph import Computed, Graph, Node, Place, Value
+from fatwood._graph import Graph, Node, Place, Value, as_sizes
 from fatwood._graph.expressions import Expression
 
 JOINED = "fatwood::linear_cross_entropy"
+QUANTIZED = "fatwood::quantized_cross_entropy"
 
 LEAST_CLASSES = 2048
 BLOCK_ROWS = 256  # Each block reads the weight twice, so smaller ones are slower.
 
 _MEAN, _SUM = 1, 2
 _RESHAPES = ("aten::reshape", "aten::view", "aten::_unsafe_view")
-_COPIES = ("aten::clone", "aten::contiguous")
+_COPIES = ("aten::clone", "aten::contiguous", "aten::_to_copy")
 _SLICE, _UNSLICE = "aten::slice.Tensor", "aten::slice_backward"
 
 
@@ -33,11 +34,7 @@ def _require(condition: object) -> None:
         raise _MismatchError
 
 
-def _sizes(shape: Sequence[Expression]) -> list[Any]:
-    return [size if isinstance(size, int) else Computed(size) for size in shape]
-
-
-def _is_transpose(node: Node) -> bool:
+def is_transpose(node: Node) -> bool:
     if node.op == "aten::t" or len(node.defines) != 1 or len(node.defines[0].shape) != 2:
         return node.op == "aten::t"
     if node.op == "aten::permute":
@@ -64,6 +61,11 @@ def _slices_in(chain: Sequence[Node]) -> list[Any]:
         for node in chain
         if node.op in (_SLICE, _UNSLICE)
     ]
+
+
+def _cast(value: Value, result: Value, origin: Node) -> Node:
+    options = {"dtype": result.dtype, "device": Place.MAIN}
+    return replace(origin, op="aten::_to_copy", args=[value], results=[result], kwargs=options)
 
 
 class _Head:
@@ -96,7 +98,7 @@ class _Head:
 
     def _untransposed(self, value: Value) -> tuple[Value, bool]:
         is_flipped = False
-        while (node := self._graph.producer(value)) and _is_transpose(node):
+        while (node := self._graph.producer(value)) and is_transpose(node):
             value, is_flipped = node.reads[0], not is_flipped
         return value, is_flipped
 
@@ -119,7 +121,9 @@ class _Head:
         self.bias = biases[0] if biases else None
         _require(all(bias.shape == (classes,) for bias in biases))
         _require(node.arguments.get("alpha", 1) == node.arguments.get("beta", 1) == 1)
-        _require(all(value.dtype == torch.float32 for value in [*node.reads, scores]))
+        _require(scores.dtype == self.softmax.reads[0].dtype == torch.float32)
+        _require(self.input.dtype in (torch.float32, torch.bfloat16))
+        _require(all(x.defines[0].dtype in (self.input.dtype, scores.dtype) for x in self.picks))
         _require(isinstance(self.weight.shape[0], int) and self.weight.shape[0] > 0)
 
     def _match_backward(self) -> None:
@@ -135,9 +139,10 @@ class _Head:
             self.returns.append(found[0])
             slopes = found[0].defines[0]
         _require(slopes.shape == self.product.defines[0].shape)
+        _require(slopes.dtype == self.input.dtype)
         _require(_slices_in(self.picks) == _slices_in(self.returns[::-1]))
 
-        self._transposes = list(filter(_is_transpose, self._readers[slopes]))
+        self._transposes = list(filter(is_transpose, self._readers[slopes]))
         x, weight = self._untransposed(self.input), self._untransposed(self.weight)
         factors = {
             ((slopes, False), (weight[0], not weight[1])): "input",
@@ -181,8 +186,8 @@ class _Head:
         def through(chain: Sequence[Node], value: Value, place: Node) -> Value:
             """The same moves, of rows of features."""
             for node in chain:
-                result = fresh(*node.defines[0].shape[:-1], width)
-                sizes, given = _sizes(result.shape), list(node.arguments.values())
+                result = replace(fresh(*node.defines[0].shape[:-1], width), dtype=value.dtype)
+                sizes, given = as_sizes(result.shape), list(node.arguments.values())
                 if node.op == _SLICE:
                     add(place, _SLICE, [value, *given[1:]], result)
                 elif node.op == _UNSLICE:
@@ -218,7 +223,11 @@ class _Head:
                 add(node, "aten::mul.Tensor", [gradient, self.spread.reads[0]], scaled)
                 gradient = scaled
             gradient = through(self.returns, gradient, node) if name == "input" else gradient
-            add(node, "aten::reshape", [gradient, _sizes(result.shape)], result)
+            if result.dtype != gradient.dtype:
+                narrow = replace(fresh(*gradient.shape), dtype=result.dtype)
+                new[node].append(_cast(gradient, narrow, node))
+                gradient = narrow
+            add(node, "aten::reshape", [gradient, as_sizes(result.shape)], result)
         return new
 
 
@@ -252,10 +261,20 @@ def _parts(node: Node, numbers: Iterator[int]) -> tuple[list[Node], list[Node]]:
         nodes.append(Node(f"aten::{op}", args, list(results), kwargs, node.source, node.module))
         return results[0]
 
-    def flipped(matrix: Value) -> Value:
-        return call("t", [matrix], fresh(*matrix.shape[::-1]))
+    def narrow(*sizes: Expression) -> Value:
+        return replace(fresh(*sizes), dtype=x.dtype)
 
-    logits = call("addmm" if bias else "mm", [*filter(None, [bias]), x, weight], fresh(*shape))
+    def flipped(matrix: Value) -> Value:
+        return call("t", [matrix], narrow(*matrix.shape[::-1]))
+
+    def widened(op: str, args: list[Any], result: Value) -> Value:
+        """The op's own result has the type of the layer."""
+        if x.dtype == result.dtype:
+            return call(op, args, result)
+        nodes.append(_cast(call(op, args, narrow(*result.shape)), result, node))
+        return result
+
+    logits = widened("addmm" if bias else "mm", [*filter(None, [bias]), x, weight], fresh(*shape))
     scores, count = call("_log_softmax", [logits, 1, False], fresh(*shape)), fresh()
     labels = [scores, target, None, _MEAN if is_mean else _SUM, ignored]
     call("nll_loss_forward", labels, loss, count)
@@ -263,12 +282,14 @@ def _parts(node: Node, numbers: Iterator[int]) -> tuple[list[Node], list[Node]]:
     seed = call("ones", [[]], fresh(), dtype=torch.float32, device=Place.MAIN)
     spread = call("nll_loss_backward", [seed, *labels, count], fresh(*shape))
     slopes = call("_log_softmax_backward_data", [spread, scores, 1, torch.float32], fresh(*shape))
+    if x.dtype != slopes.dtype:
+        nodes.append(_cast(slopes, slopes := narrow(*shape), node))
     if of_input:
-        call("mm", [slopes, flipped(weight)], of_input)
+        widened("mm", [slopes, flipped(weight)], of_input)
     if of_weight:
-        call("mm", [flipped(slopes), x] if by_class else [flipped(x), slopes], of_weight)
+        widened("mm", [flipped(slopes), x] if by_class else [flipped(x), slopes], of_weight)
     if of_bias:
-        call("sum.dim_IntList", [slopes, [0]], of_bias)
+        widened("sum.dim_IntList", [slopes, [0]], of_bias)
     return nodes[:split], nodes[split:]
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import torch
 
-from fatwood._graph import Computed, Graph, Node, Place, Value, masks
+from fatwood._graph import Graph, Node, Place, Value, as_sizes, masks
 from fatwood._graph.values import Operand
 
 _BLANKS = ("empty", "empty_like", "new_empty")
@@ -93,7 +93,7 @@ class _Keying:
     def _key(self, draw: Node, mask: Value) -> tuple[list[Node], Value]:
         """The key is expanded, which gives a fused op the mask's shape."""
         key, spread = Value(next(self._numbers), torch.int64, ()), self._new(mask, torch.int64)
-        sizes = [size if isinstance(size, int) else Computed(size) for size in mask.shape]
+        sizes = as_sizes(mask.shape)
         options = {"generator": None, "dtype": torch.int64, "device": Place.MAIN}
         return [
             Node(masks.KEY, [masks.KEYS, []], [key], options, draw.source, draw.module),

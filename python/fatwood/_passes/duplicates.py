@@ -5,9 +5,22 @@ from dataclasses import replace
 from fatwood._graph import Graph, Node, Value
 
 
+def _repeated_numbers(graph: Graph) -> dict[Value, Value]:
+    """For each constant of no dimensions, the first that is the same. Layers make their own."""
+    first: dict[object, Value] = {}
+    visible = graph.aliases.changed | graph.aliases.returned
+    return {
+        x.value: first.setdefault((x.value.dtype, x.on_host, repr(number.item())), x.value)
+        for x in graph.weights
+        if x.role == "constant"
+        and not x.value.shape
+        and graph.aliases.memory(x.value) not in visible
+        and (number := graph.tensors[x.name]) == number
+    }
+
+
 def merge(graph: Graph) -> Graph:
-    aliases = graph.aliases
-    earlier: dict[Value, Value] = {}
+    aliases, earlier = graph.aliases, _repeated_numbers(graph)
     stages = []
     for stage in graph.stages:
         first: dict[str, Node] = {}

@@ -7,7 +7,11 @@ pass, the gradients of the weights would otherwise lie between the two.
 from fatwood._graph import Graph, Node
 from fatwood._graph.code import FUSED
 
-_PRODUCERS = ("aten::mm", "aten::addmm", "aten::convolution", "aten::convolution_backward")
+_PRODUCERS = (
+    *("aten::mm", "aten::addmm", "aten::convolution", "aten::convolution_backward"),
+    *("fatwood::quantized_mm", "fatwood::quantized_transposed_mm", "fatwood::integer_mm"),
+    *("fatwood::quantized_convolution", "fatwood::integer_convolution"),
+)
 
 
 def _is_barrier(node: Node) -> bool:

@@ -8,7 +8,7 @@ import collections
 import itertools
 from dataclasses import dataclass, field, replace
 
-from fatwood._graph import Computed, Graph, Node, Place, Value, flattened, values_in
+from fatwood._graph import Graph, Node, Place, Value, as_sizes, flattened, values_in
 from fatwood._graph.aliases import Memory
 from fatwood._graph.code import FUSED
 from fatwood._passes import copies, elementwise
@@ -32,7 +32,7 @@ def _pure_step(time: int, graph: Graph) -> Step | None:
     return _step_of(time, results[0], graph) if is_single else None
 
 
-def _loosen(graph: Graph) -> Graph:
+def loosen(graph: Graph) -> Graph:
     """Removes two obstacles: writes in place that nothing else sees, and reads of a shape alone."""
     aliases, numbers, times = graph.aliases, graph.unused_numbers(), itertools.count()
     sharing = collections.defaultdict(list)
@@ -67,7 +67,7 @@ def _loosen(graph: Graph) -> Graph:
             if _pure_step(graph.defined_at[like], graph) and not (
                 is_bound or graph.touches_host(original)
             ):
-                sizes = [size if isinstance(size, int) else Computed(size) for size in result.shape]
+                sizes = as_sizes(result.shape)
                 options = {"dtype": result.dtype, "device": Place.MAIN}
                 return replace(node, op="aten::empty.memory_format", args=[sizes], kwargs=options)
         return node
@@ -76,7 +76,7 @@ def _loosen(graph: Graph) -> Graph:
         replace(stage, nodes=list(map(loosened, stage.nodes))).returning(latest)
         for stage in graph.stages
     ]
-    return replace(graph, stages=stages)
+    return copies.drop(replace(graph, stages=stages))
 
 
 @dataclass(eq=False)
@@ -131,7 +131,7 @@ def _fused_node(group: _Group, read_at: dict[Value, set[float]]) -> Node:
 
 
 def fuse(graph: Graph) -> Graph:
-    graph = copies.drop(_loosen(graph))
+    """`loosen` comes first."""
     read_at: dict[Value, set[float]] = collections.defaultdict(set)
     for time, node in enumerate(graph.nodes):
         for value in node.reads:

@@ -23,7 +23,11 @@ class _Narrower:
         self.weights: list[Given] = []
         self.tensors: dict[str, torch.Tensor] = {}
         self._graph = graph
-        self._given = {weight.value: weight for weight in graph.weights if not weight.on_host}
+        self._given = {
+            weight.value: weight
+            for weight in graph.weights
+            if not (weight.on_host or graph.may_vary(weight) or weight.role == "state")
+        }
         self._numbers = graph.unused_numbers()
         self._twins: dict[tuple[Value, torch.dtype], Value] = {}
         self._replaced: dict[Value, Value] = {}

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from fatwood import _op_table
-from fatwood._graph import Computed, Graph, Node, Place, Value, masks, values_in
+from fatwood._graph import Computed, Graph, Node, Place, Value, as_sizes, masks, values_in
 from fatwood._graph.code import FUSED, INPUT, SCALAR, STATEMENT, Code, Register, Statement
 from fatwood._graph.expressions import Expression
 from fatwood._graph.values import Operand
@@ -49,10 +49,6 @@ def _overload_for(op: str, given: Mapping[str, Operand]) -> Any:
     return min(fitting, key=lambda fit: fit[:2])[2]
 
 
-def _sizes(shape: Sequence[Expression]) -> list[Operand]:
-    return [size if isinstance(size, int) else Computed(size) for size in shape]
-
-
 class _Masks:
     """A mask counts places in the whole tensor, which a rank's piece does not know. So each is
     drawn once by torch's op and kept, and attention gets a key for each head."""
@@ -85,10 +81,10 @@ class _Masks:
         made = node.defines[0] if node.defines else None
         if made in self.seeds:
             seeds = self.seeds[made]
-            return [replace(node, args=[masks.KEYS, _sizes(seeds.shape)], results=[seeds])]
+            return [replace(node, args=[masks.KEYS, as_sizes(seeds.shape)], results=[seeds])]
         if made in self._masks:
             mask, chance = self._masks[made]
-            blank, options = [_sizes(mask.shape)], {"dtype": mask.dtype, "device": Place.MAIN}
+            blank, options = [as_sizes(mask.shape)], {"dtype": mask.dtype, "device": Place.MAIN}
             return [
                 replace(
                     node, op="aten::empty.memory_format", args=blank, kwargs=options, results=[mask]
@@ -156,7 +152,7 @@ class _Expansion:
         mask = self._drawn.mask_of(key)
         if mask.shape != key.shape:
             source, mask = mask, Value(next(self._numbers), mask.dtype, key.shape)
-            self._nodes.append(Node("aten::reshape", [source, _sizes(key.shape)], [mask]))
+            self._nodes.append(Node("aten::reshape", [source, as_sizes(key.shape)], [mask]))
         return self._add("aten::_to_copy", [mask], {"dtype": dtype}, dtype)
 
     def _run(self, statement: Statement, read_as: set[torch.dtype]) -> Operand:

@@ -29,6 +29,7 @@ class Weights:
             weight.value: graph.tensors[weight.name]
             for weight in graph.weights
             if graph.stores(weight)
+            and not graph.may_vary(weight)
             and weight.name in graph.tensors
             and aliases.memory(weight.value) not in changed
         }

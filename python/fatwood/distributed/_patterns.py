@@ -20,6 +20,7 @@ Factors = tuple[tuple[Label, int], ...]  # A dimension's leading factors, the ou
 _Labelled = list[list[Factors]]  # By tensor, operands first, and then by dimension.
 
 _HIDDEN = "hidden"  # The label of a factor that is never split.
+_HEADS = "H"
 
 
 class Row(NamedTuple):
@@ -116,7 +117,9 @@ def _terms(call: Call, rule: str) -> list[str]:
 def _equation(call: Call, rule: str) -> _Labelled:
     shapes = call.shapes()
     terms = (term.removeprefix("+").partition("/")[0] for term in _terms(call, rule))
-    return [_labelled(_expand(term, x), x) for term, x in zip(terms, shapes, strict=True)]
+    tensors = [_labelled(_expand(term, x), x) for term, x in zip(terms, shapes, strict=True)]
+    heads = [dim[0] for dims in tensors for dim in dims if dim and dim[0][0] == _HEADS]
+    return [[(min(heads),) if dim and dim[0] in heads else dim for dim in dims] for dims in tensors]
 
 
 def _named_dims(call: Call) -> set[int]:

@@ -57,6 +57,7 @@ def _read(path: Any, plan: Plan, whole: dict[str, torch.Tensor]) -> dict[str, An
     return {
         "weights": [(n, x, role if role == "transient" else roles[n]) for n, x, role in weights],
         "properties": native.properties(),
+        "base": native.base(),
         "seed": native.seed(),
         "train_steps": native.train_steps(),
         "optimizer_steps": steps,
@@ -71,6 +72,7 @@ class State:
     pieces: dict[str, torch.Tensor]  # Of the weights and the moments.
     weights: list[tuple[str, list[str], str]]  # Each one's name, aliases and role.
     properties: dict[str, int | float | str]
+    base: str
     seed: int
     train_steps: int
     optimizer_steps: int
@@ -105,7 +107,7 @@ class State:
         moments = {x.name: self._collect(x) for x in _moments(self.plan) if with_optimizer}
 
         def write() -> None:
-            native = _C.new_checkpoint(weights, self.seed)
+            native = _C.new_checkpoint(weights, self.seed, self.base)
             for name, value in self.properties.items():
                 Properties(native)[name] = value
             native.set_train_steps(self.train_steps)

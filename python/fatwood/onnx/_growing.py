@@ -12,6 +12,7 @@ from fatwood import _C, _trees
 from fatwood._capture import inference
 from fatwood._capture.errors import CaptureError, NotPortableError
 from fatwood._capture.examples import Examples
+from fatwood._capture.weights import weights_of
 from fatwood._internals.eager import tree_leaves, tree_map_only
 from fatwood._passes import Passes
 from fatwood._program import Program
@@ -33,9 +34,11 @@ class Graphs:
         constants: Mapping[str, Any],
         passes: Passes | None,
         portable: bool = False,
+        state: Mapping[str, str] | None = None,
     ) -> None:
         self.model, self._passes, self._portable = model, passes, portable
         model.fix(constants)
+        model.carry(state or {})
         model.hold(model.large_constants())
         if len(model.outputs) == 1:
             model.shape_outputs = lambda outputs: outputs[0]
@@ -47,9 +50,8 @@ class Graphs:
         return ".".join(map(str, [names[index], *[index] * is_repeated, *rest]))
 
     def capture(self, examples: Examples) -> _C.StoredProgram:
-        return inference.capture(self.model, examples, self._passes, self._name_of, self._portable)[
-            0
-        ]
+        options = inference.Options(self._passes, self._portable, name_of=self._name_of)
+        return inference.capture(self.model, weights_of(self.model), examples, options)[0]
 
 
 def _is_empty(values: Mapping[str, Any]) -> bool:
@@ -142,6 +144,13 @@ class GrowingProgram(Program):
         joined = _C.join_programs([part for part, _ in parts])
         self._native = _C.Session(joined, self._device, False)
         self._are_learnt = [is_learnt for _, is_learnt in parts]
+
+    def _with(self, native: _C.Session) -> Program:
+        with self._lock:
+            other = copy.copy(self)
+            other._native, other._are_learnt = native, list(self._are_learnt)
+            other._calls_in_python = self._calls_in_python.clone()
+        return other
 
     def _sibling(self) -> Program:
         with self._lock:

@@ -12,7 +12,7 @@ from fatwood._portable import core
 from fatwood._program import Program
 from fatwood.onnx import _files, _inputs
 from fatwood.onnx._growing import Graphs, GrowingProgram
-from fatwood.onnx._model import Model
+from fatwood.onnx._model import Model, StateError
 from fatwood.onnx._paths import Path
 from fatwood.onnx._search import Search
 
@@ -23,6 +23,7 @@ def load(
     *,
     example_inputs: Any = None,
     constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
     allow_unreleased_opsets: bool = False,
     passes: Passes | None = None,
     portable: bool = False,
@@ -34,6 +35,9 @@ def load(
         device: As for `fatwood.load`.
         example_inputs: In order or by name. The program has a graph for them from the start.
         constants: Values for some inputs, which the program then does not take.
+        state: For some inputs, the output that is the next call's value. A session keeps them, and
+            the program neither takes nor returns them. They start as in `constants`, or as their
+            initializers, or as zeros.
         allow_unreleased_opsets: Admits an opset past the supported range.
         passes: As for `fatwood.export`.
         portable: As for `fatwood.export`.
@@ -41,7 +45,12 @@ def load(
     if portable:
         core.require_cpu(torch.device(device))
     module = Model(_files.read(model), allow_unreleased_opsets)
-    graphs = Graphs(module, constants or {}, passes, portable)
+    graphs = Graphs(module, constants or {}, passes, portable, state)
+    if state:
+        try:
+            return Program(module.capture(example_inputs, graphs.capture), str(device), False)
+        except StateError as error:
+            raise ValueError(str(error.__cause__ or error)) from None
     infos = module.inputs
     examples = None if example_inputs is None else _inputs.named(infos, example_inputs)
     if examples is None and not all(map(_inputs.has_shape, infos)):

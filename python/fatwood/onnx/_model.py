@@ -29,6 +29,15 @@ class NeedsValuesError(CaptureError):
         self.inputs = inputs
 
 
+class StateError(UnsupportedError):
+    """An output cannot be an input's next value."""
+
+
+def _zeros(info: onnx.ValueInfoProto, like: torch.Tensor) -> torch.Tensor:
+    """A size that varies, such as the batch, is 1."""
+    return like.new_zeros([size.dim_value or 1 for size in info.type.tensor_type.shape.dim])
+
+
 class Model(torch.nn.Module):
     """Its initializers are constants, until `hold` makes some of them weights."""
 
@@ -42,6 +51,7 @@ class Model(torch.nn.Module):
         self.follows_mode = False  # Whether eval mode turns dropout and batch statistics off.
         self.shape_outputs: Callable[[list[Any]], Any] = tuple
         self._path = Path()
+        self._carried: dict[str, str] = {}  # By input: the output that is its next value.
         if _draws.has_seeds(proto):
             self.register_buffer(_draws.CALLS, torch.zeros((), dtype=torch.int64), False)
 
@@ -54,6 +64,25 @@ class Model(torch.nn.Module):
             dtype = _tensors.dtype_of(info.type.tensor_type.elem_type, f"The input {shown(name)}")
             self.constants[name] = _inputs.tensors_in(value, name).detach().cpu().to(dtype)
         self.inputs = [each for each in self.inputs if each.name not in values]
+
+    def carry(self, pairs: Mapping[str, str]) -> None:
+        """Makes buffers of those inputs. Each starts as the constant of its name, or as zeros."""
+        infos = {info.name: info for info in self.proto.graph.input}
+        for name, output in pairs.items():
+            if name not in infos or output not in self.outputs:
+                raise ValueError(
+                    f"state has {shown(name)}: {shown(output)}. Give inputs from {list(infos)}, "
+                    f"each with the output from {self.outputs} that is its next value."
+                )
+            if name in self.constants:
+                eager.buffers_of(self)[name] = self.constants.pop(name).clone()
+            elif _inputs.has_shape(infos[name]):
+                eager.buffers_of(self)[name] = _zeros(infos[name], _inputs.blank(infos[name]))
+            else:
+                raise ValueError(f"{shown(name)} has no shape. Give its first value in constants.")
+        self._carried = dict(pairs)
+        self.inputs = [info for info in self.inputs if info.name not in pairs]
+        self.outputs = [name for name in self.outputs if name not in pairs.values()]
 
     def hold(self, names: Collection[str]) -> None:
         """Straight into the dict, since register_parameter refuses the dots in ONNX's names."""
@@ -80,7 +109,18 @@ class Model(torch.nn.Module):
         mode = self.training if self.follows_mode else None
         interpreter = Interpreter(self.proto, mode, weights, path, _draws.Draws(calls))
         given = {**self.constants, **eager.parameters_of(self)}
-        return self.shape_outputs(interpreter.run_model(given, inputs, self.outputs))
+        state: dict[str, Any] = {name: eager.buffers_of(self)[name] for name in self._carried}
+        inputs = {**inputs, **{name: buffer.clone() for name, buffer in state.items()}}
+        results = interpreter.run_model(given, inputs, [*self.outputs, *self._carried.values()])
+        for (name, buffer), value in zip(state.items(), results[len(self.outputs) :], strict=True):
+            if value.shape != buffer.shape:
+                raise StateError(
+                    f"The state {shown(name)} has the shape {list(buffer.shape)}, and its next "
+                    f"value has {list(value.shape)}. Give its first value in constants, if it "
+                    "keeps a shape."
+                )
+            buffer.copy_(value)
+        return self.shape_outputs(results[: len(self.outputs)])
 
     def forward(self, /, **inputs: Any) -> Any:
         # The tracer may try a batch of 1 afterwards, which is not the path of its graph.

@@ -162,6 +162,11 @@ class CheckpointState:
         self._native.set_seed(signed(value))
 
     @property
+    def base(self) -> str:
+        """A digest of the frozen weights, if the programs hold those and this state does not."""
+        return self._native.base()
+
+    @property
     def loss_scale(self) -> float:
         """Used only with the precision float16."""
         return self._native.loss_scale()
@@ -183,9 +188,11 @@ class CheckpointState:
             self._native.assign(name, tensor)
 
 
-def new_checkpoint(weights: list[tuple[str, list[str], str, torch.Tensor]]) -> "_C.Checkpoint":
+def new_checkpoint(
+    weights: list[tuple[str, list[str], str, torch.Tensor]], base: str = ""
+) -> "_C.Checkpoint":
     """Each weight has its name, its aliases and its role."""
-    return _C.new_checkpoint(weights, signed(torch.initial_seed()))
+    return _C.new_checkpoint(weights, signed(torch.initial_seed()), base)
 
 
 def _imported(path: str | os.PathLike[str]) -> "_C.Checkpoint":

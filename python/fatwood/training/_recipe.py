@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 import torch
 
 from fatwood import _C
-from fatwood._capture import weights
+from fatwood._capture import adapters, weights
 from fatwood._capture.examples import Examples
 from fatwood._capture.weights import snapshot
 from fatwood._passes import Passes
+from fatwood._passes.storage import Storage
 from fatwood.training import _losses, _optimizers
 from fatwood.training._checkpoint import new_checkpoint
 from fatwood.training._steps import Steps
@@ -76,11 +77,22 @@ class Recipe:
     passes: Passes | None = None
     portable: bool = False
     memory_limit: int | None = None
+    bits: int | None = None
+    separate_base: bool = False
     wanted: Collection[str] = (TRAINING, EVAL, CHECKPOINT)
 
     def make(self, model: torch.nn.Module, examples: Examples) -> Artifacts:
         held = weights.weights_of(model)
         inputs = {each.name: each.example for each in examples.inputs}
+        differentiated = _choose_trained(held, inputs, self.requires_grad, self.frozen)
+        if self.separate_base:
+            adapters.keep_out_of_base(model, held)
+        storage = Storage(self.bits, adapters.base_of(model, held) if self.separate_base else "")
+        if self.bits and all(weight.role != "frozen" for weight in held):
+            raise ValueError(
+                "quantize is for frozen weights, and the model has none. Freeze some with "
+                "frozen_params or requires_grad, or give it an adapter."
+            )
         steps = Steps(
             model,
             held,
@@ -90,10 +102,11 @@ class Recipe:
             self.targets,
             self.loss_inputs,
             self.extra_outputs,
-            _choose_trained(held, inputs, self.requires_grad, self.frozen),
+            differentiated,
             self.precision,
             self.passes,
             self.portable,
+            storage,
         )
         made: Artifacts = {}
         if CHECKPOINT in self.wanted:
@@ -106,7 +119,9 @@ class Recipe:
                         snapshot(w.tensor),
                     )
                     for w in held
-                ]
+                    if w.role != "frozen" or not storage.base
+                ],
+                storage.base,
             )
         if TRAINING in self.wanted:
             moments = _optimizers.moment_count(self.optimizer)

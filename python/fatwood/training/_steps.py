@@ -14,6 +14,7 @@ from fatwood._capture.inference import output_name
 from fatwood._capture.weights import Weight
 from fatwood._graph import file
 from fatwood._passes import Passes, fit_memory, memory
+from fatwood._passes.storage import Storage
 from fatwood.training import _losses
 
 Outputs = dict[str, torch.Tensor]
@@ -55,6 +56,7 @@ class Steps:
     precision: torch.dtype | None
     passes: Passes | None
     portable: bool
+    storage: Storage
 
     @property
     def scales_loss(self) -> bool:
@@ -70,6 +72,7 @@ class Steps:
             self._record_training,
             self.passes,
             self.portable,
+            self.storage,
         )
         examples = [given.example for given in self._inputs()]
         device = session.device_of([*examples, *(weight.tensor for weight in self.weights)])
@@ -87,6 +90,7 @@ class Steps:
             self._record_evaluation,
             self.passes,
             self.portable,
+            self.storage,
         ).stored
 
     def _target_names(self) -> list[str]:

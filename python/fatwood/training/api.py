@@ -15,7 +15,15 @@ from fatwood.training import _arrays
 from fatwood.training._arrays import Array, to_numpy, to_tensor
 from fatwood.training._checkpoint import CheckpointState, Parameter
 
-__all__ = ["CheckpointState", "LinearLRScheduler", "Module", "Optimizer", "Parameter"]
+__all__ = [
+    "CheckpointState",
+    "ConstantLRScheduler",
+    "CosineLRScheduler",
+    "LinearLRScheduler",
+    "Module",
+    "Optimizer",
+    "Parameter",
+]
 
 
 @contextlib.contextmanager
@@ -153,7 +161,19 @@ class Optimizer:
         self._native.set_learning_rate(learning_rate)
 
 
-class LinearLRScheduler:
+class _Scheduler:
+    def __init__(
+        self, optimizer: Optimizer, shape: str, warmup: int, total: int, lr: float
+    ) -> None:
+        kind = _C.ScheduleShape.__members__[shape]
+        self._native = _C.Scheduler(optimizer._native, kind, warmup, total, lr)
+
+    def step(self) -> None:
+        """Sets the rate for the number of steps that the optimizer has taken."""
+        self._native.step()
+
+
+class LinearLRScheduler(_Scheduler):
     """Raises the learning rate from 0 to `initial_lr` over the warm-up, and then lowers it to 0.
 
     The rate is `initial_lr` until the first `step`. A resumed run keeps its own.
@@ -162,10 +182,23 @@ class LinearLRScheduler:
     def __init__(
         self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
     ) -> None:
-        self._native = _C.LinearScheduler(
-            optimizer._native, warmup_step_count, total_step_count, initial_lr
-        )
+        super().__init__(optimizer, "linear", warmup_step_count, total_step_count, initial_lr)
 
-    def step(self) -> None:
-        """Sets the rate for the number of steps that the optimizer has taken."""
-        self._native.step()
+
+class CosineLRScheduler(_Scheduler):
+    """Raises the learning rate from 0 to `initial_lr`, and then lowers it along half a cosine.
+
+    Its rates are those of transformers' get_cosine_schedule_with_warmup, and 0 past the total.
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
+    ) -> None:
+        super().__init__(optimizer, "cosine", warmup_step_count, total_step_count, initial_lr)
+
+
+class ConstantLRScheduler(_Scheduler):
+    """Raises the learning rate from 0 to `initial_lr` over the warm-up, and then keeps it."""
+
+    def __init__(self, optimizer: Optimizer, warmup_step_count: int, initial_lr: float) -> None:
+        super().__init__(optimizer, "constant", warmup_step_count, 2**63 - 1, initial_lr)

@@ -17,13 +17,13 @@ from fatwood._passes import Passes
 from fatwood.training import _losses
 from fatwood.training._arrays import to_tensor
 from fatwood.training._losses import LossType
-from fatwood.training._optimizers import SGD, AdamW, OrtAdamW
+from fatwood.training._optimizers import SGD, AdamW, Group, OrtAdamW
 
 if TYPE_CHECKING:
     from fatwood.onnx._files import Source
     from fatwood.training.onnxblock import Block
 
-__all__ = ["SGD", "AdamW", "LossType", "OptimType", "generate_artifacts"]
+__all__ = ["SGD", "AdamW", "Group", "LossType", "OptimType", "generate_artifacts"]
 
 
 class OptimType(enum.Enum):
@@ -112,6 +112,8 @@ def generate_artifacts(
     passes: Passes | None = None,
     portable: bool = False,
     memory_limit: int | None = None,
+    quantize: str | None = None,
+    separate_base: bool | None = None,
     allow_unreleased_opsets: bool = False,
 ) -> None:
     """Writes training_model.fw, eval_model.fw, checkpoint and, if asked, optimizer_model.fw.
@@ -145,16 +147,27 @@ def generate_artifacts(
         memory_limit: The most bytes that a training step's tensors may take at the examples' sizes,
             with the weights, their gradients and the optimizer's moments. The backward pass
             computes activations again to fit. If it cannot, a ValueError names the least limit.
+        quantize: "int8" or "int4", for the frozen weights, as in `fatwood.export`.
+        separate_base: Whether the programs hold the frozen weights, so that checkpoints need not.
+            By default they do with `quantize`, and for a model with an adapter of peft's.
         allow_unreleased_opsets: As for `fatwood.onnx.load`.
     """
     _build.require_training_apis("generate_artifacts")
     # Importing torch's tracer takes a second.
+    from fatwood._capture.adapters import has_adapter
     from fatwood.training._recipe import CHECKPOINT, Recipe
 
     if ort_format or nominal_checkpoint:
         raise ValueError("Artifacts have one format. Leave out ort_format and nominal_checkpoint.")
     narrow = _precision.narrow_type(precision)
     is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
+    bits = _precision.bits_of(quantize)
+    if separate_base is None:
+        separate_base = bool(bits) or (isinstance(model, torch.nn.Module) and has_adapter(model))
+    if (bits and not separate_base) or (separate_base and is_onnx):
+        raise ValueError(
+            "quantize needs separate_base, and both need an nn.Module. Leave out one of them."
+        )
     folder = Path(artifact_directory or ".")
     _check_replaceable(folder / f"{prefix}{CHECKPOINT}")
     if custom_op_library:
@@ -172,6 +185,8 @@ def generate_artifacts(
         passes,
         portable,
         _checked_limit(memory_limit),
+        bits,
+        separate_base,
     )
     source: Any = model
     if is_onnx:

@@ -30,6 +30,15 @@ struct Method {
 // The most lanes that a register has. The last two methods need as many channels.
 inline constexpr int64_t kFewestChannels = 16;
 
+// A view with the channels as its last dimension.
+Tensor as_pixels(const Tensor& images);
+
+// Writes what some pixels of the output see, as a row of taps by channels for each. `padding` is
+// the value of each byte outside the input.
+template <typename T>
+void gather(const Convolution& convolution, const T* input, int64_t group, int64_t first,
+            int64_t rows, T* patches, uint8_t padding = 0);
+
 // For any convolution.
 template <typename T>
 Method<T> by_patches();

@@ -86,20 +86,6 @@ FATWOOD_INLINE void copy_run(const T* from, int64_t count, T* to) {
   std::memcpy(to + count - kPiece, from + count - kPiece, kPiece * sizeof(T));
 }
 
-template <typename T>
-void gather(const Convolution& c, const T* input, int64_t group, int64_t first, int64_t rows,
-            T* patches) {
-  const int64_t depth = depth_of(c);
-  for_ranges(rows, depth, [=, c = &c](int64_t begin, int64_t end) FATWOOD_LAMBDA {
-    T* const to = patches + begin * depth;
-    for_runs(*c, group, first + begin, end - begin,
-             [=](int64_t at, int64_t from, int64_t count) FATWOOD_LAMBDA {
-               from < 0 ? void(std::memset(to + at, 0, count * sizeof(T)))
-                        : copy_run(input + from, count, to + at);
-             });
-  });
-}
-
 // Patches overlap, so this takes one thread.
 void scatter(const Convolution& c, const float* patches, int64_t group, int64_t first, int64_t rows,
              float* sums) {
@@ -291,6 +277,31 @@ void weight_gradient(const Convolution& c, const T* input, const T* gradient, fl
 }
 
 }  // namespace
+
+template <typename T>
+void gather(const Convolution& c, const T* input, int64_t group, int64_t first, int64_t rows,
+            T* patches, uint8_t padding) {
+  const int64_t depth = depth_of(c);
+  for_ranges(rows, depth, [=, c = &c](int64_t begin, int64_t end) FATWOOD_LAMBDA {
+    T* const to = patches + begin * depth;
+    for_runs(*c, group, first + begin, end - begin,
+             [=](int64_t at, int64_t from, int64_t count) FATWOOD_LAMBDA {
+               from < 0 ? void(std::memset(to + at, padding, count * sizeof(T)))
+                        : copy_run(input + from, count, to + at);
+             });
+  });
+}
+
+template void gather(const Convolution&, const float*, int64_t, int64_t, int64_t, float*, uint8_t);
+template void gather(const Convolution&, const uint8_t*, int64_t, int64_t, int64_t, uint8_t*,
+                     uint8_t);
+
+Tensor as_pixels(const Tensor& images) {
+  Sizes sizes(images.sizes()), strides(images.strides());
+  std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
+  return images.view(sizes, strides, images.offset());
+}
 
 template <typename T>
 Method<T> by_patches() {

@@ -30,6 +30,8 @@ def _multiplications(node: Node, sizes: Sizes) -> float:
         return count * len(arguments["code"].statements)
     if node.op == JOINED:
         return 3 * sizes.count_of(node.reads[0]) * sizes.shape_of(node.reads[1])[1]
+    if "form" in arguments and node.op != "fatwood::quantized_embedding":
+        return sizes.count_of(node.reads[0]) * int(max(arguments["form"][:2]))
     if node.name in _PRODUCTS:
         return count * sizes.shape_of(node.reads[-1])[-2]
     if "convolution" in node.op and isinstance(weight, Value):

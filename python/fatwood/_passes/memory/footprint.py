@@ -81,6 +81,8 @@ class Footprint:
         """Room for what its kernel may hold while it runs, whichever the processor chooses."""
         if node.views or node.op == FUSED:
             return 0
+        if "form" in node.arguments:  # A quantised weight is read where it lies.
+            return self._sizes.bytes_of(node.reads[0])
         sizes, operands = self._sizes, [*node.reads, *node.defines]
         is_float = all(x.dtype in (torch.float32, torch.int64) for x in operands)
         if is_float and node.op in _PRODUCTS:

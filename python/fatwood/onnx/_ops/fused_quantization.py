@@ -1,4 +1,4 @@
-"""onnxruntime's own quantized ops. Like the standard's, they compute in floating point."""
+"""onnxruntime's own quantized ops. They are written with the standard's."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,14 +1,30 @@
-"""Quantized ops. They compute in floating point, so they are right and not fast."""
+"""Quantized ops, in floating point. The pass `pack_integers` then gives them integer kernels."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fatwood import _C  # noqa: F401 - It defines the ops.
 from fatwood.onnx import _tensors
 from fatwood.onnx._ops.convolution import Ints, convolve
 from fatwood.onnx._ops.elementwise import convert
 from fatwood.onnx._ops.registry import op, positive
+
+_BYTES = (torch.int8, torch.uint8)
+_EXACT_TERMS = 256  # Float32 holds every sum of that many products of two bytes.
+
+torch.library.register_fake(
+    "fatwood::quantize", lambda x, _, zero: torch.empty_like(x, dtype=zero.dtype)
+)
+torch.library.register_fake(
+    "fatwood::quantize_dynamically",
+    lambda x: (
+        torch.empty_like(x, dtype=torch.uint8),
+        x.new_empty(()),
+        x.new_empty((), dtype=torch.uint8),
+    ),
+)
 
 
 def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -40,6 +56,10 @@ def quantize(
 ) -> Tensor:
     dtype = _tensors.dtype_of(output_dtype or 2, "Its result") if zero is None else zero.dtype
     working = _tensors.dtype_of(precision) if precision else scale.dtype
+    if working == torch.float32 and dtype in _BYTES and scale.numel() == 1 and not block_size:
+        zero = x.new_zeros((), dtype=dtype) if zero is None else zero
+        made: Tensor = torch.ops.fatwood.quantize(x.detach().float(), scale.detach().float(), zero)
+        return made
     y = x.to(working) / _spread(scale, x, axis, block_size).to(working)
     shift = 0 if zero is None else _spread(zero.float(), x, axis, block_size)
     return (
@@ -64,17 +84,21 @@ def dequantize(
 
 @op("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> tuple[Tensor, ...]:
-    low, high = x.amin().clamp_max(0), x.amax().clamp_min(0)
-    scale = torch.where(high == low, 1, (high - low) / 255)
-    zero = _round(-low / scale, 0, torch.uint8)
-    return _round(x / scale, zero, torch.uint8), scale, zero
+    return tuple(torch.ops.fatwood.quantize_dynamically(x.detach()))
 
 
-def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+def _requantized(y: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
+    """In float32, as onnxruntime does it."""
+    return quantize(y * factor.float(), torch.ones(()), zero)
+
+
+def _centred(
+    x: Tensor, zero: Tensor | None, axis: int, dtype: torch.dtype = torch.float64
+) -> Tensor:
     """float64 holds every sum of such products exactly."""
     if zero is None:
-        return x.double()
-    return x.double() - (zero if zero.dim() > 1 else _spread(zero, x, axis)).double()
+        return x.to(dtype)
+    return x.to(dtype) - (zero if zero.dim() > 1 else _spread(zero, x, axis)).to(dtype)
 
 
 @op("MatMulInteger")
@@ -108,8 +132,11 @@ def _quantized_product(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
-    y = _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
     rows = a_scale if a_scale.dim() > 1 else _spread(a_scale, a, -2)
+    if zero.numel() == 1 and all(x.dtype in _BYTES for x in (a, b, zero)):
+        sums = integer_product(a, b, a_zero, b_zero).float()
+        return _requantized(sums, rows * b_scale / scale, zero)
+    y = _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
     y = y * (rows * b_scale / scale).double()
     if zero.is_floating_point():
         return convert(y + zero.double(), zero.dtype, True)
@@ -130,10 +157,12 @@ def _integer_convolution(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
-    x, w = _centred(x, x_zero, 1), _centred(w, w_zero, 0)
-    return convolve(
+    dtype = torch.float32 if x.is_cpu and w.numel() <= _EXACT_TERMS * len(w) else torch.float64
+    x, w = _centred(x, x_zero, 1, dtype), _centred(w, w_zero, 0, dtype)
+    sums = convolve(
         x, w, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides
-    ).int()
+    )
+    return sums.round().int()  # A kernel need not take them term by term.
 
 
 @op("QLinearConv")
@@ -157,5 +186,5 @@ def _quantized_convolution(
 ) -> Tensor:
     window: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
     y = _integer_convolution(x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, **window)
-    y = y if bias is None else y + _spread(bias, y, 1)
-    return _round(y * _spread(x_scale * w_scale / scale, y, 1).double(), zero, zero.dtype)
+    y = y.float() if bias is None else y.float() + _spread(bias.float(), y, 1)
+    return _requantized(y, _spread(x_scale * w_scale / scale, y, 1), zero)

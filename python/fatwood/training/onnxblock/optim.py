@@ -35,7 +35,11 @@ class _Optimizer(Block):
             self.base,
             file=_recipe.OPTIMIZER,
             optimizer=type(self._settings).__name__,
-            settings=dataclasses.asdict(self._settings),
+            settings={
+                name: value
+                for name, value in dataclasses.asdict(self._settings).items()
+                if name != "groups"
+            },
             parameters=[
                 (each.name, torch_name(_tensors.dtype_of(each.data_type)), list(each.dims))
                 for each in parameters[0]
