@@ -2,13 +2,19 @@
 
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//:torch_libs.bzl", "compiled_once", "torch_cc_library")
+load("//csrc/library:precompiled.bzl", "quick_cc_library")
 
-COPTS = [
+_WARNINGS = [
     "-std=c++20",  # Under torch 2.11 too, which asks for less.
     "-Wall",
     "-Wextra",
-    "-Werror",
 ]
+
+COPTS = _WARNINGS + ["-Werror"]
+
+# Users compile the core with toolchains of their own, and only ours makes its warnings errors.
+CORE_COPTS = _WARNINGS + ["-fno-math-errno"]
+CORE_FEATURES = ["fatwood_strict"]
 
 def _visibility(users):
     return [
@@ -31,11 +37,13 @@ def core_part(name, users = [], srcs = [], implementation_deps = [], **kwargs):
     private = [path for path in srcs if path.endswith(".h")]
     if private:
         cc_library(name = name + "_private", hdrs = private, visibility = ["//visibility:private"])
-    cc_library(
+    quick_cc_library(
         name = name,
+        precompiled = "//csrc/library:standard_headers",
         srcs = [path for path in srcs if path not in private],
         implementation_deps = implementation_deps + ([name + "_private"] if private else []),
-        copts = COPTS + ["-fno-math-errno"],
+        copts = CORE_COPTS,
+        features = CORE_FEATURES,
         alwayslink = True,  # Kernels register themselves, and the bindings use what the C API does not.
         linkstatic = True,
         **({"visibility": _visibility(users)} | kwargs)
@@ -62,12 +70,16 @@ def runtime_part(name, users, core = [], deps = [], **kwargs):
         **kwargs
     )
 
-def folder_sources(name = "sources"):
+def folder_sources(name = "sources", loops = []):
     """The folder's files: `sources` for tests that add a sanitizer, and `sources_and_build`.
 
     Args:
       name: Always "sources".
+      loops: Those that a small core compiles more for speed than the rest.
     """
-    visibility = ["//:__pkg__", "//csrc:__pkg__", "//packages:__pkg__", "//tests:__subpackages__"]
+    visibility = ["//:__pkg__", "//csrc:__pkg__", "//csrc/library:__pkg__", "//packages:__pkg__", "//tests:__subpackages__"]
     native.filegroup(name = name, srcs = native.glob(["**"], exclude = ["BUILD.bazel"]), visibility = visibility)
+    if loops:
+        native.filegroup(name = "loops", srcs = loops, visibility = visibility)
+        native.filegroup(name = "apart_from_loops", srcs = native.glob(["**"], exclude = ["BUILD.bazel"] + loops), visibility = visibility)
     native.filegroup(name = name + "_and_build", srcs = [name, "BUILD.bazel"], visibility = visibility)

@@ -12,29 +12,55 @@ import java.util.zip.ZipFile;
 import java.util.zip.ZipOutputStream;
 import javax.tools.ToolProvider;
 
-/** Makes a reproducible jar: BuildJar OUTPUT ARCHIVE.zip SOURCE... */
+/**
+ * Makes a reproducible jar: BuildJar OUTPUT POM FOLDER=ARCHIVE.zip... SOURCE...
+ *
+ * <p>An archive's libraries go into that folder of fatwood/native. It is lib, or else a platform.
+ */
 final class BuildJar {
   private static final String MANIFEST = "Manifest-Version: 1.0\nAutomatic-Module-Name: fatwood\n";
 
   public static void main(String[] arguments) throws IOException {
     Map<String, byte[]> entries = new TreeMap<>();
     entries.put("META-INF/MANIFEST.MF", MANIFEST.getBytes());
-    compile(List.of(arguments).subList(2, arguments.length), Path.of(arguments[0] + ".d"), entries);
-    try (ZipFile archive = new ZipFile(arguments[1])) {
-      for (ZipEntry entry : archive.stream().toList()) {
-        String name = entry.getName().split("/", 2)[1];
-        if (name.matches("lib/[^/]+\\.so|manifest\\.json|LICENSE")) {
-          String folder = name.equals("LICENSE") ? "META-INF/" : "fatwood/native/";
-          entries.put(folder + name, archive.getInputStream(entry).readAllBytes());
-        }
+    entries.put(
+        "META-INF/maven/fatwood/fatwood/pom.xml", Files.readAllBytes(Path.of(arguments[1])));
+    List<String> sources = new ArrayList<>(), platforms = new ArrayList<>();
+    for (String argument : List.of(arguments).subList(2, arguments.length)) {
+      if (argument.endsWith(".java")) {
+        sources.add(argument);
+      } else {
+        String[] pair = argument.split("=", 2);
+        addArchive(pair[0], pair[1], entries);
+        platforms.add(pair[0]);
       }
     }
+    platforms.remove("lib");
+    entries.put("fatwood/native/platforms", String.join(", ", platforms).getBytes());
+    compile(sources, Path.of(arguments[0] + ".d"), entries);
     try (ZipOutputStream jar = new ZipOutputStream(Files.newOutputStream(Path.of(arguments[0])))) {
       for (var each : entries.entrySet()) {
         ZipEntry entry = new ZipEntry(each.getKey());
         entry.setTimeLocal(LocalDateTime.of(2000, 1, 1, 0, 0));
         jar.putNextEntry(entry);
         jar.write(each.getValue());
+      }
+    }
+  }
+
+  private static void addArchive(String folder, String path, Map<String, byte[]> entries)
+      throws IOException {
+    try (ZipFile archive = new ZipFile(path)) {
+      for (ZipEntry entry : archive.stream().toList()) {
+        String name = entry.getName().split("/", 2)[1];
+        byte[] bytes = archive.getInputStream(entry).readAllBytes();
+        if (name.matches("lib/[^/]+\\.so|bin/[^/]+\\.dll")) {
+          entries.put("fatwood/native/" + folder + name.substring(3), bytes);
+        } else if (name.equals("manifest.json") && folder.equals("lib")) {
+          entries.put("fatwood/native/" + name, bytes);
+        } else if (name.matches("LICENSE|third_party/.*")) {
+          entries.put("META-INF/" + name, bytes);
+        }
       }
     }
   }

@@ -2,11 +2,13 @@
 
 def _jar_impl(ctx):
     output = ctx.actions.declare_file(ctx.attr.file_name)
-    (archive,) = [file for file in ctx.files.archive if file.extension == "zip"]
+    zips = {folder: file for archive, folder in ctx.attr.archives.items() for file in archive.files.to_list() if file.extension == "zip"}
+    args = ctx.actions.args().add_all([ctx.file._builder, output, ctx.file._pom])
+    args.add_all(["%s=%s" % (folder, file.path) for folder, file in zips.items()]).add_all(ctx.files.srcs)
     ctx.actions.run(
         executable = ctx.file._jdk.path + "/lib/jvm/bin/java",
-        arguments = [ctx.actions.args().add_all([ctx.file._builder, output, archive] + ctx.files.srcs)],
-        inputs = [ctx.file._jdk, ctx.file._builder, archive] + ctx.files.srcs,
+        arguments = [args],
+        inputs = [ctx.file._jdk, ctx.file._builder, ctx.file._pom] + zips.values() + ctx.files.srcs,
         outputs = [output],
         mnemonic = "FatwoodJar",
         progress_message = "Building %{output}",
@@ -16,10 +18,11 @@ def _jar_impl(ctx):
 jar = rule(
     implementation = _jar_impl,
     attrs = {
-        "archive": attr.label(doc = "A torch_archive, whose libraries go inside."),
+        "archives": attr.label_keyed_string_dict(doc = "Each torch_archive, with the folder for its libraries."),
         "file_name": attr.string(),
         "srcs": attr.label_list(allow_files = [".java"]),
         "_builder": attr.label(default = ":BuildJar.java", allow_single_file = True),
         "_jdk": attr.label(default = "@fatwood_jdk//:programs", allow_single_file = True),
+        "_pom": attr.label(default = ":pom", allow_single_file = True),
     },
 )

@@ -28,10 +28,26 @@ _LOOP = """struct {name}_loop {{
   }}
 }};"""
 
+_PARAMETERS = "size_t n, {0}* out, const {0}* a, const {0}* b, const {0}* c, const {0}* d"
+_TYPES = ("float", "double")
+
+
+def _header() -> Iterator[str]:
+    """Each loop has a name, so that the linker can drop those that nothing refers to."""
+    yield f'// {_NOTICE}\n#pragma once\n\n#include "ops/table.h"\n\nnamespace fatwood::ops {{\n'
+    for formula in FORMULAS:
+        yield from (f"Loop<{kind}> {formula.name}_of_{kind}s;" for kind in _TYPES)
+    yield "\ninline constexpr Formula kFormulas[] = {"
+    for formula in FORMULAS:
+        cells = map(json.dumps, (formula.name, len(formula.operands.split()), formula.text))
+        loops = (f"{formula.name}_of_{kind}s" for kind in _TYPES)
+        yield f"    {{{', '.join([*cells, *loops])}}},"
+    yield "};\n\n}"
+
 
 def _cpp() -> Iterator[str]:
     yield f"// {_NOTICE}"
-    yield from (f'#include "ops/{name}.h"' for name in ("table", "isa", "math"))
+    yield from (f'#include "ops/{name}.h"' for name in ("formulas", "isa", "math"))
     yield "\nnamespace fatwood::ops {\nnamespace {\n"
     for each in FORMULAS:
         letters = "abcd"[: len(each.operands.split())]
@@ -41,16 +57,23 @@ def _cpp() -> Iterator[str]:
             operands=", ".join(f"{x} = {x}s[i]" for x in letters),
             text=each.text,
         )
-    yield "\n}\n\nconst Formula kFormulas[] = {"
-    for each in FORMULAS:
-        cells = map(json.dumps, (each.name, len(each.operands.split()), each.text))
-        yield f"    {{{', '.join([*cells, *[f'vectorised<{each.name}_loop>'] * 2])}}},"
-    yield f"}};\nconst size_t kFormulaCount = {len(FORMULAS)};\n\nconst Row kTable[] = {{"
+    yield "\n}\n"
+    for formula in FORMULAS:
+        for kind in _TYPES:
+            yield f"void {formula.name}_of_{kind}s({_PARAMETERS.format(kind)}) {{"
+            yield f"  vectorised<{formula.name}_loop>(n, out, a, b, c, d);\n}}"
+    yield "\nconst Row kTable[] = {"
     for op in OPS:
-        plain = (op.name, op.refused, op.cuda_only, op.aliases, op.squeezes, op.layout)
+        plain = (op.name, op.refused, op.cuda_only, op.aliases, op.squeezes)
         writes = ", ".join(map(json.dumps, op.writes))
         yield f"    {{{', '.join(map(json.dumps, plain))}, {{{writes}}}}},"
     yield f"}};\nconst size_t kTableSize = {len(OPS)};\n"
+    layouts = {op.name: op.layout for op in OPS if op.layout}
+    yield "const Layout kLayouts[] = {"
+    yield from (
+        f"    {{{json.dumps(name)}, {json.dumps(kind)}}}," for name, kind in layouts.items()
+    )
+    yield f"}};\nconst size_t kLayoutCount = {len(layouts)};\n"
     math = Path(__file__).with_name("math.h").read_text()
     yield f'const std::string_view kMathSource = R"text({math})text";\n\n}}'
 
@@ -173,7 +196,7 @@ def _ops_with(row: Sharding) -> str:
     return ops + "".join(f", {name} = {value}" for name, value in row.when.items())
 
 
-_FORMS = {"cpp": _cpp, "python": _python, "docs": _docs}
+_FORMS = {"cpp": _cpp, "header": _header, "python": _python, "docs": _docs}
 
 
 def render(form: str) -> str:

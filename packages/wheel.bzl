@@ -16,6 +16,7 @@ def fatwood_wheel(name, variant = "", version_suffix = "", **kwargs):
             "generate": ["tokenizers>=0.21"],
             "onnx": ["onnx>=1.17"],
         },
+        files = {Label("//packages:third_party"): ".dist-info/licenses/third_party"},
         license_file = Label("//:LICENSE"),
         packages = ["fatwood"],
         readme = Label("//:README.md"),

@@ -3,7 +3,7 @@
 import platform
 import runpy
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tools.errors import UserError
@@ -16,21 +16,26 @@ class Platform:
     artifact: str
     constraints: list[str]
     bazel_cpu: str
+    jvm: str
     triple: str
     gcc_triple: str
     sysroot: str
     libc: str
-    loader: str
-    asan_library: str
     conda_folder: str
     conda_system: dict[str, str]
     debian_architecture: str
-    image: dict[str, str]
-    markers: dict[str, str]
-    wheel_tags: list[str]
-    unchecked_wheel_tag: str
     endings: dict[str, str]
-    test_runner: list[str]
+    runner: dict[str, str]
+    loader: str = ""
+    asan_library: str = ""
+    image: dict[str, str] = field(default_factory=dict)
+    markers: dict[str, str] = field(default_factory=dict)
+    wheel_tags: list[str] = field(default_factory=list)
+    unchecked_wheel_tag: str = ""
+
+    @property
+    def is_windows(self) -> bool:
+        return "@platforms//os:windows" in self.constraints
 
     def extension_ending(self, python_version: str) -> str:
         return self.endings["extension"].format(python_version.replace(".", ""))
@@ -38,14 +43,16 @@ class Platform:
 
 _TABLE = runpy.run_path(str(Path(__file__).parents[1] / "rules/platforms.bzl"))
 PLATFORMS = {name: Platform(name, **row) for name, row in _TABLE["PLATFORMS"].items()}
-DEFAULT = PLATFORMS[_TABLE["DEFAULT_PLATFORM"]]
+FIRST = PLATFORMS[_TABLE["FIRST_PLATFORM"]]
 
 
-def host() -> Platform:
-    """The platform of this machine."""
+def _find_host() -> Platform:
     here = {"sys_platform": sys.platform, "platform_machine": platform.machine()}
     for row in PLATFORMS.values():
         if here.items() <= row.markers.items():
             return row
-    titles = " or ".join(row.title for row in PLATFORMS.values())
-    raise UserError(f"only {titles} is supported, and this is {platform.platform()}.")
+    titles = " or ".join(row.title for row in PLATFORMS.values() if row.markers)
+    raise UserError(f"Fatwood builds on {titles}, and this is {platform.platform()}.")
+
+
+HOST = _find_host()  # This machine's.

@@ -126,6 +126,14 @@ fatwood_status fatwood_request_is_done(const fatwood_request* request, int* is_d
       [&] { *required(is_done, "is_done") = required(request, "request")->shared->is_done(); });
 }
 
+fatwood_status fatwood_request_on_done(fatwood_request* request, void (*callback)(void*),
+                                       void* context) {
+  return guarded([&] {
+    required(callback, "callback");
+    required(request, "request")->shared->on_done([=] { callback(context); });
+  });
+}
+
 fatwood_status fatwood_request_cancel(fatwood_request* request, int* cancelled) {
   return guarded([&] {
     const bool was_waiting = required(request, "request")->owner.shared->cancel(request->shared);

@@ -1,12 +1,11 @@
 #include "csrc/base/host.h"
 
-#include <sys/mman.h>
-
 #include <new>
 #include <random>
 
 #include "csrc/base/crew.h"
 #include "csrc/base/pool.h"
+#include "csrc/system/pages.h"
 
 namespace fatwood {
 namespace {
@@ -18,7 +17,7 @@ class Block final : public Memory {
 
   explicit Block(size_t bytes)
       : data_(::operator new(bytes, kAligned)), bytes_(bytes), is_own_(true) {
-    ask_for_huge_pages(data_, bytes);
+    system::prefer_huge_pages(data_, bytes);
   }
 
   ~Block() override {
@@ -43,7 +42,7 @@ class Block final : public Memory {
 
 [[noreturn]] void refuse_gpu() { throw ValueError("The core has no GPU. Use libfatwood.so."); }
 
-[[noreturn]] void refuse_type(const Tensor& to, const Tensor& from) {
+[[noreturn]] void refuse_types(const Tensor& to, const Tensor& from) {
   fail<TypeError>({"The core cannot make ", to.type(), " from ", from.type(), "."});
 }
 
@@ -106,8 +105,8 @@ uint64_t Host::random_bits() const {
 }
 
 Tensor Host::empty(Ints, Type, Device) const { refuse_gpu(); }
-void Host::copy(const Tensor& to, const Tensor& from) const { refuse_type(to, from); }
-void Host::add(const Tensor& to, const Tensor& from) const { refuse_type(to, from); }
+void Host::copy(const Tensor& to, const Tensor& from) const { refuse_types(to, from); }
+void Host::add(const Tensor& to, const Tensor& from) const { refuse_types(to, from); }
 Device Host::open_gpu(int) const { refuse_gpu(); }
 std::shared_ptr<void> Host::enter(Device) const { refuse_gpu(); }
 std::unique_ptr<Stream> Host::current_stream(Device) const { refuse_gpu(); }
@@ -116,15 +115,5 @@ void Host::rethrow() const { throw; }
 const Host& host() { return *installed.load(std::memory_order_acquire); }
 
 void install_host(const Host* host) { installed = host; }
-
-void ask_for_huge_pages(const void* memory, size_t bytes) {
-  constexpr uintptr_t kPage = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(memory);
-  const uintptr_t begin = (start + kPage - 1) / kPage * kPage;
-  const uintptr_t end = (start + bytes) / kPage * kPage;
-  if (begin < end) {
-    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-  }
-}
 
 }  // namespace fatwood

@@ -88,7 +88,4 @@ const Host& host();
 // Before any tensor is made. `host` must never be destroyed.
 void install_host(const Host* host);
 
-// Faulting in small pages takes longer than any simple pass over them. It is only advice.
-void ask_for_huge_pages(const void* memory, size_t bytes);
-
 }  // namespace fatwood

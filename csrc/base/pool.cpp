@@ -1,11 +1,9 @@
 #include "csrc/base/pool.h"
 
-#include <pthread.h>
-
 #include <thread>
 
-#include "csrc/base/cores.h"
 #include "csrc/base/crew.h"
+#include "csrc/system/process.h"
 
 namespace fatwood::pool {
 namespace {
@@ -24,7 +22,7 @@ class Pool {
     }
     for (; workers_ < parts - 1; ++workers_) {
       std::thread([this] {
-        pthread_setname_np(pthread_self(), "fatwood");
+        system::name_thread("fatwood");
         crew_.serve();
       }).detach();
     }
@@ -40,7 +38,7 @@ class Pool {
 
 // Never destroyed, since its threads never end. A forked child has none of them, and starts anew.
 Pool* instance = [] {
-  pthread_atfork(nullptr, nullptr, [] { instance = new Pool; });
+  system::on_fork(nullptr, nullptr, [] { instance = new Pool; });
   return new Pool;
 }();
 
@@ -50,7 +48,7 @@ int64_t size() {
   if (chosen_size == 0) {
     const char* const variable = std::getenv("OMP_NUM_THREADS");
     const int64_t asked = variable ? std::atoll(variable) : 0;
-    chosen_size = std::min(asked > 0 ? asked : usable_cores(), kMostThreads);
+    chosen_size = std::min(asked > 0 ? asked : system::usable_cores(), kMostThreads);
   }
   return chosen_size;
 }

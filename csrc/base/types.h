@@ -8,6 +8,7 @@
 
 #include "csrc/base/errors.h"
 #include "ops/math.h"
+#include "ops/selection.h"
 
 namespace fatwood {
 
@@ -118,6 +119,12 @@ struct BFloat16 {
   unsigned short bits;
 };
 
+// For one that is not of kComputed, or that a core for one application has left out.
+[[noreturn]] inline void refuse_type(Type type) {
+  fail<TypeError>(
+      {"The core cannot compute with ", type, ".", ops::kWantsAll ? "" : ops::kOtherPrograms});
+}
+
 // Calls `visit` with a value of the C++ type that holds an element of one of kComputed.
 template <typename Visit>
 [[gnu::always_inline]] inline decltype(auto) with_type(Type type, Visit&& visit) {
@@ -127,9 +134,15 @@ template <typename Visit>
     case Type::kFloat64:
       return visit(double());
     case Type::kFloat16:
-      return visit(Float16());
+      if constexpr (ops::is_wanted("float16")) {
+        return visit(Float16());
+      }
+      break;
     case Type::kBFloat16:
-      return visit(BFloat16());
+      if constexpr (ops::is_wanted("bfloat16")) {
+        return visit(BFloat16());
+      }
+      break;
     case Type::kInt64:
       return visit(int64_t());
     case Type::kInt32:
@@ -143,8 +156,9 @@ template <typename Visit>
     case Type::kBool:
       return visit(bool());
     default:
-      fail<TypeError>({"The core cannot compute with ", type, "."});
+      break;
   }
+  refuse_type(type);
 }
 
 }  // namespace fatwood

@@ -1,11 +1,10 @@
 #include "csrc/base/zero_pages.h"
 
-#include <sys/mman.h>
-
 #include <cstring>
 
 #include "csrc/base/copy.h"
 #include "csrc/base/host.h"
+#include "csrc/system/pages.h"
 
 namespace fatwood {
 namespace {
@@ -18,16 +17,15 @@ Tensor bytes_in(const Tensor& tensor, int64_t count) {
 
 Tensor zero_pages(Ints sizes, Type type) {
   const size_t bytes = std::max<size_t>(bytes_for(sizes, type), 1);
-  void* const data =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  FATWOOD_CHECK_AS(OutOfMemoryError, data != MAP_FAILED, "There is no memory for state of ",
+  void* const data = system::map_zeros(bytes);
+  FATWOOD_CHECK_AS(OutOfMemoryError, data, "There is no memory for state of ",
                    describe(type, sizes), ".");
-  const std::shared_ptr<void> owner(data, [bytes](void* pages) { munmap(pages, bytes); });
+  const std::shared_ptr<void> owner(data, [bytes](void* pages) { system::unmap(pages, bytes); });
   return {host().wrap(data, bytes, kCpu, owner), type, sizes};
 }
 
 void clear_pages(const Tensor& tensor) {
-  if (!tensor.device().is_cpu() || madvise(tensor.mutable_data(), tensor.nbytes(), MADV_DONTNEED)) {
+  if (!tensor.device().is_cpu() || !system::zero_again(tensor.mutable_data(), tensor.nbytes())) {
     fill(tensor, 0);
   }
 }

@@ -1,12 +1,11 @@
 #include "csrc/executor/arenas.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <mutex>
 #include <vector>
 
 #include "csrc/base/host.h"
+#include "csrc/system/process.h"
 
 namespace fatwood::executor {
 namespace {
@@ -36,7 +35,7 @@ struct Pool {
 Pool& pool() {
   static Pool* const instance = [] {
     const auto unlock = [] { pool().mutex.unlock(); };
-    pthread_atfork([] { pool().mutex.lock(); }, unlock, unlock);
+    system::on_fork([] { pool().mutex.lock(); }, unlock, unlock);
     return new Pool;
   }();
   return *instance;

@@ -13,8 +13,8 @@ using program::Node;
 using program::Slot;
 
 std::string_view layout_rule(const Node& node) {
-  const std::span table(ops::kTable, ops::kTableSize);
-  const auto row = std::ranges::find(table, node.op->base_name(), &ops::Row::name);
+  const std::span table(ops::kLayouts, ops::kLayoutCount);
+  const auto row = std::ranges::find(table, node.op->base_name(), &ops::Layout::name);
   return row == table.end() ? "" : row->layout;
 }
 

@@ -174,8 +174,10 @@ Step::Step(const program::Graph& graph, const program::Node& given, Device devic
   const kernels::Row* const row = device.is_cpu() ? core_kernel_for(graph, node) : nullptr;
   if (!node.provided || (graph.portable && device.is_cpu())) {
     if (!row) {
-      throw files::FormatError(why_not_portable(graph, node) + " Export the model with " +
-                               "portable=True, or load it with libfatwood.so.");
+      throw files::FormatError(
+          why_not_portable(graph, node) +
+          (ops::kWantsAll ? " Export the model with portable=True, or load it with libfatwood.so."
+                          : ops::kOtherPrograms));
     }
     core_ = row;
     return;

@@ -23,9 +23,15 @@ class AtomicFile {
   void commit();
 
  private:
+#ifdef _WIN32
+  using Name = std::wstring;
+#else
+  using Name = std::string;
+#endif
+
   std::string path_;
-  std::string target_;   // The path with its links resolved, so that a link stays one.
-  std::string partial_;  // Empty while the file has no name at all.
+  Name target_;   // The path with its links resolved, so that a link stays one.
+  Name partial_;  // Empty while the file has no name at all.
   int descriptor_ = -1;
 };
 

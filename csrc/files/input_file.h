@@ -20,14 +20,17 @@ class InputFile {
   uint64_t remaining() const { return remaining_; }
 
   // -1 for bytes in memory.
-  int descriptor() const { return fileno(file_.get()); }
+  int descriptor() const { return file_ ? fileno(file_.get()) : -1; }
 
   void read(void* data, size_t size);
   std::string read_rest();
 
  private:
+  void open();
+
   std::string path_;
   std::unique_ptr<FILE, int (*)(FILE*)> file_{nullptr, &std::fclose};
+  std::string_view bytes_;  // What is left of those in memory.
   uint64_t remaining_ = 0;
 };
 

@@ -8,6 +8,8 @@
 
 #include "csrc/files/errors.h"
 #include "csrc/storage/json.h"
+#include "ops/formulas.h"
+#include "ops/selection.h"
 
 namespace fatwood::fusion {
 namespace {
@@ -54,9 +56,10 @@ class Reader {
 
   void check(bool condition) const {
     if (!condition) {
-      throw files::FormatError(str("The fused code ", storage::shown(whole_),
-                                   " is wrong at character ", whole_.size() - rest_.size(),
-                                   ". If a newer Fatwood wrote it, upgrade."));
+      throw files::FormatError(
+          str("The fused code ", storage::shown(whole_), " is wrong at character ",
+              whole_.size() - rest_.size(), ".",
+              ops::kWantsAll ? " If a newer Fatwood wrote it, upgrade." : ops::kOtherPrograms));
     }
   }
 
@@ -67,12 +70,35 @@ class Reader {
   std::string_view rest_;
 };
 
+consteval size_t count_wanted() {
+  size_t count = 0;
+  for (const ops::Formula& formula : ops::kFormulas) {
+    count += ops::is_wanted(formula.name);
+  }
+  return count;
+}
+
+consteval auto wanted_formulas() {
+  std::array<ops::Formula, count_wanted()> wanted{};
+  size_t count = 0;
+  for (ops::Formula formula : ops::kFormulas) {
+    if (ops::is_wanted(formula.name)) {
+      formula.for_doubles = ops::is_wanted("double") ? formula.for_doubles : nullptr;
+      wanted[count++] = formula;
+    }
+  }
+  return wanted;
+}
+
+constexpr auto kWantedFormulas = wanted_formulas();
+
 }  // namespace
 
 Code::Code(std::string_view source) : text(source) {
   Reader reader(source);
   in_double = reader.skip("double: ");
-  const std::span formulas(ops::kFormulas, ops::kFormulaCount);
+  const std::span formulas(kWantedFormulas);
+  reader.check(!in_double || ops::is_wanted("double"));
   std::vector<std::vector<Name>> operands;
   do {
     const std::string_view word = reader.word();

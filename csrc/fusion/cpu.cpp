@@ -42,6 +42,15 @@ struct Runs {
   int64_t first, rows, columns, pitch;
 };
 
+template <bool kIsWanted, typename T, typename Visit>
+FATWOOD_INLINE void visit_if(Type type, Visit visit) {
+  if constexpr (kIsWanted) {
+    visit(T());
+  } else {
+    refuse_type(type);
+  }
+}
+
 // As with_type, for the types of kLoaded alone. It reads a bool as a byte.
 template <typename Visit>
 FATWOOD_INLINE void with_loaded_type(Type type, Visit visit) {
@@ -49,11 +58,11 @@ FATWOOD_INLINE void with_loaded_type(Type type, Visit visit) {
     case Type::kFloat32:
       return visit(float());
     case Type::kFloat64:
-      return visit(double());
+      return visit_if<ops::is_wanted("float64"), double>(type, visit);
     case Type::kFloat16:
-      return visit(Float16());
+      return visit_if<ops::is_wanted("float16"), Float16>(type, visit);
     case Type::kBFloat16:
-      return visit(BFloat16());
+      return visit_if<ops::is_wanted("bfloat16"), BFloat16>(type, visit);
     case Type::kInt64:
       return visit(int64_t());
     case Type::kInt32:
@@ -221,8 +230,12 @@ struct Tiles {
 
 void run_tiles(const Call& call, Runs runs) {
   thread_local std::vector<Tile> tiles(kMaxRegisters);
-  call.code.in_double ? ops::vectorised<Tiles<double>>(&call, tiles.data(), runs)
-                      : ops::vectorised<Tiles<float>>(&call, tiles.data(), runs);
+  if constexpr (ops::is_wanted("double")) {
+    if (call.code.in_double) {
+      return ops::vectorised<Tiles<double>>(&call, tiles.data(), runs);
+    }
+  }
+  ops::vectorised<Tiles<float>>(&call, tiles.data(), runs);
 }
 
 bool overlap(const void* first, size_t bytes, const Tensor& tensor) {

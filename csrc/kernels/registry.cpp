@@ -27,10 +27,8 @@ bool takes_all(const Row& row, std::span<const Argument> arguments) {
 
 }  // namespace
 
-Registration::Registration(std::initializer_list<Row> rows) {
-  for (const Row& row : rows) {
-    FATWOOD_CHECK(all_rows().emplace(row.op, row).second, row.op, " has two kernels.");
-  }
+void add_row(const Row& row) {
+  FATWOOD_CHECK(all_rows().emplace(row.op, row).second, row.op, " has two kernels.");
 }
 
 const std::map<std::string_view, Row>& core_kernels() { return all_rows(); }

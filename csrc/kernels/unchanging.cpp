@@ -1,12 +1,10 @@
 #include "csrc/kernels/unchanging.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <mutex>
 #include <utility>
 
 #include "csrc/base/host.h"
+#include "csrc/system/pages.h"
 
 namespace fatwood::kernels {
 namespace {
@@ -51,16 +49,6 @@ struct Keeper final : Memory::Derived {
   std::atomic<bool> is_settled = false;
 };
 
-// So that the process does not hold the weights twice.
-void drop_pages(const Memory& memory) {
-  const uintptr_t page = sysconf(_SC_PAGESIZE), start = reinterpret_cast<uintptr_t>(memory.data());
-  const uintptr_t begin = (start + page - 1) / page * page;
-  const uintptr_t end = (start + memory.bytes()) / page * page;
-  if (begin < end) {
-    madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
-  }
-}
-
 }  // namespace
 
 void mark_unchanging(std::span<const Tensor> tensors, int64_t budget) {
@@ -92,8 +80,8 @@ const float* prepared_copy(const Tensor& tensor, Ints key, int64_t count,
     if (!keeper->is_settled && (keeper->prepared = keeper->room->take(count)).defined()) {
       prepare(keeper->prepared.mutable_data<float>());
       keeper->key = Sizes(key);
-      if (tensor.memory()->source) {
-        drop_pages(*tensor.memory());
+      if (tensor.memory()->source) {  // So that the process does not hold the weights twice.
+        system::drop_file_pages(tensor.memory()->data(), tensor.memory()->bytes());
       }
     }
     keeper->is_settled = true;

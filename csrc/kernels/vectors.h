@@ -14,7 +14,11 @@
 #define HWY_HEADER_ONLY
 
 #ifdef __x86_64__
+#ifdef FATWOOD_WITHOUT_AVX512
+#define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_AVX2))
+#else
 #define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3))
+#endif
 #define HWY_DISABLE_PCLMUL_AES
 #define HWY_DISABLE_F16C
 #else
@@ -38,3 +42,10 @@ Function* for_isa(Function* baseline, std::type_identity_t<Function*> avx2,
 // The function of that name in HWY_NAMESPACE, as compiled for this processor.
 #define FATWOOD_FOR_ISA(name) \
   for_isa(&HWY_STATIC_DISPATCH(name), HWY_CHOOSE_AVX2(name), HWY_CHOOSE_AVX3(name))
+
+// The same for one that is called only where there is AVX-512. Other builds leave it out.
+#if defined(__x86_64__) && !defined(FATWOOD_WITHOUT_AVX512)
+#define FATWOOD_FOR_AVX512(name) N_AVX3::name
+#else
+#define FATWOOD_FOR_AVX512(name) [](auto&&...) { std::abort(); }
+#endif

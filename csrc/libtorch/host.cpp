@@ -11,6 +11,7 @@
 
 #include "csrc/libtorch/team.h"
 #include "csrc/libtorch/tensors.h"
+#include "csrc/system/pages.h"
 
 namespace fatwood::libtorch {
 namespace {
@@ -38,7 +39,7 @@ class TorchHost final : public Host {
  public:
   std::shared_ptr<Memory> allocate(size_t bytes) const override {
     c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(), true);
-    ask_for_huge_pages(storage.data(), bytes);
+    system::prefer_huge_pages(storage.data(), bytes);
     return memory_of(std::move(storage));
   }
 

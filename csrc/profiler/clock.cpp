@@ -1,28 +1,29 @@
 #include "csrc/profiler/clock.h"
 
 #include <algorithm>
-#include <ctime>
+#include <chrono>
 #include <fstream>
 #include <string>
 
 namespace fatwood::profiler {
 namespace {
 
-int64_t read(clockid_t clock) {
-  timespec time;
-  clock_gettime(clock, &time);
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+template <typename Clock>
+int64_t read() {
+  return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
 }
 
 }  // namespace
 
 const bool ticks_are_cycles = [] {
   std::string source;
+#ifdef __linux__
   std::ifstream("/sys/devices/system/clocksource/clocksource0/current_clocksource") >> source;
+#endif
   return source == "tsc";
 }();
 
-int64_t monotonic_ns() { return read(CLOCK_MONOTONIC); }
+int64_t monotonic_ns() { return read<std::chrono::steady_clock>(); }
 
 Moment Moment::now() {
   // The quickest of a few readings, since the thread may be interrupted in any one.
@@ -30,7 +31,8 @@ Moment Moment::now() {
   uint64_t quickest = UINT64_MAX;
   for (int attempt = 0; attempt < 5; ++attempt) {
     const uint64_t before = profiler::ticks();
-    const int64_t monotonic = read(CLOCK_MONOTONIC), wall = read(CLOCK_REALTIME);
+    const int64_t monotonic = read<std::chrono::steady_clock>(),
+                  wall = read<std::chrono::system_clock>();
     const uint64_t took = profiler::ticks() - before;
     if (took < quickest) {
       quickest = took;

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <new>
+
+#include "csrc/system/pages.h"
 
 namespace fatwood::profiler {
 
@@ -16,26 +16,25 @@ class Pages {
   // array, where a thread with little to record never gets, one fault maps a huge page.
   explicit Pages(size_t size, bool filled_in_order = false)
       : bytes_(size * sizeof(T) + kHugePage),
-        mapping_(static_cast<char*>(mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
-                                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
-    if (mapping_ == MAP_FAILED) {
+        mapping_(static_cast<char*>(system::map_zeros(bytes_, true))) {
+    if (!mapping_) {
       throw std::bad_alloc();
     }
     char* const start = mapping_ + -reinterpret_cast<uintptr_t>(mapping_ + kSmallPart) % kHugePage;
     items_ = reinterpret_cast<T*>(start);
-    madvise(mapping_, bytes_, MADV_NOHUGEPAGE);
+    system::prefer_huge_pages(mapping_, bytes_, false);
     if (filled_in_order && size * sizeof(T) > kSmallPart) {
-      madvise(start + kSmallPart, size * sizeof(T) - kSmallPart, MADV_HUGEPAGE);
+      system::prefer_huge_pages(start + kSmallPart, size * sizeof(T) - kSmallPart);
     }
   }
-  ~Pages() { munmap(mapping_, bytes_); }
+  ~Pages() { system::unmap(mapping_, bytes_); }
   Pages(const Pages&) = delete;
   Pages& operator=(const Pages&) = delete;
 
   T& operator[](size_t index) const { return items_[index]; }
 
   // Gives the memory back. The addresses stay valid, for a thread that is still writing.
-  void discard() { madvise(mapping_, bytes_, MADV_DONTNEED); }
+  void discard() { system::discard(mapping_, bytes_); }
 
  private:
   static constexpr size_t kHugePage = 2 << 20, kSmallPart = 128 << 10;

@@ -1,12 +1,10 @@
 #include "csrc/profiler/process.h"
 
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstdlib>
 #include <optional>
 
 #include "csrc/files/text.h"
+#include "csrc/system/process.h"
 
 namespace fatwood::profiler {
 namespace {
@@ -32,11 +30,11 @@ void replace_all(std::string& text, const std::string& from, const std::string& 
 
 std::string process_name() {
   const auto number = rank();
-  return number ? "rank " + *number : files::valid_utf8(program_invocation_short_name);
+  return number ? "rank " + *number : files::valid_utf8(system::program_name());
 }
 
 std::string path_for_process(std::string pattern) {
-  replace_all(pattern, "{pid}", std::to_string(getpid()));
+  replace_all(pattern, "{pid}", std::to_string(system::process_id()));
   replace_all(pattern, "{rank}", rank().value_or("0"));
   return pattern;
 }

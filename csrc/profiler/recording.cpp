@@ -1,7 +1,5 @@
 #include "csrc/profiler/recording.h"
 
-#include <pthread.h>
-
 #include <cstdio>
 #include <mutex>
 #include <stdexcept>
@@ -14,6 +12,7 @@
 #include "csrc/profiler/signal_watcher.h"
 #include "csrc/profiler/span.h"
 #include "csrc/profiler/trace.h"
+#include "csrc/system/process.h"
 
 namespace fatwood::profiler {
 namespace {
@@ -133,7 +132,7 @@ void Recording::restart_in_child() {
 }
 
 void Recording::handle_forks() {
-  pthread_atfork(
+  system::on_fork(
       [] {
         control.lock();
         pause_spans_for_fork();

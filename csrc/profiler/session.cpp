@@ -1,13 +1,11 @@
 #include "csrc/profiler/session.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <thread>
 
 #include "csrc/files/text.h"
 #include "csrc/profiler/process.h"
+#include "csrc/system/process.h"
 
 namespace fatwood::profiler {
 namespace {
@@ -140,9 +138,7 @@ Log* Session::take_log(const OpenSpans& open_spans, uint32_t thread) {
     found = logs_.insert(found, std::move(log));
   }
   Log& log = **found;
-  char name[16] = "";
-  pthread_getname_np(pthread_self(), name, sizeof name);
-  log.thread_name = files::valid_utf8(name);
+  log.thread_name = files::valid_utf8(system::thread_name());
   log.thread = thread;
   log.open_spans = &open_spans;
   return &log;
@@ -164,7 +160,7 @@ void Session::lose(const char* reason) {
 std::shared_ptr<const Snapshot> Session::read(bool settled) {
   auto result = std::make_shared<Snapshot>();
   const Timebase time(began_, Moment::now());
-  result->pid = getpid();
+  result->pid = system::process_id();
   result->process_name = process_name();
   result->origin_ns = time.unix_ns(began_.ticks);
 

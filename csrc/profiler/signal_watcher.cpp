@@ -1,10 +1,12 @@
 #include "csrc/profiler/signal_watcher.h"
 
-#include <semaphore.h>
-
 #include <cerrno>
 #include <stdexcept>
 #include <string>
+
+#ifdef __linux__
+
+#include <semaphore.h>
 
 namespace fatwood::profiler {
 namespace {
@@ -62,3 +64,16 @@ SignalWatcher::~SignalWatcher() {
 }
 
 }  // namespace fatwood::profiler
+
+#else
+
+fatwood::profiler::SignalWatcher::SignalWatcher(int signal, std::function<void()>)
+    : signal_(signal) {
+  throw std::invalid_argument(
+      "Signal " + std::to_string(signal_) +
+      " cannot ask for a snapshot on this system. Call fatwood_profile_dump.");
+}
+
+fatwood::profiler::SignalWatcher::~SignalWatcher() = default;
+
+#endif

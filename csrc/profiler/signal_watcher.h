@@ -9,6 +9,7 @@ namespace fatwood::profiler {
 
 // Runs a function on a thread of its own whenever a signal arrives, so it works while all other
 // threads hang. There can be one at a time. The signal's old handler returns afterwards.
+// Other systems than Linux refuse to make one.
 class SignalWatcher {
  public:
   SignalWatcher(int signal, std::function<void()> action);
@@ -18,9 +19,11 @@ class SignalWatcher {
 
  private:
   const int signal_;
+#ifdef __linux__
   struct sigaction old_;
   std::atomic<bool> closing_{false};
   std::thread thread_;
+#endif
 };
 
 }  // namespace fatwood::profiler

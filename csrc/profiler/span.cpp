@@ -1,14 +1,13 @@
 #include "csrc/profiler/span.h"
 
 #include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "csrc/profiler/session.h"
+#include "csrc/system/process.h"
 
 namespace fatwood::profiler {
 
@@ -88,7 +87,7 @@ Registry::Registry() { pthread_key_create(&key, &retire); }
       }
       self = all.unused.back();
       all.unused.pop_back();
-      self->id = static_cast<uint32_t>(syscall(SYS_gettid));
+      self->id = system::thread_id();
       pthread_setspecific(all.key, self);
     }
     lock.unlock();

@@ -1,12 +1,11 @@
 #include "csrc/serving/batcher.h"
 
-#include <pthread.h>
-
 #include <utility>
 
 #include "csrc/base/threads.h"
 #include "csrc/profiler/span.h"
 #include "csrc/serving/errors.h"
+#include "csrc/system/process.h"
 
 namespace fatwood::serving {
 namespace {
@@ -166,7 +165,7 @@ void Batcher::expire(Lock& lock, const Requests& requests) {
 
 // Apart from the workers, so that a deadline holds while they are busy.
 void Batcher::watch_deadlines() {
-  pthread_setname_np(pthread_self(), "fatwood timer");
+  system::name_thread("fatwood timer");
   Lock lock(mutex_);
   while (!is_closed_) {
     if (const Requests expired = queue_.take_expired(Clock::now()); !expired.empty()) {
@@ -188,7 +187,7 @@ bool Batcher::has_batches_for(int64_t threads) const {
 }
 
 void Batcher::work() {
-  pthread_setname_np(pthread_self(), "fatwood batcher");
+  system::name_thread("fatwood batcher");
   const int64_t threads = options_.workers ? 1 : thread_count();
   Lock lock(mutex_);
   while (!is_closed_ || queue_.size()) {

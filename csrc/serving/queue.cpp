@@ -1,5 +1,7 @@
 #include "csrc/serving/queue.h"
 
+#include <utility>
+
 namespace fatwood::serving {
 
 const TensorList& Request::wait() const {
@@ -21,15 +23,31 @@ bool Request::wait_for(Clock::duration time) const {
   return answered_.wait_for(lock, time, [this] { return is_done_; });
 }
 
+void Request::on_done(std::function<void()> callback) {
+  std::unique_lock lock(mutex_);
+  FATWOOD_CHECK_VALUE(!std::exchange(has_callback_, true), "The request has a callback already.");
+  if (is_done_) {
+    lock.unlock();
+    callback();
+  } else {
+    callback_ = std::move(callback);
+  }
+}
+
 void Request::answer(TensorList outputs, std::exception_ptr error) {
   rows_.tensors.clear();
+  std::function<void()> callback;
   {
     const std::lock_guard lock(mutex_);
     outputs_ = std::move(outputs);
     error_ = std::move(error);
     is_done_ = true;
+    callback.swap(callback_);
   }
   answered_.notify_all();
+  if (callback) {
+    callback();
+  }
 }
 
 // A request that nothing can join fills a batch, and so waits for no other.

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <list>
 #include <map>
 #include <mutex>
@@ -27,7 +28,10 @@ class Request {
   // Tells whether it has its answer within that time.
   bool wait_for(Clock::duration time) const;
 
-  // The same for its only reader, which then owns the outputs alone.
+  // Calls it when the request has its answer, or at once if it has.
+  void on_done(std::function<void()> callback);
+
+  // The same as `wait` for its only reader, which then owns the outputs alone.
   TensorList take() { return wait(), std::move(outputs_); }
 
   uint64_t number() const { return number_; }
@@ -45,7 +49,8 @@ class Request {
 
   mutable std::mutex mutex_;
   mutable std::condition_variable answered_;
-  bool is_done_ = false;
+  bool is_done_ = false, has_callback_ = false;
+  std::function<void()> callback_;
   TensorList outputs_;
   std::exception_ptr error_;
 };

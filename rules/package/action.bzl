@@ -3,6 +3,7 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain")
 load(":repositories/distributions.bzl", "DISTRIBUTION_ATTRS", "TorchInfo")
 load(":tool.bzl", "TOOL_ATTRS", "run_tool")
+load(":variants/platform.bzl", "PLATFORM_ATTRS", "platform_of")
 
 PackageInfo = provider(
     doc = "A package that a release can hold.",
@@ -17,9 +18,10 @@ VARIANT_ATTRS = {
     "_switches": attr.label_list(default = [Label("//rules:switch_" + name) for name in ("cuda", "nccl", "apis", "interop")]),
 }
 
-PACKAGE_ATTRS = PACKAGING_TOOL_ATTRS | DISTRIBUTION_ATTRS | VARIANT_ATTRS | {
+PACKAGE_ATTRS = PACKAGING_TOOL_ATTRS | DISTRIBUTION_ATTRS | VARIANT_ATTRS | PLATFORM_ATTRS | {
     "manylinux": attr.bool(),
-    "_libraries": attr.label(default = Label("@fatwood_packaging//:site_packages")),
+    "platform": attr.string(doc = "Empty to follow the command line."),
+    "_libraries": attr.label(default = Label("@fatwood_packaging//:site_packages"), cfg = "exec"),
     "_patchelf": attr.label(default = Label("@fatwood_patchelf//:programs"), allow_single_file = True),
 }
 
@@ -55,7 +57,7 @@ def make_package(ctx, kind, names, symbols, files, own, runfiles = [], inputs = 
     Returns:
       The target's providers.
     """
-    torch, toolchain = ctx.attr._torch[TorchInfo], find_cc_toolchain(ctx)
+    torch, toolchain = ctx.attr._torch and ctx.attr._torch[TorchInfo], find_cc_toolchain(ctx)
     outputs = [ctx.actions.declare_file("%s/%s" % (ctx.label.name, name)) for name in names]
     debug = [ctx.actions.declare_file("%s/%s" % (ctx.label.name, symbols))] if symbols else []
     sizes, spec = [ctx.actions.declare_file(ctx.label.name + suffix) for suffix in (".sizes.json", ".spec.json")]
@@ -69,10 +71,12 @@ def make_package(ctx, kind, names, symbols, files, own, runfiles = [], inputs = 
         variant = variant_of(ctx),
         files = _by_key(files),
         libraries = _by_key([(file.basename, file) for file in libraries]),
-        torch_libraries = {file.basename: file.dirname.partition("/site-packages/")[2] for file in torch.libraries.values()},
-        torch = {name: getattr(torch, name) for name in ("cuda_version", "cxx11_abi", "cxx_standard", "version")},
+        torch_libraries = {file.basename: file.dirname.partition("/site-packages/")[2] for file in torch.libraries.values()} if torch else {},
+        torch = {name: getattr(torch, name) for name in ("cuda_version", "cxx11_abi", "cxx_standard", "version")} if torch else {},
+        platform = platform_of(ctx),
         manylinux = ctx.attr.manylinux,
         objcopy = toolchain.objcopy_executable,
+        objdump = toolchain.objdump_executable,
         patchelf = ctx.file._patchelf.path + "/bin/patchelf",
         own = own,
     )))

@@ -1,25 +1,28 @@
 """Archives for C and C++ users."""
 
 load("@bazel_skylib//lib:paths.bzl", "paths")
+load("@fatwood_platforms//:host.bzl", "HOST")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load(":link/closure.bzl", "ClosureInfo")
 load(":macros/binaries.bzl", "if_cuda")
 load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package", "variant_of")
-load(":platforms.bzl", "DEFAULT_PLATFORM", "PLATFORMS")
-load(":variants/variant.bzl", "checked_variant", "to_variant")
+load(":platforms.bzl", "PLATFORMS")
+load(":variants/platform.bzl", "checked_platform", "platform_of")
+load(":variants/variant.bzl", "checked_variant", "to_package")
 
-def artifact_name(product, version, gpu):
+def artifact_name(product, version, gpu, platform = ""):
     """The name of a release's artifact without its suffix, `PRODUCT-PLATFORM-gpu-VERSION` or with `cpu`.
 
     Args:
       product: The project's name.
       version: Its version.
       gpu: Whether the artifact has a GPU back end.
+      platform: As in `torch_wheel`, but by default this machine's.
 
     Returns:
       A string.
     """
-    return "%s-%s-%s-%s" % (product, PLATFORMS[DEFAULT_PLATFORM]["artifact"], "gpu" if gpu else "cpu", version)
+    return "%s-%s-%s-%s" % (product, PLATFORMS[checked_platform(product, platform) or HOST]["artifact"], "gpu" if gpu else "cpu", version)
 
 def _headers(ctx):
     prefix = paths.normalize(paths.join(ctx.label.package, ctx.attr.strip_include_prefix)).removesuffix(".")
@@ -44,15 +47,26 @@ def _archive_impl(ctx):
         files += [(place + file.basename if place.endswith("/") else place, file) for file in target.files.to_list()]
 
     gpu = not variant_of(ctx).startswith("cpu")
-    name = artifact_name(ctx.attr.product, ctx.attr.version, gpu)
+    name = artifact_name(ctx.attr.product, ctx.attr.version, gpu, platform_of(ctx))
+    uses_torch = [library.label for library in ctx.attr.libraries if ClosureInfo in library]
+    if uses_torch and ctx.attr.standalone:
+        fail("%s: %s uses torch. Remove standalone = True." % (ctx.label, uses_torch[0]))
+
+    # What a program links in a DLL's place.
+    groups = [library[OutputGroupInfo] for library in ctx.attr.libraries if OutputGroupInfo in library]
+    interfaces = [file for group in groups for file in getattr(group, "interface_library", depset()).to_list() if file.extension == "lib"]
+    files += [("lib/" + file.basename.replace(".if.", "."), file) for file in interfaces]
     own = {"gpu": gpu, "libraries": [file.path for file in ctx.files.libraries], "product": ctx.attr.product, "top": name, "version": ctx.attr.version}
-    own |= {"max_library_mb": ctx.attr.max_library_mb, "uses_torch": any([ClosureInfo in library for library in ctx.attr.libraries])}
+    own |= {"max_library_mb": ctx.attr.max_library_mb, "uses_torch": bool(uses_torch)}
     runfiles = depset(transitive = [each[DefaultInfo].default_runfiles.files for each in ctx.attr.libraries]).to_list()
     return make_package(ctx, "archive", [name + ".tar.gz", name + ".zip"], name + "-debug.tar.gz", files, own, runfiles, ctx.files.libraries)
 
+def _torch_unless(standalone):
+    return None if standalone else Label("@fatwood_torch//:torch")
+
 _archive = rule(
     implementation = _archive_impl,
-    attrs = PACKAGE_ATTRS | {
+    attrs = {name: value for name, value in PACKAGE_ATTRS.items() if name != "_python"} | {
         "files": attr.label_keyed_string_dict(allow_files = True),
         "has_hdrs": attr.bool(),
         "hdrs": attr.label_list(allow_files = True),
@@ -60,10 +74,12 @@ _archive = rule(
         "license_file": attr.label(allow_single_file = True),
         "max_library_mb": attr.int(),
         "product": attr.string(),
+        "standalone": attr.bool(),
         "strip_include_prefix": attr.string(),
         "version": attr.string(),
+        "_torch": attr.label(default = _torch_unless),
     },
-    cfg = to_variant,
+    cfg = to_package,
     toolchains = use_cc_toolchain(),
 )
 
@@ -79,6 +95,8 @@ def torch_archive(
         license_file = None,
         files = {},
         variant = "",
+        platform = "",
+        standalone = False,
         manylinux = True,
         max_size_mb = 500,
         max_library_mb = 0,
@@ -98,7 +116,9 @@ def torch_archive(
       license_file: As in `torch_wheel`.
       files: Further targets, each with its path in the archive, or a folder that ends in `/`.
       variant: As in `torch_wheel`.
-      manylinux: Whether to check it against manylinux_2_28.
+      platform: As in `torch_wheel`.
+      standalone: Says that no library uses torch, so that none is fetched. Windows needs it.
+      manylinux: Whether to check it against manylinux_2_28, or that it needs only Windows' own DLLs.
       max_size_mb: The size past which the build fails.
       max_library_mb: The same for each of `libraries`, stripped and not compressed. 0 is no limit.
       **kwargs: Attributes that all rules have.
@@ -114,6 +134,8 @@ def torch_archive(
         license_file = license_file,
         files = files,
         variant = checked_variant(name, variant),
+        platform = checked_platform(name, platform),
+        standalone = standalone,
         manylinux = manylinux,
         max_size_mb = max_size_mb,
         max_library_mb = max_library_mb,

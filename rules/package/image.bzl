@@ -40,6 +40,7 @@ def _image_impl(ctx):
             env = ctx.attr.env,
             label = str(ctx.label).lstrip("@"),
             max_size_mb = ctx.attr.max_size_mb,
+            platform = python.platform["image"],
             python = path(python.runtime),
             python_version = python.version,
             site_packages = [path(folder) for folder in site_packages],

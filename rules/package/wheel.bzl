@@ -7,7 +7,8 @@ load(":daily/stubs.bzl", "StubsInfo")
 load(":link/rules.bzl", "ExtensionInfo")
 load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package", "variant_of")
 load(":repositories/distributions.bzl", "PythonInfo", "TorchInfo")
-load(":variants/variant.bzl", "DEVICES", "checked_variant", "to_variant")
+load(":variants/platform.bzl", "checked_platform")
+load(":variants/variant.bzl", "DEVICES", "checked_variant", "to_package")
 
 _ExtensionsInfo = provider(doc = "The extensions under a target.", fields = {"extensions": "A depset of `ExtensionInfo`."})
 
@@ -111,7 +112,7 @@ _wheel = rule(
         "summary": attr.string(),
         "version": attr.string(),
     },
-    cfg = to_variant,
+    cfg = to_package,
     toolchains = use_cc_toolchain(),
 )
 
@@ -132,6 +133,7 @@ def torch_wheel(
         metadata = {},
         files = {},
         variant = "",
+        platform = "",
         manylinux = True,
         max_size_mb = 100,
         **kwargs):
@@ -158,6 +160,7 @@ def torch_wheel(
       files: Further targets, each with its path in the wheel or a folder that ends in `/`. Newlines
         separate several. `.data/` and `.dist-info/` stand for the wheel's folders of those endings.
       variant: Configs joined by `+`. What it leaves open follows the command line.
+      platform: A name from [the table of platforms](platforms.md). By default it follows the command line.
       manylinux: Whether to check it against manylinux_2_28, and tag it so.
       max_size_mb: The size past which the build fails. The default is PyPI's limit.
       **kwargs: Attributes that all rules have.
@@ -178,6 +181,7 @@ def torch_wheel(
         metadata = metadata,
         files = files,
         variant = checked_variant(name, variant),
+        platform = checked_platform(name, platform),
         manylinux = manylinux,
         max_size_mb = max_size_mb,
         **kwargs

@@ -1,6 +1,8 @@
 """Declares Fatwood's repositories, for the module extension and for WORKSPACE alike."""
 
+load(":platforms.bzl", "PLATFORMS")
 load(":repositories/existing.bzl", "existing_repository")
+load(":repositories/host.bzl", "platforms_repository")
 load(":repositories/hub.bzl", "hub")
 load(":repositories/local_gpu.bzl", "local_gpu_repository")
 load(":repositories/locked.bzl", "locked_repository")
@@ -35,6 +37,18 @@ def _declare_torch(name, origin):
             existing_repository(name = "fatwood_%s_%s" % (name, part), part = part, **(common | origin.existing))
         for suffix, lock in origin.locks.items():
             locked_repository(name = "fatwood_%s%s_%s" % (name, suffix, part), arguments = arguments, **(common | lock))
+            for platform in [platform for platform, row in PLATFORMS.items() if "markers" in row]:
+                locked_repository(name = "fatwood_%s%s.%s_%s" % (name, suffix, platform, part), arguments = arguments, platform = platform, **(common | lock))
+
+def _declare_cross_tools():
+    aliases = {}
+    for platform, row in PLATFORMS.items():
+        for kind, description in {"compilers": "the compilers for ", "runner": "the emulator for "}.items():
+            repository = "fatwood_%s.%s" % (kind, platform)
+            locked_repository(name = repository, kind = kind, lock = _TOOLCHAIN_LOCK, arguments = [platform], description = description + row["title"])
+            for target in [kind] + {"compilers": ["everything", "third_party"], "runner": ["files"]}[kind]:
+                aliases["%s/%s" % (platform, target)] = "@%s//:%s" % (repository, target)
+    platforms_repository(name = "fatwood_platforms", aliases = aliases)
 
 def declare_repositories(origins):
     """Declares the repositories. None is fetched until a target needs it.
@@ -56,6 +70,7 @@ def declare_repositories(origins):
     )
     for group, kind in _SUPPORT.items():
         locked_repository(name = "fatwood_" + group, kind = kind, lock = Label("//locks:support.json"), arguments = [group], description = group)
+    _declare_cross_tools()
     local_gpu_repository(name = "fatwood_local_gpu")
 
     origins = origins | {name: torch_lock(lock) for name, lock in _OWN_LOCKS.items() if name not in origins}
@@ -67,6 +82,8 @@ def declare_repositories(origins):
     hub(
         name = "fatwood_torch",
         choices = choices,
+        locked = [choice for choice, name in choices.items() if origins[name].locks],
+        follows_platform = True,
         split = [choice for choice, name in choices.items() if len(origins[name].locks) > 1],
         parts = aliases | {
             "python": "@fatwood_{}_python//:distribution",

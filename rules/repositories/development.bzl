@@ -1,5 +1,6 @@
 """What Fatwood's own linters, tests and benchmarks need. No dependent fetches any of it."""
 
+load(":platforms.bzl", "PLATFORMS")
 load(":repositories/declare.bzl", "TORCH_VERSIONS")
 load(":repositories/hub.bzl", "hub")
 load(":repositories/locked.bzl", "locked_repository")
@@ -29,8 +30,11 @@ def _declare_following_torch(group):
 # buildifier: disable=unnamed-macro
 def declare_development_repositories():
     """Declares the repositories."""
-    for group in ("clangd", "consumers", "jdk", "linters", "mpi"):
+    for group in ("clangd", "consumers", "dotnet", "jdk", "linters", "llvm_tools", "mpi", "zig"):
         locked_repository(name = "fatwood_" + group, kind = "programs", lock = _LOCK, arguments = [group], description = group)
+    (windows,) = [name for name, row in PLATFORMS.items() if "@platforms//os:windows" in row["constraints"]]
+    for group in ("dotnet", "jdk"):
+        locked_repository(name = "fatwood_%s_windows" % group, kind = "programs", lock = _LOCK, arguments = [group], platform = windows, description = group)
     for group in ("adapters", "benchmarks", "cache_server", "clients", "digits", "executorch", "gguf", "inspection", "mypy", "onnx_models", "openvino", "opinfo", "readers", "trainer"):
         locked_repository(name = "fatwood_" + group, kind = "site_packages", lock = _LOCK, arguments = [group], description = group)
     for group in _TIED:

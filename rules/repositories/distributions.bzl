@@ -79,6 +79,16 @@ outside_folder = rule(
     attrs = {"out": attr.string(), "path": attr.string()},
 )
 
+def _not_offered_impl(ctx):
+    fail("fatwood: " + ctx.attr.message)
+
+not_offered = rule(
+    doc = "Stands for what a platform lacks, and fails the analysis of all that depends on it.",
+    implementation = _not_offered_impl,
+    attrs = {"message": attr.string()},
+    executable = True,
+)
+
 DISTRIBUTION_ATTRS = {
     "_python": attr.label(default = Label("@fatwood_torch//:python"), providers = [PythonInfo]),
     "_torch": attr.label(default = Label("@fatwood_torch//:torch"), providers = [TorchInfo]),

@@ -4,9 +4,8 @@ The hub has only aliases, which no repository rule can follow, so their BUILD fi
 names a repository `<hub>_<Python's version>_<package>[_<platform>]` of the same extension.
 """
 
-load(":platforms.bzl", "DEFAULT_PLATFORM", "PLATFORMS")
-
-_PLATFORM = PLATFORMS[DEFAULT_PLATFORM]
+load(":platforms.bzl", "PLATFORMS")
+load(":repositories/host.bzl", "host_name")
 
 def _canonical(repository, target):
     return "@@%s//%s" % (repository, target)  # buildifier: disable=canonical-repository
@@ -20,7 +19,7 @@ def _wheel_repository(rctx, hub, package, version):
     stem = "%s_%s_%s" % (apparent, "".join(version.split(".")[:2]), package)
     strings = rctx.read(Label(_canonical(hub.workspace_name, package + ":BUILD.bazel"))).split('"')
     names = sorted([name for name in strings if name.startswith(stem)])
-    machine, system = [_PLATFORM["markers"][key] for key in ("platform_machine", "sys_platform")]
+    machine, system = [PLATFORMS[host_name(rctx)]["markers"][key] for key in ("platform_machine", "sys_platform")]
     ours = [name for name in names if machine in name and system in name and "musl" not in name and "freethreaded" not in name]
     portable = [name for name in names if name == stem or "_none_any" in name]
     return hub.workspace_name.removesuffix(apparent) + (ours + portable)[0] if ours or portable else None
@@ -41,7 +40,7 @@ def read_hub(rctx, hub, version):
     wanted = [name for name in names if name in ("numpy", "pytest", "torch") or name.startswith("nvidia_")]
     repositories = {name: _wheel_repository(rctx, hub, name, version) for name in wanted}
     if not repositories.get("torch"):
-        fail("fatwood: the hub of %s has no torch for Python %s and %s. Give torch.pip the python_version of its pip.parse." % (hub, version, _PLATFORM["title"]))
+        fail("fatwood: the hub of %s has no torch for Python %s and %s. Give torch.pip the python_version of its pip.parse." % (hub, version, PLATFORMS[host_name(rctx)]["title"]))
 
     # torch needs these through extras of cuda-toolkit, which a requirements file often leaves out.
     nvidia = [name for name in wanted if name.startswith("nvidia_") and repositories[name]]

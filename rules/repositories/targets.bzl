@@ -4,17 +4,34 @@ Folders are inputs as a whole. A sandbox then links one folder and not thousands
 wheel's own BUILD files and odd file names are never seen as labels.
 """
 
+load("@fatwood_platforms//:host.bzl", "HOST")
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_python//python:py_library.bzl", "py_library")
 load(":cuda/toolkit.bzl", "cuda_toolkit")
-load(":repositories/distributions.bzl", "outside_folder", "python_distribution", "torch_distribution")
+load(":platforms.bzl", "PLATFORMS")
+load(":repositories/distributions.bzl", "not_offered", "outside_folder", "python_distribution", "torch_distribution")
 load(":toolchain/cc.bzl", "locked_cc_toolchain")
 load(":toolchain/python.bzl", "locked_python_runtime")
+load(":toolchain/runner.bzl", "runner")
 
 def compilers_targets(name, facts):
     locked_cc_toolchain(name = name, platform = facts["platform"])
     native.exports_files(["libasan.so"])
+    native.filegroup(name = "third_party", srcs = ["licences"])
+
+def runner_targets(name, facts):
+    """Defines the program that goes before another platform's, and its `files`.
+
+    Args:
+      name: The program's name.
+      facts: `missing` says why this machine cannot have it. `files` is then empty.
+    """
+    native.filegroup(name = "files", srcs = native.glob(["qemu", "root", "run", "wine"], exclude_directories = 0, allow_empty = True))
+    if facts["missing"]:
+        not_offered(name = name, message = facts["missing"])
+    else:
+        runner(name = name, script = "run", files = ":files")
 
 # buildifier: disable=unused-variable
 def action_python_targets(name, facts):
@@ -22,7 +39,7 @@ def action_python_targets(name, facts):
 
 def python_targets(name, facts):
     python_distribution(name = "distribution", include = "include", platform = facts["platform"], runtime = "python", version = facts["version"])
-    locked_python_runtime(name = "runtime", version = facts["version"], installed = facts.get("interpreter"))
+    locked_python_runtime(name = "runtime", version = facts["version"], platform = facts["platform"], installed = facts.get("interpreter"))
 
     # Stands in for the interpreter when an extension is linked, so that every other undefined
     # symbol can be an error. It borrows the SONAME of a small library that every glibc has,
@@ -74,6 +91,7 @@ def cuda_headers_targets(name, facts):
 # buildifier: disable=unused-variable
 def headers_targets(name, facts):
     cc_library(name = name, hdrs = native.glob(["include/**"]), includes = ["include"])
+    native.filegroup(name = "third_party", srcs = ["licences"])
 
 def nvcc_targets(name, facts):
     cuda_toolkit(name = name, folder = "toolkit", device_runtime = "toolkit/lib/libcudadevrt.a", archs = facts["archs"])
@@ -82,28 +100,48 @@ def nvcc_targets(name, facts):
 def programs_targets(name, facts):
     native.filegroup(name = name, srcs = ["prefix"])
 
-def hub_targets(name, choices, split, parts):
-    """Defines an alias for each part, which follows `--torch`.
+def _why_not(choice, platform, locked):
+    title = PLATFORMS[platform]["title"]
+    if "markers" not in PLATFORMS[platform]:
+        with_torch = " and ".join([row["title"] for row in PLATFORMS.values() if "markers" in row])
+        return "this needs torch or Python, which Fatwood offers for %s. For %s it offers the core, which needs neither: @fatwood//:libfatwood_core, :core_archive and `fatwood_core_library`." % (with_torch, title)
+    if choice not in locked:
+        return "--torch=%s is a torch of this machine, and the build is for %s. Choose one with a lock: %s." % (choice, title, ", ".join([name for name in locked if name != "default"]))
+    return ""
+
+def hub_targets(name, choices, split, parts, locked):
+    """Defines an alias for each part, which follows `--torch` and the platform.
 
     Args:
       name: Prefixes the names of the conditions.
       choices: Value of `--torch`: the name in its repositories.
       split: The values that have other repositories when CUDA is on.
       parts: Alias: its target, with {} for the name.
+      locked: The values that have repositories for other platforms too. With None, the parts are
+        this machine's whatever the platform.
     """
-    conditions = {}
+    conditions, refusals = {}, {}
+    platforms = [] if locked == None else [platform for platform in PLATFORMS if platform != HOST]
     for choice, prefix in choices.items():
         # The public flags and not `cuda_enabled`, so that compiles see the torch of their link.
         for flag in ["", "cuda", "nccl"] if choice in split else [""]:
-            setting = "%s/%s/when_%s" % (name, choice, flag)
-            switch = {Label("//config:" + flag): "true"} if flag else {}
-            native.config_setting(name = setting, flag_values = {Label("//config:torch"): choice} | switch)
-            conditions[setting] = prefix + (".cuda" if flag else "")
+            for platform in [""] + platforms:
+                setting = "%s/%s/when_%s_%s" % (name, choice, flag, platform)
+                native.config_setting(
+                    name = setting,
+                    flag_values = {Label("//config:torch"): choice} | ({Label("//config:" + flag): "true"} if flag else {}),
+                    constraint_values = [Label(value) for value in PLATFORMS[platform]["constraints"]] if platform else [],
+                )
+                if platform and _why_not(choice, platform, locked):
+                    refusals[setting] = setting + "/not_offered"
+                    not_offered(name = refusals[setting], message = _why_not(choice, platform, locked), tags = ["manual"])
+                else:
+                    conditions[setting] = prefix + (".cuda" if flag else "") + (platform and "." + platform)
     for part, target in parts.items():
         native.alias(
             name = part,
             actual = select(
-                {setting: target.format(prefix) for setting, prefix in conditions.items()},
+                {setting: target.format(prefix) for setting, prefix in conditions.items()} | refusals,
                 no_match_error = "--@fatwood//config:torch names no torch. There are: " + ", ".join(choices.keys()[1:]),
             ),
             visibility = ["//visibility:public"],

@@ -1,5 +1,6 @@
 """The Python toolchain of a lock."""
 
+load("@fatwood_platforms//:host.bzl", "HOST")
 load("@rules_python//python:py_runtime.bzl", "py_runtime")
 load("@rules_python//python:py_runtime_info.bzl", "PyRuntimeInfo")
 load("@rules_python//python:py_runtime_pair.bzl", "py_runtime_pair")
@@ -26,12 +27,13 @@ export ASAN_OPTIONS="detect_leaks=0:${{ASAN_OPTIONS:-}}"'''
 # Old releases of rules_python refuse a version, and new ones assume their default without one.
 _TAKES_VERSION = hasattr(PyRuntimeInfo(interpreter_path = "/python", python_version = "PY3"), "interpreter_version_info")
 
-def locked_python_runtime(name, version, installed = None):
+def locked_python_runtime(name, version, platform, installed = None):
     """Defines the toolchain for the `python/` folder of the calling repository.
 
     Args:
       name: The name of the `py_runtime_pair`.
       version: Such as "3.12".
+      platform: The name of its row of platforms.bzl.
       installed: The absolute path of an interpreter to run in place of that.
     """
     asan = Label("//rules:asan")
@@ -44,6 +46,11 @@ def locked_python_runtime(name, version, installed = None):
             "files": ["python/include", "python/lib", "python/share", "python/ssl"] + select({asan: [runtime], "//conditions:default": []}),
             "interpreter": "python/bin/python3",
         }
+        if platform != HOST:
+            # An alias leads there, so only a sibling's name tells that of the runner's repository.
+            runner = runtime.workspace_name.removesuffix("compilers") + "runner." + platform
+            command = '"$root/%s/run" %s' % (runner, command)
+            attrs["files"].append(Label("@fatwood_platforms//:%s/files" % platform))
     if _TAKES_VERSION:
         major, minor = version.split(".")
         attrs["interpreter_version_info"] = {"major": major, "minor": minor}

@@ -7,6 +7,7 @@ compiles set that flag to `shared`, which leads to one folder from every variant
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
 load("@fatwood_torch//:split.bzl", "SPLIT")
+load(":variants/platform.bzl", "HOST_OPTION", "PLATFORMS_OPTION", "platforms_for")
 
 VARIANT = str(Label("//rules:variant"))
 SHARED = "shared"
@@ -99,6 +100,16 @@ to_variant = transition(
     implementation = _to_variant_impl,
     inputs = [VARIANT, _CUDA, _NCCL, _TORCH],
     outputs = [VARIANT, _CUDA, _NCCL],
+)
+
+def _to_package_impl(settings, attr):
+    return _to_variant_impl(settings, attr) | {PLATFORMS_OPTION: platforms_for(attr.platform, settings)}
+
+# The same, for a rule that also has a `platform`.
+to_package = transition(
+    implementation = _to_package_impl,
+    inputs = [VARIANT, _CUDA, _NCCL, _TORCH, HOST_OPTION, PLATFORMS_OPTION],
+    outputs = [VARIANT, _CUDA, _NCCL, PLATFORMS_OPTION],
 )
 
 def requires_cuda():

@@ -1,4 +1,6 @@
 // Lets harness.py call one kernel of the core, with no graph, no executor and no torch around it.
+#include "tests/kernels/caller.h"
+
 #include <cmath>
 #include <cstring>
 #include <deque>
@@ -7,6 +9,7 @@
 
 #include "csrc/base/copy.h"
 #include "csrc/base/host.h"
+#include "csrc/kernels/quantized/arm_dots.h"
 #include "csrc/kernels/registry.h"
 #include "csrc/kernels/unchanging.h"
 #include "ops/isa.h"
@@ -101,6 +104,16 @@ extern "C" {
 
 void reset() { state = {}; }
 int instruction_set() { return static_cast<int>(ops::isa()); }
+
+// -1 on other processors than Arm's.
+int arm_dots() {
+#ifdef __aarch64__
+  return static_cast<int>(kernels::quantized::arm_dots());
+#else
+  return -1;
+#endif
+}
+
 void set_threads(int64_t count) { host().set_thread_count(count); }
 
 // A line for each: its op, its number of arguments, its rank, its most dimensions and its types.

@@ -10,10 +10,17 @@ from types import SimpleNamespace
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-library = ctypes.CDLL(os.environ.get("KERNEL_CALLER") or Path(__file__).with_name("libcaller.so"))
-for function in (library.rows, library.call, library.result_tensor):
-    function.restype = c_char_p
-library.result_number.restype = c_double
+from tests.kernels import remote
+
+if server := os.environ.get("KERNEL_SERVER"):
+    library = remote.Library(server.split())
+else:
+    library = ctypes.CDLL(
+        os.environ.get("KERNEL_CALLER") or Path(__file__).with_name("libcaller.so")
+    )
+    for function in (library.rows, library.call, library.result_tensor):
+        function.restype = c_char_p
+    library.result_number.restype = c_double
 
 
 class KernelError(Exception):

@@ -1,11 +1,17 @@
 // The C++ API, and through it the C API. The examples use each against the release.
+#ifdef CORE_ALONE
+#include <dlpack/dlpack.h>
+#else
 #include <ATen/dlpack.h>
+#endif
 
+#include <atomic>
 #include <cstring>
 #include <fatwood/serving.hpp>
 #include <fstream>
 #include <iterator>
 #include <thread>
+#include <utility>
 
 #include "tests/expect.h"
 
@@ -133,15 +139,22 @@ void check_batcher(const Program& program) {
   EXPECT(values(kept[1].wait()["y"])[0] == 12);
 }
 
-void check_joining(const Program& program) {
-  const Program centred(kFolder + "centred.fw"), old(kFolder + "version_1/tagged_1.fw");
+void check_joining() {
+  const Program centred(kFolder + "centred.fw");
   INVALID("changes `last`", fatwood::Batcher(Program(kFolder + "remembering.fw"), 4, 0));
-  INVALID("no proof", fatwood::Batcher(Program(kFolder + "version_1/remembering.fw"), 4, 0));
-
   fatwood::Batcher apart(centred, 3, 1e6);
   EXPECT(apart.why_not_joined().starts_with("aten::mean.dim (samples.py:"));
   const fatwood::Request first = apart.submit(x), second = apart.submit({kX, {1, 3}});
   EXPECT(values(first.wait()[0])[0] == -1.5 && values(second.wait()[0])[0] == 0);
+}
+
+void check_version_1([[maybe_unused]] const Program& program) {
+#ifdef CORE_ALONE
+  EXPECT(
+      fails(FATWOOD_BAD_FILE, "portable=True", [] { Program(kFolder + "version_1/tagged_1.fw"); }));
+#else
+  const Program old(kFolder + "version_1/tagged_1.fw");
+  INVALID("no proof", fatwood::Batcher(Program(kFolder + "version_1/remembering.fw"), 4, 0));
 
   // Requests that wait for one program are not joined for the next, which has no proof.
   fatwood::Batcher batcher(program, 100, 1e6);
@@ -152,6 +165,39 @@ void check_joining(const Program& program) {
   batcher.close();
   EXPECT(values(a.wait()["y"])[0] == 11 && values(b.wait()["y"])[0] == 11);
   EXPECT(batcher.statistics().batches == 2);
+#endif
+}
+
+void check_callbacks() {
+  fatwood_program* program = nullptr;
+  fatwood_batcher* batcher = nullptr;
+  const fatwood_batcher_options options{sizeof options, 100, 1e6,     0,       0,
+                                        nullptr,        0,   nullptr, nullptr, 0};
+  EXPECT(!fatwood_program_load((kFolder + "tagged_1.fw").c_str(), nullptr, &program));
+  EXPECT(!fatwood_batcher_create(program, &options, &batcher));
+  const int64_t shape[] = {2, 3};
+  const fatwood_tensor inputs[] = {
+      {const_cast<float*>(kX), FATWOOD_FLOAT32, 2, shape, nullptr, 0},
+      {const_cast<int64_t*>(kTokens), FATWOOD_INT64, 1, shape, nullptr, 0}};
+  const auto count = [](void* calls) { ++*static_cast<std::atomic<int>*>(calls); };
+  enum { kAnswered, kCancelled, kFreed, kLate, kAll };
+  std::atomic<int> calls[kAll] = {};
+  fatwood_request* requests[kAll];
+  for (int i = 0; i < kAll; ++i) {
+    EXPECT(!fatwood_batcher_submit(batcher, nullptr, inputs, 2, -1, &requests[i]));
+    EXPECT(i == kLate || !fatwood_request_on_done(requests[i], count, &calls[i]));
+  }
+  EXPECT(fatwood_request_on_done(requests[0], count, calls) == FATWOOD_INVALID_ARGUMENT);
+  EXPECT(!fatwood_request_cancel(requests[kCancelled], nullptr));
+  fatwood_request_free(std::exchange(requests[kFreed], nullptr));
+  EXPECT(calls[kAnswered] == 0 && calls[kCancelled] == 1 && calls[kFreed] == 1);
+  fatwood_batcher_free(batcher);
+  EXPECT(!fatwood_request_on_done(requests[kLate], count, &calls[kLate]));
+  for (int i = 0; i < kAll; ++i) {
+    EXPECT(calls[i] == 1);
+    fatwood_request_free(requests[i]);
+  }
+  fatwood_program_free(program);
 }
 
 void check_padding(const Program& program) {
@@ -199,7 +245,9 @@ int main() {
   check_dlpack(program);
   check_loading();
   check_batcher(program);
-  check_joining(program);
+  check_joining();
+  check_version_1(program);
+  check_callbacks();
   check_padding(program);
   check_sessions();
 }

@@ -13,7 +13,7 @@ from tools.update_locks import main as lock_tool
 
 SAMPLE = Path(__file__).parent / "data/lock_format_2.json"
 FORMAT_1 = SAMPLE.with_name("lock_format_1.json")
-OTHER = dataclasses.replace(platforms.DEFAULT, name="another")
+OTHER = dataclasses.replace(platforms.HOST, name="another")
 
 
 def contents(path):

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import runpy
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -21,12 +22,12 @@ PROCESSOR = re.compile(
     re.IGNORECASE,
 )
 MAY_NAME_ONE = re.compile(
-    r"rules/platforms\.bzl"
+    r"rules/platforms\.bzl|config/fatwood\.bazelrc"
     r"|locks/.*\.(json|lock)|.*\.md|docs/.*"
-    r"|tests/.*"  # What a test expects must not come from the table.
+    r"|tests/.*|benchmarks/arm/.*"  # What a test expects must not come from the table.
     # These choose instructions.
-    r"|ops/isa\.h|csrc/profiler/clock\.h"
-    r"|csrc/kernels/(vectors\.h|products/gemm\.cpp|quantized/dots\.cpp)"
+    r"|ops/isa\.h|csrc/profiler/clock\.h|csrc/kernels/vectors\.h"
+    r"|csrc/kernels/(products/(gemm|bfloat16/pairs)|quantized/(arm_)?dots)\.cpp"
 )
 
 
@@ -46,7 +47,7 @@ def test_no_other_code_names_a_processor():
 
 
 def test_this_machines_row_agrees_with_its_python():
-    row = platforms.host()
+    row = platforms.HOST
     assert row.markers.items() <= markers.default_environment().items()
     assert {*row.wheel_tags, row.unchecked_wheel_tag} <= set(tags.platform_tags())
     version = sysconfig.get_python_version()
@@ -58,5 +59,10 @@ def test_this_machines_row_agrees_with_its_python():
 
 def test_a_machine_without_a_row_is_told_what_is_supported(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "vax")
-    with pytest.raises(UserError, match="only Linux on x86-64 is supported"):
-        platforms.host()
+    with pytest.raises(UserError, match="builds on Linux on x86-64 or Linux on Arm, and this is"):
+        runpy.run_path(platforms.__file__)
+
+
+def test_an_arm_machine_is_a_host(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    assert runpy.run_path(platforms.__file__)["HOST"].conda_folder == "linux-aarch64"

@@ -5,6 +5,12 @@
 #include "tests/expect.h"
 
 #define FOLDER "tests/training/version_1/"
+
+// The core needs portable programs, and takes a checkpoint of any version.
+#ifndef PROGRAMS
+#define PROGRAMS FOLDER
+#endif
+
 #define OK(call) EXPECT((call) == FATWOOD_OK)
 #define FAILS(call, status, text) EXPECT((call) == (status) && strstr(fatwood_last_error(), text))
 #define INVALID(call, text) FAILS(call, FATWOOD_INVALID_ARGUMENT, text)
@@ -71,7 +77,7 @@ int main(void) {
   check_properties(state);
 
   fatwood_module* module = NULL;
-  const char *train = FOLDER "training_model.fw", *eval = FOLDER "eval_model.fw";
+  const char *train = PROGRAMS "training_model.fw", *eval = PROGRAMS "eval_model.fw";
   FAILS(fatwood_module_create(train, state, eval, "cuda", &module), FATWOOD_NOT_BUILT, "=cuda");
   OK(fatwood_module_create(train, state, eval, NULL, &module));
   fatwood_checkpoint_free(state);
@@ -79,7 +85,7 @@ int main(void) {
 
   fatwood_optimizer* optimizer = NULL;
   fatwood_scheduler* scheduler = NULL;
-  OK(fatwood_optimizer_create(FOLDER "optimizer_model.fw", module, &optimizer));
+  OK(fatwood_optimizer_create(PROGRAMS "optimizer_model.fw", module, &optimizer));
   fatwood_module_free(module);
   OK(fatwood_scheduler_create_linear(optimizer, 4, 8, 1.0, &scheduler));
   OK(fatwood_optimizer_step(optimizer));

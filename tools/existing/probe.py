@@ -41,7 +41,7 @@ def probe(python: str) -> Installation:
     executable, version = answer["executable"], answer["version"]
     if not answer["torch"]:
         raise UserError(f"{executable} has no torch. Install it, or name another interpreter.")
-    if answer["ending"] != platforms.host().extension_ending(version):
+    if answer["ending"] != platforms.HOST.extension_ending(version):
         raise UserError(
             f"{executable} loads extensions named *{answer['ending']}. Use an ordinary CPython."
         )

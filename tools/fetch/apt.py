@@ -19,8 +19,8 @@ _AS_CALLER = "-oAPT::Sandbox::User=root"
 _WITHOUT_DEBIAN = "FATWOOD_MODULES=registry"
 
 
-def unpack(names: Sequence[str], target: Path) -> str:
-    """Unpacks packages of the lock under `target`.
+def unpack(names: Sequence[str], target: Path, lock: Lock | None = None) -> str:
+    """Unpacks packages of the lock, by default that of Bazel's modules, under `target`.
 
     Mirrors drop a file soon after its suite replaces it. The suite's signed index then names a
     stand-in, so that an old checkout still starts.
@@ -28,7 +28,7 @@ def unpack(names: Sequence[str], target: Path) -> str:
     Returns:
         What the user must be told about stand-ins, or nothing if all is as locked.
     """
-    lock = debian_lock.read()
+    lock = lock or debian_lock.read()
     with tempfile.TemporaryDirectory(dir=target) as scratch:
         folder = Path(scratch).absolute()
         stand_ins = _from_any_mirror(lambda mirror: _download_all(mirror, lock, names, folder))

@@ -17,18 +17,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
-from tools import platforms
 from tools.errors import UserError
 from tools.fetch import lockfile, store, wheels
 from tools.fetch.lockfile import UPDATE, Package
 
 BOOTSTRAP_LOCK = Path(__file__).parents[2] / "locks/bazel.json"
+_LAYOUT = "2"  # Part of the store's keys: raise it when `_unpack` changes.
 
 
 @functools.cache
 def rattler() -> ModuleType:
     """The conda client, itself fetched from a lock."""
-    lock = lockfile.read(BOOTSTRAP_LOCK, platforms.host())
+    lock = lockfile.read(BOOTSTRAP_LOCK)
     trees = wheels.fetch(lock.wheel_packages("conda_client"), "3.10", None, lock.platform)
     sys.path[:0] = [str(tree / "site-packages") for tree in trees]
     importlib.import_module("rattler.package_streaming")
@@ -40,7 +40,7 @@ def channel() -> str:
 
 
 def _entry(package: Package) -> Path:
-    return store.entry(package.name, package.sha256)
+    return store.entry(package.name, package.sha256, _LAYOUT)
 
 
 def _unpack(package: Package, folder: Path) -> None:
@@ -67,6 +67,9 @@ def _unpack(package: Package, folder: Path) -> None:
             ) from error
         store.verify(archive, package.sha256)
         client.package_streaming.extract(archive, folder)
+    if (folder / "info/licenses").is_dir():
+        (folder / "licences").mkdir()
+        (folder / "info/licenses").rename(folder / "licences" / package.name)
     shutil.rmtree(folder / "info", ignore_errors=True)
 
 
@@ -89,6 +92,13 @@ def merge(packages: Sequence[Package], prefix: Path) -> None:
     """Links the files of all the packages into one prefix."""
     for tree in fetch(packages):
         store.link_tree(tree, prefix)
+
+
+def copy_licences(packages: Sequence[Package], target: Path) -> None:
+    """Gives each package's licence texts a folder of its name. Some have none of their own."""
+    target.mkdir(parents=True, exist_ok=True)
+    for tree in fetch(packages):
+        store.link_resolved(tree / "licences", target)
 
 
 @contextlib.contextmanager

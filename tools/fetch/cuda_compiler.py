@@ -6,6 +6,8 @@ Either way a lock has them in the groups `cuda_headers` and `nvcc`.
 
 import dataclasses
 
+from tools import platforms
+from tools.errors import UserError
 from tools.fetch import conda, cuda_versions, support, wheels
 from tools.fetch.cuda_toolkit import Parts
 from tools.fetch.lockfile import UPDATE, Lock, Package
@@ -38,6 +40,19 @@ def borrow(lock: Lock) -> Lock:
     lent = support.cuda_compiler(version, lock.platform)
     return dataclasses.replace(
         lock, conda=lock.conda | lent.conda, wheels=lock.wheels | lent.wheels
+    )
+
+
+def on_host(lock: Lock) -> Lock:
+    """A lock with this machine's compiler for the CUDA of another platform's lock."""
+    version, own = cuda_versions.of_torch(lock), lock.on(platforms.HOST)
+    if own and is_in(own) and cuda_versions.of_torch(own) == version:
+        return own
+    if is_in(lent := support.cuda_compiler(version)):
+        return lent
+    raise UserError(
+        f"{lock.path} has no compiler for CUDA {version} that runs on {platforms.HOST.title}. Give "
+        f"it the same torch under {platforms.HOST.name}, and run {UPDATE}."
     )
 
 

@@ -17,6 +17,9 @@ class Parts:
 
     roots: Sequence[Path]  # Each may have bin/, nvvm/ and lib/.
     includes: Sequence[Path]
+    programs: Sequence[
+        Path
+    ] = ()  # Other roots for bin/ and nvvm/, if those are not this machine's.
 
     @classmethod
     def of_store(cls, trees: Sequence[Path]) -> "Parts":
@@ -56,8 +59,10 @@ def lay_out_compiler(parts: Parts, toolkit: Path) -> list[int]:
     """Returns the architectures that it can compile for."""
     places = {f"bin/{name}": f"bin/{name}" for name in _PROGRAMS}
     places |= {f"nvvm/{name}": f"nvvm/{name}" for name in ("bin", "libdevice")}
-    places |= {f"{lib}/libcudadevrt.a": "lib/libcudadevrt.a" for lib in ("lib", "lib64")}
-    sources = {root / name: place for root in parts.roots for name, place in places.items()}
+    roots = parts.programs or parts.roots
+    sources = {root / name: place for root in roots for name, place in places.items()}
+    for lib in ("lib", "lib64"):
+        sources |= {root / lib / "libcudadevrt.a": "lib/libcudadevrt.a" for root in parts.roots}
     # clang reads the toolkit's version from the first, and every fat binary includes the second.
     for name in ("cuda.h", "fatbinary_section.h"):
         sources |= {folder / name: f"include/{name}" for folder in parts.includes}

@@ -6,10 +6,10 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools import platforms
 from tools.errors import UserError
-from tools.fetch import bytecode, conda, python_home, store
+from tools.fetch import bytecode, conda, python_home, store, support
 from tools.fetch.lockfile import UPDATE, Lock
-from tools.platforms import Platform
 
 _LAYOUT = "1"  # Part of the store's keys: raise it when this file's output changes.
 _UNUSED = r"(?:.*__pycache__|test/|idlelib/|tkinter/|turtledemo/|lib2to3/|ensurepip/|config-3)"
@@ -26,7 +26,6 @@ _PLACES = {
 class Interpreter:
     root: Path
     version: str  # Major and minor.
-    platform: Platform
 
     @property
     def executable(self) -> Path:
@@ -41,29 +40,45 @@ def release(lock: Lock) -> str:
     raise UserError(f"{lock.path} has no python in conda.python. Add it, and run {UPDATE}.")
 
 
+def _minor(lock: Lock) -> str:
+    return ".".join(release(lock).split(".")[:2])
+
+
+def on_host(lock: Lock) -> Interpreter:
+    """A Python of the lock's minor version that this machine can run. Their bytecode is alike."""
+    own = lock.on(platforms.HOST)
+    is_alike = own and "python" in own.conda and _minor(own) == _minor(lock)
+    return fetch(own if own and is_alike else support.python(_minor(lock)))
+
+
 def fetch(lock: Lock) -> Interpreter:
     bare = _fetch_bare(lock)
 
     def fill(folder: Path) -> None:
         store.link_tree(bare.root, folder)
-        python_home.complete(lock.conda_packages("python"), folder / "python")
+        compiler = _compiler(lock, folder)
+        python_home.complete(lock.conda_packages("python"), folder / "python", compiler)
 
     key = store.entry("cpython-home", bare.root.name, python_home.RECIPE)
-    return Interpreter(store.ensure(key, fill), bare.version, lock.platform)
+    return Interpreter(store.ensure(key, fill), bare.version)
+
+
+def _compiler(lock: Lock, root: Path) -> Path:
+    """What makes the bytecode of the interpreter in `root`."""
+    is_own = lock.platform == platforms.HOST
+    return (Interpreter(root, _minor(lock)) if is_own else on_host(lock)).executable
 
 
 def _fetch_bare(lock: Lock) -> Interpreter:
     """Its programs and modules, exactly as its packages have them."""
     packages = lock.conda_packages("python")
-    version = ".".join(release(lock).split(".")[:2])
 
     def fill(folder: Path) -> None:
         conda.select(packages, _PLACES, folder)
-        python = Interpreter(folder, version, lock.platform)
-        bytecode.compile_tree(python.executable, folder / "python/lib")
+        bytecode.compile_tree(_compiler(lock, folder), folder / "python/lib")
 
     key = store.entry("cpython", _LAYOUT, *(package.sha256 for package in packages))
-    return Interpreter(store.ensure(key, fill), version, lock.platform)
+    return Interpreter(store.ensure(key, fill), _minor(lock))
 
 
 def api_symbols(python: Interpreter) -> list[str]:

@@ -1,8 +1,10 @@
 """The kinds of repository. Each fills a folder, and returns what its BUILD file needs to know."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from tools import platforms
 from tools.errors import UserError
 from tools.fetch import (
     compilers,
@@ -11,6 +13,7 @@ from tools.fetch import (
     cuda_toolkit,
     cuda_versions,
     interpreter,
+    runners,
     source_releases,
     store,
     torch_facts,
@@ -18,6 +21,7 @@ from tools.fetch import (
     wheels,
 )
 from tools.fetch.lockfile import UPDATE, Lock, Package
+from tools.platforms import PLATFORMS
 
 Facts = dict[str, object]
 
@@ -28,14 +32,19 @@ FIXED_GROUPS = ("torch", "cuda_headers", "nvcc")
 def _wheels(lock: Lock, *groups: str) -> list[Path]:
     """Of a package that is in several groups, the last group's."""
     cuda_versions.check(lock)
-    python = interpreter.fetch(lock)
+    python = interpreter.on_host(lock)
     packages = {p.name: p for group in groups for p in lock.wheel_packages(group)}
     return wheels.fetch(list(packages.values()), python.version, python.executable, lock.platform)
 
 
-def _compilers(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
-    compilers.lay_out(lock, target)
-    return {"platform": lock.platform.name}
+def _compilers(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
+    platform = PLATFORMS[arguments[0]] if arguments else lock.platform
+    compilers.lay_out(lock, platform, target)
+    return {"platform": platform.name}
+
+
+def _runner(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
+    return {"missing": runners.lay_out(lock, PLATFORMS[arguments[0]], target)}
 
 
 def _action_python(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
@@ -47,7 +56,7 @@ def _python(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
     python = interpreter.fetch(lock)
     store.link_tree(python.root, target)
     store.link_file(python.executable, target / "python/bin/python")
-    symbols = interpreter.api_symbols(python)
+    symbols = interpreter.api_symbols(interpreter.on_host(lock))
     (target / "python_api.c").write_text("".join(f"char {name};\n" for name in symbols))
     return {"platform": lock.platform.name, "version": python.version}
 
@@ -85,7 +94,7 @@ def _toolkit(lock: Lock, group: str) -> cuda_toolkit.Parts:
     )
     packages = [p for p in lock.wheel_packages("torch") if not (has_own and "cccl" in p.name)]
     cuda_versions.check(lock)
-    python = interpreter.fetch(lock)
+    python = interpreter.on_host(lock)
     trees = wheels.fetch(packages, python.version, python.executable, lock.platform)
     return cuda_toolkit.Parts.of_store(trees) + cuda_compiler.fetch(lock, group, python.version)
 
@@ -96,14 +105,20 @@ def _cuda_headers(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
 
 
 def _nvcc(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
-    return {"archs": cuda_toolkit.lay_out_compiler(_toolkit(lock, "nvcc"), target / "toolkit")}
+    """Its programs run on this machine, and its library is linked for the lock's platform."""
+    parts = _toolkit(lock, "nvcc")
+    if lock.platform != platforms.HOST:
+        own = cuda_compiler.fetch(cuda_compiler.on_host(lock), "nvcc", interpreter.release(lock))
+        parts = dataclasses.replace(parts, programs=own.roots)
+    return {"archs": cuda_toolkit.lay_out_compiler(parts, target / "toolkit")}
 
 
 def _programs(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
     (group,) = arguments
     places = {
         r"bin/[^/]+|lib/[^/]+\.so\.[\d.]+|lib/clang/\d+/include/.*|share/cmake.*": r"prefix/\g<0>",
-        r"lib/jvm/(bin|conf|lib)/(?!src\.zip).*": r"prefix/\g<0>",
+        r"(?:Library/)?(lib/jvm/(?:bin|conf|lib)/(?!src\.zip).*)": r"prefix/\1",
+        r"(?:lib/)?((?:dotnet|zig)/.*)": r"prefix/lib/\1",
     }
     conda.select(lock.conda_packages(group), places, target)
     if group in lock.wheels:
@@ -114,6 +129,8 @@ def _programs(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
 def _headers(lock: Lock, target: Path, arguments: Sequence[str]) -> Facts:
     (group,) = arguments
     conda.select(lock.conda_packages(group), {r"include/.*": r"\g<0>"}, target)
+    with_headers = [p for p in lock.conda_packages(group) if p.name in lock.conda[group].requires]
+    conda.copy_licences(with_headers, target / "licences")
     return {}
 
 
@@ -130,6 +147,7 @@ KINDS: dict[str, Callable[[Lock, Path, Sequence[str]], Facts]] = {
     "nvcc": _nvcc,
     "programs": _programs,
     "python": _python,
+    "runner": _runner,
     "site_packages": _site_packages,
     "source_release": _source_release,
     "torch": _torch,

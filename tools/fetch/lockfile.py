@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import textwrap
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -51,7 +52,7 @@ class Lock:
     path: Path
     conda: dict[str, Group]
     wheels: dict[str, Group]
-    platform: Platform = platforms.DEFAULT
+    platform: Platform = platforms.HOST
     # The rest of the file, by platform, which is only written back. A later Fatwood may have more.
     others: dict[str, Sections] = field(default_factory=dict)
 
@@ -66,8 +67,22 @@ class Lock:
             raise UserError(
                 f"{self.path} has no packages under {section}.{group} for {self.platform.name}. "
                 f"List what it requires there, and run {UPDATE} on it."
+                + (f" Or run {_adding(self.path, self.platform)}." if self.others else "")
             )
         return groups[group].packages
+
+    def on(self, platform: Platform) -> "Lock | None":
+        """What the same file has for that platform, if anything."""
+        listed = self.others | {self.platform.name: {"conda": self.conda, "wheels": self.wheels}}
+        own = listed.pop(platform.name, None)
+        return Lock(self.path, own["conda"], own["wheels"], platform, listed) if own else None
+
+
+def _adding(path: Path, platform: Platform) -> str:
+    """It needs no Bazel, since that may be what the lock lacks."""
+    run = Path(__file__).resolve().parents[1] / "run.py"
+    words = ["python3", run, "update_locks", f"--add_platform={platform.name}", path.resolve()]
+    return f"`{shlex.join(map(str, words))}`"
 
 
 def canonical_name(name: str) -> str:
@@ -75,7 +90,8 @@ def canonical_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def read(path: Path, platform: Platform = platforms.DEFAULT) -> Lock:
+def read_all(path: Path) -> dict[str, Sections]:
+    """By the name of the platform."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
@@ -87,15 +103,19 @@ def read(path: Path, platform: Platform = platforms.DEFAULT) -> Lock:
                 f"{path} has lock format {number}, and this Fatwood reads formats 1 to "
                 f"{FORMAT}. Upgrade Fatwood."
             )
-        found = _by_platform({"platforms": {platforms.DEFAULT.name: data}} if number == 1 else data)
+        return _by_platform({"platforms": {platforms.FIRST.name: data}} if number == 1 else data)
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(
             f"cannot read the lock {path}: {error}. Correct it, or restore it and run {UPDATE}."
         ) from error
+
+
+def read(path: Path, platform: Platform = platforms.HOST) -> Lock:
+    found = read_all(path)
     if platform.name not in found:
         raise UserError(
             f'{path} has no "{platform.name}" under "platforms", which lists '
-            f"{', '.join(found) or 'nothing'}. Add it with what it requires, and run {UPDATE}."
+            f"{', '.join(found) or 'nothing'}. To add it, run {_adding(path, platform)}."
         )
     own = found.pop(platform.name)
     return Lock(path, own["conda"], own["wheels"], platform, found)
@@ -105,7 +125,7 @@ def _by_platform(data: dict[str, Any]) -> dict[str, Sections]:
     if unknown := set(data) - {"platforms"}:
         raise ValueError(
             f'it has {min(unknown)!r} at the top, where format {FORMAT} has only "platforms", '
-            f'such as {{"{platforms.DEFAULT.name}": {{"conda": ..., "wheels": ...}}}}'
+            f'such as {{"{platforms.FIRST.name}": {{"conda": ..., "wheels": ...}}}}'
         )
     if not isinstance(listed := data.get("platforms"), dict):
         raise ValueError("platforms is not an object")

@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.fetch import cuda_compiler, digests, lockfile, store, support
+from tools.fetch import apt_sources, cuda_compiler, digests, lockfile, store, support
 from tools.fetch.kinds import FIXED_GROUPS, KINDS
-from tools.platforms import PLATFORMS
+from tools.platforms import HOST, PLATFORMS
 
 
 def _read(options: argparse.Namespace) -> lockfile.Lock:
@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("lock", type=Path)
     parser.add_argument("target", type=Path)
     parser.add_argument("arguments", nargs="*")
-    parser.add_argument("--platform", choices=PLATFORMS, required=True)
+    parser.add_argument("--platform", choices=PLATFORMS, default=HOST.name)
     parser.add_argument("--recipe", type=Path, nargs="*", default=[], help="code that shapes it")
     parser.add_argument("--python_version", help="given if the lock is a requirements file")
     options = parser.parse_args(argv)
@@ -43,6 +43,7 @@ def main(argv: Sequence[str]) -> int:
     # A change to the lock's optional groups leaves the other repositories as they are.
     groups = [lock.wheels.get(name) for name in (*FIXED_GROUPS, *options.arguments)]
     keys = [repr((options.platform, lock.conda, groups, options.arguments))]
+    keys += [repr(apt_sources.mirrors())] if options.kind == "runner" else []
     keys += [path.read_text() for path in sorted(options.recipe)]
     folder = store.ensure(store.entry(f"repository-{options.kind}", *keys), fill)
 

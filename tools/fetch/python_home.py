@@ -56,12 +56,12 @@ _ADDITIONS = {"_sysconfigdata*.py": _BUILD_VARIABLES, "ssl.py": _ROOTS}
 RECIPE = repr((_PLACES, _ADDITIONS))  # Part of the store's keys.
 
 
-def complete(packages: Sequence[Package], home: Path) -> None:
-    """`home` has the interpreter's bin/ and lib/."""
+def complete(packages: Sequence[Package], home: Path, compiler: Path) -> None:
+    """`home` has the interpreter's bin/ and lib/. `compiler` makes bytecode for it."""
     conda.select(packages, _PLACES, home)
     for pattern, addition in _ADDITIONS.items():
         for module in sorted(home.glob(f"lib/python3.*/{pattern}")):
             text = module.read_bytes()
             module.unlink()  # It is a hard link to the package's own file.
             module.write_bytes(text + addition.encode())
-            bytecode.compile_tree(home / "bin/python3", home / "lib", only=module)
+            bytecode.compile_tree(compiler, home / "lib", only=module)

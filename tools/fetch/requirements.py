@@ -59,7 +59,7 @@ def applies(
     requirement: Requirement,
     python: str,
     extras: Iterable[str] = (),
-    platform: Platform = platforms.DEFAULT,
+    platform: Platform = platforms.HOST,
 ) -> bool:
     """Whether its marker holds for that version of CPython on that platform."""
     environment = platform.markers | {
@@ -73,7 +73,7 @@ def applies(
     return not marker or any(marker.evaluate(environment | {"extra": e}) for e in ("", *extras))
 
 
-def pins(path: Path, python: str, platform: Platform = platforms.DEFAULT) -> dict[str, Package]:
+def pins(path: Path, python: str, platform: Platform = platforms.HOST) -> dict[str, Package]:
     """The file's packages for that full version of Python, by name."""
     found: dict[str, Package] = {}
     for line in lines(path):
@@ -105,7 +105,7 @@ def pins(path: Path, python: str, platform: Platform = platforms.DEFAULT) -> dic
 
 def _closure(roots: Iterable[str], pinned: dict[str, Package], lock: Lock) -> list[Package]:
     """`roots` and what they need, by the wheels' own metadata. Only those wheels are fetched."""
-    python = interpreter.fetch(lock)
+    python = interpreter.on_host(lock)
     seen: set[tuple[str, str]] = set()  # A name, and one of its extras.
     wanted = {(name, "") for name in roots}
     while wanted := {(name, extra) for name, extra in wanted - seen if name in pinned}:

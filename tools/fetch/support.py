@@ -13,14 +13,13 @@ _LOCKS = Path(__file__).parents[2] / "locks"
 TOOLKIT_GROUPS = {"cuda_headers": "cccl,crt", "nvcc": "nvcc,nvvm"}  # Extras of cuda-toolkit.
 
 
-def lock(platform: Platform = platforms.DEFAULT) -> Lock:
+def lock(platform: Platform = platforms.HOST) -> Lock:
     return lockfile.read(_LOCKS / "support.json", platform)
 
 
 def make_importable(group: str) -> None:
     """Puts a group of pure Python wheels on this program's own path."""
-    host = platforms.host()
-    trees = wheels.fetch(lock(host).wheel_packages(group), "3.10", None, host)
+    trees = wheels.fetch(lock().wheel_packages(group), "3.10", None)
     sys.path[:0] = [str(tree / "site-packages") for tree in trees]
 
 
@@ -28,7 +27,7 @@ def _minor(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
-def python(version: str, platform: Platform = platforms.DEFAULT) -> Lock:
+def python(version: str, platform: Platform = platforms.HOST) -> Lock:
     """A lock with only that minor version of Python."""
     own = lock(platform)
     groups = {
@@ -42,14 +41,14 @@ def python(version: str, platform: Platform = platforms.DEFAULT) -> Lock:
     return Lock(own.path, {"python": groups[_minor(version)]}, {}, platform)
 
 
-def cuda_compiler(version: str, platform: Platform = platforms.DEFAULT) -> Lock:
+def cuda_compiler(version: str, platform: Platform = platforms.HOST) -> Lock:
     """A lock with only the groups of the compiler for that CUDA version. It may have none."""
     own, minor = lock(platform), _minor(version)
     if f"nvcc{minor}" in own.conda:
         return Lock(own.path, {g: own.conda[g + minor] for g in TOOLKIT_GROUPS}, {}, platform)
     for path in sorted(_LOCKS.glob("torch-*.json"), reverse=True):
-        other = lockfile.read(path, platform)
-        if cuda_versions.of_torch(other) == minor:
+        other = lockfile.read(path, platforms.FIRST).on(platform)
+        if other and cuda_versions.of_torch(other) == minor:
             return Lock(path, {}, {g: other.wheels[g] for g in TOOLKIT_GROUPS}, platform)
     return Lock(own.path, {}, {}, platform)
 

@@ -38,7 +38,7 @@ def fetch(
     packages: Sequence[Package],
     python_version: str,
     python: Path | None,
-    platform: Platform = platforms.DEFAULT,
+    platform: Platform = platforms.HOST,
 ) -> list[Path]:
     """Returns the store's folder of each wheel. `python`, if given, makes its `.pyc` files."""
     return list(fetch_by_name(packages, python_version, python, platform).values())

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tools import platforms
 from tools.errors import UserError
 from tools.image.layers import PREFIX
 
@@ -17,27 +16,26 @@ Json = dict[str, Any]
 _TYPE = "application/vnd.oci.image"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_NESTING = 4
-_OURS = platforms.DEFAULT.image
 
 
 class Base:
-    """An OCI layout, as a folder or a tar file. Of several platforms it takes ours."""
+    """An OCI layout, as a folder or a tar file. Of several platforms it takes one."""
 
-    def __init__(self, label: str, path: Path) -> None:
+    def __init__(self, label: str, path: Path, platform: dict[str, str]) -> None:
         self._path = path.parent if path.name == "index.json" else path
         try:
             self.manifest: Json = json.loads(self._read("index.json"))
             for _ in range(_MAX_NESTING):
                 if "manifests" in self.manifest:
-                    chosen = next(filter(_is_ours, self.manifest["manifests"]))
+                    chosen = next(m for m in self.manifest["manifests"] if _is_for(m, platform))
                     self.manifest = json.loads(self.blob(chosen))
             self.config: Json = json.loads(self.blob(self.manifest["config"]))
-            if not _is_ours({"platform": self.config}):
+            if not _is_for({"platform": self.config}, platform):
                 raise StopIteration
         except (OSError, ValueError, KeyError, StopIteration, tarfile.TarError) as error:
             raise UserError(
-                f"{label}: {path} is no OCI layout with an image for {_OURS['os']}/"
-                f"{_OURS['architecture']}. Make one with `crane pull --format=oci` or "
+                f"{label}: {path} is no OCI layout with an image for {platform['os']}/"
+                f"{platform['architecture']}. Make one with `crane pull --format=oci` or "
                 "`skopeo copy ... oci:FOLDER`."
             ) from error
 
@@ -61,9 +59,9 @@ class Base:
         return data
 
 
-def _is_ours(descriptor: Json) -> bool:
-    platform = descriptor.get("platform", {})
-    return all(platform.get(key, value) == value for key, value in _OURS.items())
+def _is_for(descriptor: Json, platform: dict[str, str]) -> bool:
+    stated = descriptor.get("platform", {})
+    return all(stated.get(key, value) == value for key, value in platform.items())
 
 
 def _digest(data: bytes) -> str:

@@ -26,7 +26,7 @@ class Image:
 
     @functools.cached_property
     def _base(self) -> layout.Base:
-        return layout.Base(self._spec["label"], Path(self._spec["base"]))
+        return layout.Base(self._spec["label"], Path(self._spec["base"]), self._spec["platform"])
 
     @functools.cached_property
     def _fingerprints(self) -> dict[str, str]:

@@ -13,7 +13,6 @@ from tools.errors import UserError
 if sys.version_info < (3, 10):  # noqa: UP036
     raise UserError(f"Python 3.10 or later is needed, and python3 is {platform.python_version()}.")
 
-from tools import platforms
 from tools.fetch import conda, digests, lockfile, store
 from tools.launcher import modules
 
@@ -67,7 +66,6 @@ def _install(folder: Path, final: Path) -> None:
 
 
 def main(argv: Sequence[str]) -> int:
-    platforms.host()  # Refuses a machine that has no row.
     modules.from_debian()
     (script,) = argv
     final = Path(script).absolute().parent

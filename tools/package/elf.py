@@ -6,12 +6,12 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from tools import platforms
+from tools.platforms import PLATFORMS
 
 # What auditwheel's manylinux_2_28 policy allows, without its graphics libraries.
 _NEWEST = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
 SYSTEM_LIBRARIES = re.compile(
-    re.escape(platforms.DEFAULT.loader)
+    "|".join(re.escape(Path(row.loader).name) for row in PLATFORMS.values() if row.loader)
     + r"|lib(?:c|m|stdc\+\+)\.so\.6|lib(?:dl|resolv)\.so\.2|libpthread\.so\.0"
     r"|lib(?:anl|gcc_s|mvec|nsl|rt|util|z)\.so\.1"
 )

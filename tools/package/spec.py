@@ -16,8 +16,10 @@ class Spec:
     libraries: dict[str, list[str]]  # The build's shared libraries, by file name.
     # File name: its folder in site-packages, or nothing if torch loads it from a CUDA toolkit.
     torch_libraries: dict[str, str]
-    torch: dict[str, Any]  # version, cuda_version, cxx11_abi, cxx_standard.
+    torch: dict[str, Any]  # version, cuda_version, cxx11_abi, cxx_standard. Empty if standalone.
+    platform: str  # Its name in rules/platforms.bzl.
     manylinux: bool
     objcopy: str
+    objdump: str
     patchelf: str
     own: dict[str, Any]  # What is peculiar to the kind of package.

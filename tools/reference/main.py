@@ -95,7 +95,7 @@ def _flags(root: Path) -> str:
 
 def render(root: Path) -> str:
     sections = [_HEAD.rstrip()]
-    for file in ("torch_libs.bzl", "extensions.bzl", "repositories.bzl"):
+    for file in ("torch_libs.bzl", "core.bzl", "extensions.bzl", "repositories.bzl"):
         sections += [f"## @fatwood//:{file}", *_exports(root, file)]
     return "\n\n".join([*sections, "## @fatwood//config", _flags(root)]) + "\n"
 

@@ -44,15 +44,20 @@ def conda_packages(requires: Sequence[str], platform: Platform) -> list[Package]
 
 
 def wheels(
-    requires: Sequence[str], python: Interpreter, pinned: Sequence[Package]
+    requires: Sequence[str], python: Interpreter, pinned: Sequence[Package], platform: Platform
 ) -> list[Package]:
     """Solves `requires` beside the `pinned` packages, and returns the others that it needs.
 
     pip runs under the locked interpreter, because it evaluates markers for the one it runs in.
+    That is this machine's, and is told that it has the platform's processor.
     """
     with tempfile.TemporaryDirectory() as scratch:
         report, constraints = Path(scratch, "report.json"), Path(scratch, "constraints.txt")
         constraints.write_text("".join(f"{p.name}=={p.version}\n" for p in pinned))
+        machine = platform.markers["platform_machine"]
+        Path(scratch, "sitecustomize.py").write_text(
+            f"import platform\nplatform.machine = lambda: {machine!r}\n"
+        )
         arguments = ["install", "--dry-run", "--ignore-installed", f"--report={report}"]
         arguments += [f"--target={scratch}/unused", f"--constraint={constraints}"]
         if _ALONE in requires:
@@ -65,10 +70,10 @@ def wheels(
                     "pip's configuration."
                 )
         pip.run(
-            [*arguments, *pip.target_options(python.version, python.platform), *requires],
+            [*arguments, *pip.target_options(python.version, platform), *requires],
             ", ".join(requires),
             python.executable,
-            {"PIP_CONSTRAINT": os.devnull, "PYTHONDONTWRITEBYTECODE": "1"},
+            {"PIP_CONSTRAINT": os.devnull, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": scratch},
         )
         installs = json.loads(report.read_text())["install"]
     known = {package.name for package in pinned}

@@ -159,6 +159,12 @@ fatwood_status fatwood_batcher_get_statistics(const fatwood_batcher* batcher,
 fatwood_status fatwood_request_wait(const fatwood_request* request, fatwood_outputs** outputs);
 fatwood_status fatwood_request_is_done(const fatwood_request* request, int* is_done);
 
+// Calls `callback(context)` once, when the request has ended: at once if it has, and otherwise on
+// the thread that ends it. The callback should be brief, and must not close the batcher. A request
+// takes only one.
+fatwood_status fatwood_request_on_done(fatwood_request* request, void (*callback)(void* context),
+                                       void* context);
+
 // `cancelled` may be null. It becomes 0 if the request has started or ended.
 fatwood_status fatwood_request_cancel(fatwood_request* request, int* cancelled);
 

@@ -32,6 +32,8 @@ template <typename T, typename Body>
 void for_ranges_in(int64_t count, int64_t cost, const Body& body, int64_t least = 1) {
   if constexpr (kIsFloat<T>) {
     for_ranges(count, cost, body, least);
+  } else if constexpr (!ops::is_wanted("float64")) {
+    refuse_type(Type::kFloat64);
   } else {
     parallel_for(0, count, grain(cost),
                  [&](int64_t begin, int64_t end) { run_compactly(body, begin, end); });

@@ -112,13 +112,13 @@ bool resize(Call& call) {
 }
 
 template <Mode kMode, size_t kRank>
-Row forward(std::string_view op) {
+constexpr Row forward(std::string_view op) {
   return {op, 2 + (kMode >= kLinear) + kRank,
           kMode >= kLinear ? kFloats : kFloats | Types{Type::kUInt8}, resize<kMode, kRank, false>};
 }
 
 template <Mode kMode, size_t kRank>
-Row backward(std::string_view op) {
+constexpr Row backward(std::string_view op) {
   return {op, 3 + (kMode >= kLinear) + kRank, kFloats, resize<kMode, kRank, true>};
 }
 

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "csrc/base/host.h"
+#include "csrc/system/pages.h"
 
 namespace fatwood::kernels {
 namespace {
@@ -39,7 +40,7 @@ Scratch::Scratch(int64_t count) : count_(round_up(count, Host::kAlignment / size
     kept.used += count_;
   } else {
     data_ = allocate(count_);
-    ask_for_huge_pages(data_, count_ * sizeof(float));
+    system::prefer_huge_pages(data_, count_ * sizeof(float));
   }
 }
 

@@ -149,7 +149,8 @@ bool product(Call& call, int64_t left_rank, int64_t right_rank) {
   if (out.numel() == 0 || k == 0 || alpha.real() == 0) {
     fill(sums, 0);
   } else if (type == Type::kFloat64) {
-    multiply_plainly(a, b, sums.mutable_data<double>());
+    ops::is_wanted("float64") ? multiply_plainly(a, b, sums.mutable_data<double>())
+                              : refuse_type(type);
   } else if (type == Type::kInt64) {
     multiply_plainly(a, b, sums.mutable_data<uint64_t>());
   } else if (left_rank == 1) {

@@ -1,5 +1,6 @@
 #include "csrc/kernels/products/tiles.h"
 
+#include <algorithm>
 #include <cstring>
 
 // clang-format off
@@ -24,11 +25,28 @@ constexpr int64_t kShortRun = 8;
 // With 32 registers, a tile takes two strips. Its fewer loads count when two threads share a core.
 constexpr int kTallest = HWY_TARGET == HWY_AVX3 ? 2 * kStripRows : kStripRows;
 
+// NEON has as many, but narrow ones. There a tile takes two panels, and has 24 sums as well.
+constexpr bool kTakesTwoPanels = HWY_ARCH_ARM_A64;
+
+// A core for one application spends few bytes on processors as old as those without AVX2.
+constexpr bool kIsLean = !ops::kWantsAll && HWY_TARGET == HWY_SSE2;
+
+// Only convolutions ask for them.
+constexpr bool kHasShortRuns = ops::is_wanted("aten::convolution") ||
+                               ops::is_wanted("aten::convolution_backward") ||
+                               ops::is_wanted("fatwood::quantized_convolution");
+
+// The part of a tile's row of `b` that lies in its second panel is `gap` floats further on.
+struct Panels {
+  const float* first;
+  int64_t gap;
+};
+
 enum Mode { kPlain, kFetching, kFetchingInShortRuns };
 
 // sums = a panel, for `kHeight` rows of `kVectors` registers. It moves both on.
 template <int kHeight, int kVectors, Mode kMode>
-HWY_INLINE void sum_run(Matrix& a, const float*& panel, int64_t depth, Vector (*sums)[kVectors],
+HWY_INLINE void sum_run(Matrix& a, Panels& b, int64_t depth, Vector (*sums)[kVectors],
                         Ahead& ahead) {
   for (int i = 0; i < kHeight; ++i) {
     for (Vector& sum : sums[i]) {
@@ -36,15 +54,16 @@ HWY_INLINE void sum_run(Matrix& a, const float*& panel, int64_t depth, Vector (*
     }
   }
 #pragma GCC unroll 1  // More copies run out of registers for the addresses.
-  for (int64_t k = 0; k < depth; ++k, panel += kPanel, a.data += a.column_stride) {
-    for (int i = 0; kMode != kPlain && i < kHeight; i += kStripRows) {
+  for (int64_t k = 0; k < depth; ++k, b.first += kPanel, a.data += a.column_stride) {
+    for (int i = 0; kMode != kPlain && i < kHeight * ((kVectors + 1) / 2); i += kStripRows) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.step), 0, 2);
     }
 #pragma GCC unroll 12
     for (int i = 0; i < kHeight; ++i) {
       const Vector factor = hn::Set(d, a.data[i * a.row_stride]);
       for (int v = 0; v < kVectors; ++v) {
-        sums[i][v] = hn::MulAdd(factor, hn::LoadU(d, panel + v * kWidth), sums[i][v]);
+        const Vector row = hn::LoadU(d, b.first + v / 2 * b.gap + v % 2 * kWidth);
+        sums[i][v] = hn::MulAdd(factor, row, sums[i][v]);
       }
     }
   }
@@ -52,10 +71,10 @@ HWY_INLINE void sum_run(Matrix& a, const float*& panel, int64_t depth, Vector (*
 
 // out = a panel + start.
 template <int kHeight, int kVectors, Mode kMode>
-HWY_INLINE void tile(Matrix a, const float* panel, int64_t depth, Matrix start, float* out,
+HWY_INLINE void tile(Matrix a, Panels panel, int64_t depth, Matrix start, float* out,
                      int64_t out_stride, Ahead& ahead) {
   for (int i = 0; i < kHeight; ++i) {
-    __builtin_prefetch(out + i * out_stride + kPanel - 1, 1);
+    __builtin_prefetch(out + i * out_stride + std::max(kVectors, 2) * kWidth - 1, 1);
   }
   Vector sums[kHeight][kVectors];
   const int64_t first = kMode == kFetchingInShortRuns ? (depth - 1) % kShortRun + 1 : depth;
@@ -122,14 +141,22 @@ HWY_NOINLINE void cross(Matrix a, const Block& block, int64_t row, Ahead& shared
   const Matrix start = start_from(block.start, row, 0);
   float* const out = block.out + row * stride;
   const float* panel = block.panels;
-  for (int64_t j = 0; j < n; j += kPanel, panel += kPanel * block.panel_depth) {
+  const int64_t gap = kPanel * block.panel_depth;
+  int64_t j = 0;
+  if constexpr (kTakesTwoPanels && kMode != kFetchingInShortRuns) {
+    for (; j + 2 * kPanel <= n; j += 2 * kPanel, panel += 2 * gap) {
+      tile<kHeight, 4, kMode>(a, {panel, gap}, depth, start_from(start, 0, j), out + j, stride,
+                              ahead);
+    }
+  }
+  for (; j < n; j += kPanel, panel += gap) {
     const bool is_edge = n - j < kPanel && n - j != kWidth;
     const Matrix first = is_edge ? Matrix{} : start_from(start, 0, j);
     float* const to = is_edge ? edge : out + j;
     if (n - j > kWidth) {
-      tile<kHeight, 2, kMode>(a, panel, depth, first, to, is_edge ? kPanel : stride, ahead);
+      tile<kHeight, 2, kMode>(a, {panel, gap}, depth, first, to, is_edge ? kPanel : stride, ahead);
     } else {
-      tile<kHeight, 1, kMode == kFetching ? kPlain : kMode>(a, panel, depth, first, to,
+      tile<kHeight, 1, kMode == kFetching ? kPlain : kMode>(a, {panel, gap}, depth, first, to,
                                                             is_edge ? kPanel : stride, ahead);
     }
     if (is_edge) {
@@ -154,12 +181,12 @@ HWY_INLINE void strip(Matrix a, const Block& block, int64_t row, Ahead& ahead) {
     a = {block.room, 1, 8};
   }
   const bool fetches = block.m - row <= ahead.rows;
-  if (block.has_short_runs) {
+  if (kHasShortRuns && block.has_short_runs) {
     Ahead still{reinterpret_cast<uintptr_t>(a.data)};
     return cross<kHeight, kFetchingInShortRuns>(a, block, row, fetches ? ahead : still);
   }
-  fetches ? cross<kHeight, kFetching>(a, block, row, ahead)
-          : cross<kHeight, kPlain>(a, block, row, ahead);
+  fetches && !kIsLean ? cross<kHeight, kFetching>(a, block, row, ahead)
+                      : cross<kHeight, kPlain>(a, block, row, ahead);
 }
 
 }  // namespace
@@ -175,8 +202,13 @@ void multiply_block(const Block& block) {
     const Matrix a = block.has_strips ? Matrix{block.a.data + row * block.k, 1, kStripRows}
                                       : block.a.from(row, 0);
     const bool is_plain = !block.has_strips && !block.has_short_runs && !block.room;
-    if (is_plain && (left == kTallest || left >= kTallest + 4) &&
-        (left <= ahead.rows || left - kTallest + kStripRows > ahead.rows)) {
+    if constexpr (kIsLean) {
+      for (int64_t i = 0, step = rows == kStripRows ? rows : 1; i < rows; i += step) {
+        step == 1 ? strip<1>(a.from(i, 0), block, row + i, ahead)
+                  : strip<kStripRows>(a, block, row, ahead);
+      }
+    } else if (is_plain && (left == kTallest || left >= kTallest + 4) &&
+               (left <= ahead.rows || left - kTallest + kStripRows > ahead.rows)) {
       left <= ahead.rows ? cross<kTallest, kFetching>(a, block, row, ahead)
                          : cross<kTallest, kPlain>(a, block, row, ahead);
       rows = kTallest;

@@ -19,19 +19,46 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 constexpr hn::ScalableTag<float> d;
 constexpr hn::RebindToSigned<decltype(d)> words;
-constexpr hn::Repartition<int16_t, decltype(d)> halves;
 constexpr hn::Repartition<uint8_t, decltype(d)> codes;
-constexpr hn::Repartition<int8_t, decltype(d)> values;
 using Vector = hn::Vec<decltype(d)>;
 using Words = hn::Vec<decltype(words)>;
+
+constexpr int kWidth = hn::MaxLanes(d);
+
+HWY_INLINE Vector scales_at(const Weight& weight, int64_t place) {
+  constexpr hn::Rebind<uint16_t, decltype(d)> narrow;
+  return weight.scales
+             ? hn::LoadU(d, weight.scales + place)
+             : hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(
+                                  words, hn::LoadU(narrow, &weight.narrow_scales[place].bits))));
+}
+
+}  // namespace
+
+HWY_NOINLINE void store_tile(const Dots& dots, int64_t row, int64_t rows, const float* tile) {
+  const int64_t first = dots.panel * kPanel, count = std::min(kPanel, dots.weight.rows - first);
+  float* out = static_cast<float*>(dots.out) + row * dots.out_stride + first;
+  for (; rows > 0; --rows, out += dots.out_stride, tile += kPanel) {
+    for (int64_t j = 0; j < count; j += kWidth) {
+      const Vector sums = hn::Load(d, tile + j);
+      if (count == kPanel) {
+        hn::StoreU(dots.bias ? sums + hn::LoadU(d, dots.bias + first + j) : sums, d, out + j);
+      } else {
+        hn::StoreN(dots.bias ? sums + hn::LoadN(d, dots.bias + first + j, count - j) : sums, d,
+                   out + j, count - j);
+      }
+    }
+  }
+}
+
+#if !HWY_ARCH_ARM_A64  // Its products are in arm_dots.cpp.
+namespace {
+
+constexpr hn::Repartition<int16_t, decltype(d)> halves;
+constexpr hn::Repartition<int8_t, decltype(d)> values;
 using Codes = hn::Vec<decltype(codes)>;
 
-constexpr int kWidth = hn::MaxLanes(d), kVectors = kPanel / kWidth;
-constexpr int kTallest = kWidth == 16 ? 6 : kWidth == 8 ? 2 : 1;
-constexpr int64_t kLine = kPanel * 4;  // Bytes.
-
-// The processor's own prefetcher stops at the end of each page.
-constexpr int64_t kAhead = 3072;
+constexpr int kVectors = kPanel / kWidth, kTallest = kWidth == 16 ? 6 : kWidth == 8 ? 2 : 1;
 
 // Without VNNI, the sums of 4-bit codes stay in 16 bits, which hold those of one run.
 template <int kBits>
@@ -73,31 +100,6 @@ HWY_INLINE void add_run(const uint8_t* lines, const Run* runs, Words (*sums)[kVe
           sums[i][v] =
               add_dots<kBits>(sums[i][v], weights, runs[i].values + (line * 8 / kBits + part) * 4);
         }
-      }
-    }
-  }
-}
-
-HWY_INLINE Vector scales_at(const Weight& weight, int64_t place) {
-  constexpr hn::Rebind<uint16_t, decltype(d)> narrow;
-  return weight.scales
-             ? hn::LoadU(d, weight.scales + place)
-             : hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(
-                                  words, hn::LoadU(narrow, &weight.narrow_scales[place].bits))));
-}
-
-// A result has four bytes, whatever its type.
-HWY_NOINLINE void store(const Dots& dots, int64_t row, int64_t rows, const float* tile) {
-  const int64_t first = dots.panel * kPanel, count = std::min(kPanel, dots.weight.rows - first);
-  float* out = static_cast<float*>(dots.out) + row * dots.out_stride + first;
-  for (; rows > 0; --rows, out += dots.out_stride, tile += kPanel) {
-    for (int64_t j = 0; j < count; j += kWidth) {
-      const Vector sums = hn::Load(d, tile + j);
-      if (count == kPanel) {
-        hn::StoreU(dots.bias ? sums + hn::LoadU(d, dots.bias + first + j) : sums, d, out + j);
-      } else {
-        hn::StoreN(dots.bias ? sums + hn::LoadN(d, dots.bias + first + j, count - j) : sums, d,
-                   out + j, count - j);
       }
     }
   }
@@ -148,7 +150,7 @@ HWY_NOINLINE void scaled_tile(const Dots& dots, int64_t row) {
       hn::Store(totals[i][v], d, tile + i * kPanel + v * kWidth);
     }
   }
-  store(dots, row, kRows, tile);
+  HWY_NAMESPACE::store_tile(dots, row, kRows, tile);
 }
 
 template <int kRows>
@@ -176,7 +178,7 @@ HWY_NOINLINE void exact_tile(const Dots& dots, int64_t row) {
       hn::Store(hn::BitCast(d, sums[i][v]), d, tile + i * kPanel + v * kWidth);
     }
   }
-  store(dots, row, kRows, tile);
+  HWY_NAMESPACE::store_tile(dots, row, kRows, tile);
 }
 
 template <int kRows>
@@ -192,6 +194,9 @@ void tiles_from(const Dots& dots, int64_t row) {
 }
 
 }  // namespace
+
+void multiply_panel(const Dots& dots) { tiles_from<kTallest>(dots, 0); }
+#endif
 
 void round_row(const float* row, int64_t columns, int32_t zero, Run* runs) {
   constexpr hn::Rebind<int8_t, decltype(d)> bytes;
@@ -215,8 +220,6 @@ void round_row(const float* row, int64_t columns, int32_t zero, Run* runs) {
     runs->start = -zero * static_cast<uint32_t>(hn::ReduceSum(words, total));
   }
 }
-
-void multiply_panel(const Dots& dots) { tiles_from<kTallest>(dots, 0); }
 
 void restore_panel(const Weight& weight, int64_t panel, int64_t first_run, int64_t runs, float* out,
                    int64_t pitch) {
@@ -256,6 +259,11 @@ void round_row(const float* row, int64_t columns, int32_t zero, Run* runs) {
   FATWOOD_FOR_ISA(round_row)(row, columns, zero, runs);
 }
 
+void store_tile(const Dots& dots, int64_t row, int64_t rows, const float* tile) {
+  FATWOOD_FOR_ISA(store_tile)(dots, row, rows, tile);
+}
+
+#if !HWY_ARCH_ARM_A64
 void multiply_panel(const Dots& dots) {
 #ifdef __x86_64__
   if (ops::isa() == ops::Isa::kAvx512 && !__builtin_cpu_supports("avx512vnni")) {
@@ -264,6 +272,7 @@ void multiply_panel(const Dots& dots) {
 #endif
   FATWOOD_FOR_ISA(multiply_panel)(dots);
 }
+#endif
 
 void restore_panel(const Weight& weight, int64_t panel, int64_t first_run, int64_t runs, float* out,
                    int64_t pitch) {

@@ -7,6 +7,10 @@
 namespace fatwood::kernels::quantized {
 
 inline constexpr int64_t kStrip = 6;
+inline constexpr int64_t kLine = kPanel * 4;  // Bytes.
+
+// The processor's own prefetcher stops at the end of each page.
+inline constexpr int64_t kAhead = 3072;
 
 // A run of one row of the input. Those of a strip's rows lie side by side.
 struct Run {
@@ -35,6 +39,10 @@ struct Dots {
 };
 
 void multiply_panel(const Dots& dots);
+
+// Its last step. `tile` has rows of kPanel results, of four bytes whatever their type, and is
+// aligned as the widest register.
+void store_tile(const Dots& dots, int64_t row, int64_t rows, const float* tile);
 
 // Writes some runs of a panel as floats: a line of kPanel for each column of the weight.
 void restore_panel(const Weight& weight, int64_t panel, int64_t first_run, int64_t runs, float* out,

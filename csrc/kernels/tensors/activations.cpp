@@ -30,9 +30,9 @@ FATWOOD_INLINE R mish_slope(R x, R gate) {
 }
 
 // By their last argument, which is "none" or "tanh".
-const Function kGelu[] = {{formula("gelu")}, {formula("gelu_tanh")}};
-const Function kGeluBackward[] = {{formula("gelu_backward"), 2},
-                                  {formula("gelu_tanh_backward"), 2}};
+constexpr Function kGelu[] = {{formula("gelu")}, {formula("gelu_tanh")}};
+constexpr Function kGeluBackward[] = {{formula("gelu_backward"), 2},
+                                      {formula("gelu_tanh_backward"), 2}};
 
 template <const Function (&kForms)[2]>
 void gelu(Call& call, bool is_in_place) {
@@ -48,7 +48,7 @@ void celu(Call& call, bool is_in_place) {
   evaluate(call, is_in_place, kElu, {call[0], call[1], Scalar(1), Scalar(1 / call[1].real())});
 }
 
-const Loops kMultiply = formula("mul");
+constexpr Loops kMultiply = formula("mul");
 
 // (gradient, alpha, scale, input_scale, is_result, self_or_result). A loop takes only four
 // operands, so a scale other than 1 costs a second pass.
@@ -97,7 +97,7 @@ void log_sigmoid_backward(Call& call, bool) {
   evaluate(call, false, kSlope, {call[0], call[1]});
 }
 
-const Family kFamilies[] = {
+constexpr Family kFamilies[] = {
     {"relu relu_", 1, {formula("relu") | FATWOOD_INTEGERS(a < 0 ? 0 : a), 1, kNoBool}},
     {"threshold threshold_",
      3,

@@ -50,7 +50,7 @@ int64_t integer_power(int64_t base, int64_t exponent) {
   return power;
 }
 
-const Function kDivide{formula("div"), 2, kToFloat | kExact};
+constexpr Function kDivide{formula("div"), 2, kToFloat | kExact};
 constexpr Function kTruncatedDivide{
     FATWOOD_REALS(std::trunc(a / b)) | FATWOOD_INTEGERS(truncated_quotient(a, b)), 2,
     kNoBool | kExactReal};
@@ -72,7 +72,7 @@ void divide_in_mode(Call& call, bool is_in_place) {
 
 constexpr Function kPower{FATWOOD_REALS(std::pow(a, b)) | FATWOOD_INTEGERS(integer_power(a, b)), 2};
 
-const std::pair<double, Loops> kQuickPowers[] = {
+constexpr std::pair<double, Loops> kQuickPowers[] = {
     {2, formula("square")},   {3, formula("cube")},        {0.5, formula("sqrt")},
     {-0.5, formula("rsqrt")}, {-1, formula("reciprocal")}, {-2, FATWOOD_QUICK(1 / (a * a))},
     {1, formula("same")},
@@ -100,14 +100,14 @@ void power_with_base(Call& call, bool) {
 constexpr Loops kLerp =
     FATWOOD_QUICK(ops::absolute(c) < R(0.5) ? a + c * (b - a) : b - (b - a) * (1 - c));
 
-const Function kMultiply{formula("mul") | FATWOOD_INTEGERS(ring(a) * b), 2, kExact};
-const Function kSubtract{formula("sub") | FATWOOD_INTEGERS(a - ring(c) * b), 2, kNoBool};
+constexpr Function kMultiply{formula("mul") | FATWOOD_INTEGERS(ring(a) * b), 2, kExact};
+constexpr Function kSubtract{formula("sub") | FATWOOD_INTEGERS(a - ring(c) * b), 2, kNoBool};
 
 void subtract_from(Call& call, bool) {
   evaluate(call, false, kSubtract, {call[1], call[0], call[2]});
 }
 
-const Family kFamilies[] = {
+constexpr Family kFamilies[] = {
     {"add.Tensor add.Scalar add_.Tensor add_.Scalar",
      3,
      {formula("add") | FATWOOD_INTEGERS(a + ring(c) * b), 2}},

@@ -139,13 +139,6 @@ void apply_to_dense(const Loops& loops, Type wide, const Tensor& out,
 
 }  // namespace
 
-Loops formula(std::string_view name) {
-  const std::span formulas(ops::kFormulas, ops::kFormulaCount);
-  const auto found = std::ranges::find(formulas, name, &ops::Formula::name);
-  FATWOOD_CHECK(found != formulas.end(), "There is no formula ", name, ".");
-  return {found->for_floats, found->for_doubles};
-}
-
 void apply(const Loops& loops, Type type, const Tensor& out, std::span<const Argument> operands) {
   FATWOOD_CHECK_TYPE(kFloats.has(type) ? loops.floats != nullptr : loops.integers != nullptr,
                      "This op cannot compute with ", type, ".");

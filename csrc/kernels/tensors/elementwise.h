@@ -4,7 +4,7 @@
 
 #include "csrc/kernels/kernel.h"
 #include "csrc/kernels/rows.h"
-#include "ops/table.h"
+#include "ops/formulas.h"
 
 namespace fatwood::kernels {
 
@@ -23,7 +23,10 @@ constexpr Loops operator|(Loops a, Loops b) {
 }
 
 // The loops of a formula in ops/formulas.py.
-Loops formula(std::string_view name);
+consteval Loops formula(std::string_view name) {
+  const ops::Formula& found = *std::ranges::find(ops::kFormulas, name, &ops::Formula::name);
+  return {found.for_floats, found.for_doubles};
+}
 
 // Computes in the wide type of `type`, from up to four tensors and numbers, which it broadcasts.
 // `out` may have any strides and type, and may overlap them.

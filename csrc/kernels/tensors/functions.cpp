@@ -59,7 +59,7 @@ double log_gamma(double x) {
 
 constexpr Function real(Loops loops, uint8_t inputs = 1) { return {loops, inputs, kToFloat}; }
 
-const Family kFamilies[] = {
+constexpr Family kFamilies[] = {
     {"floor floor_", 1, {FATWOOD_QUICK(std::floor(a)) | kWhole, 1, kNoBool}},
     {"ceil ceil_", 1, {FATWOOD_QUICK(std::ceil(a)) | kWhole, 1, kNoBool}},
     {"trunc trunc_", 1, {FATWOOD_QUICK(std::trunc(a)) | kWhole, 1, kNoBool}},

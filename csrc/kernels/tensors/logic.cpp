@@ -22,11 +22,12 @@ void bitwise_not(Call& call, bool is_in_place) {
   evaluate(call, is_in_place, is_bool ? kNot : kInvert, call.arguments());
 }
 
-const Loops kMaximum = formula("maximum") | FATWOOD_INTEGERS(std::max(a, b));
-const Loops kMinimum = formula("minimum") | FATWOOD_INTEGERS(std::min(a, b));
-const Function kClampBelow{formula("clamp_min") | kMaximum, 2, kExact};
-const Function kClampAbove{formula("clamp_max") | kMinimum, 2, kExact};
-const Function kClamp{formula("clamp") | FATWOOD_INTEGERS(std::min(std::max(a, b), c)), 3, kExact};
+constexpr Loops kMaximum = formula("maximum") | FATWOOD_INTEGERS(std::max(a, b));
+constexpr Loops kMinimum = formula("minimum") | FATWOOD_INTEGERS(std::min(a, b));
+constexpr Function kClampBelow{formula("clamp_min") | kMaximum, 2, kExact};
+constexpr Function kClampAbove{formula("clamp_max") | kMinimum, 2, kExact};
+constexpr Function kClamp{formula("clamp") | FATWOOD_INTEGERS(std::min(std::max(a, b), c)), 3,
+                          kExact};
 
 void clamp(Call& call, bool is_in_place) {
   FATWOOD_CHECK(!call[1].is_none() || !call[2].is_none(), "clamp needs a minimum or a maximum.");
@@ -37,7 +38,7 @@ void clamp(Call& call, bool is_in_place) {
   evaluate(call, is_in_place, function, call.arguments().first(function.inputs));
 }
 
-const Loops kWhere = formula("where") | FATWOOD_INTEGERS(a ? b : c);
+constexpr Loops kWhere = formula("where") | FATWOOD_INTEGERS(a ? b : c);
 
 const Argument& mask_of(const Argument& mask) {
   FATWOOD_CHECK_TYPE(mask.tensor().type() == Type::kBool, "A mask must be bool, and is ",
@@ -63,7 +64,7 @@ void masked_fill(Call& call, bool is_in_place) {
         {mask_of(call[1]), value, call[0]});
 }
 
-const Family kFamilies[] = {
+constexpr Family kFamilies[] = {
     {"eq.Tensor eq.Scalar eq_.Tensor eq_.Scalar",
      2,
      {formula("eq") | FATWOOD_INTEGERS(a == b), 2, kToBool}},

@@ -79,11 +79,10 @@ bool run_family(const Family& family, Call& call, bool is_in_place) {
 void add_rows(const Family& family, Kernel* with_result, Kernel* in_place) {
   static auto* const names = new std::forward_list<std::string>;  // As lasting as the registry.
   for (std::string_view rest = family.ops; !rest.empty();) {
-    const std::string_view op = rest.substr(0, rest.find(' ')), base = op.substr(0, op.find('.'));
-    rest.remove_prefix(std::min(op.size() + 1, rest.size()));
+    const std::string_view op = take_op(rest), base = op.substr(0, op.find('.'));
     const bool is_in_place = base.ends_with('_') && (!base.starts_with("__") || base[2] == 'i');
-    Registration{{names->emplace_front("aten::").append(op), family.arguments, types_of(family),
-                  is_in_place ? in_place : with_result}};
+    add_row({names->emplace_front("aten::").append(op), family.arguments, types_of(family),
+             is_in_place ? in_place : with_result});
   }
 }
 

@@ -45,23 +45,53 @@ struct Family {
   Types types = kComputed;
 };
 
+// Removes the first op of such a list, and gives its name without "aten::".
+constexpr std::string_view take_op(std::string_view& ops) {
+  const std::string_view op = ops.substr(0, ops.find(' '));
+  ops.remove_prefix(std::min(op.size() + 1, ops.size()));
+  return op;
+}
+
+consteval bool is_wanted(const Family& family) {
+  for (std::string_view rest = family.ops; !rest.empty();) {
+    const std::string_view op = take_op(rest);
+    char name[64] = "aten::";
+    std::ranges::copy(op, name + 6);
+    if (ops::is_wanted(name)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 void add_rows(const Family& family, Kernel* with_result, Kernel* in_place);
 bool run_family(const Family& family, Call& call, bool is_in_place);
 
-// A source file has one at namespace scope, after its array of families.
+// A source file has one at namespace scope, after its constexpr array of families.
 template <const auto& kFamilies>
 struct FamilyRegistration {
   FamilyRegistration() { add(std::make_index_sequence<std::size(kFamilies)>()); }
 
  private:
+  // A copy, so that nothing refers to the other families.
+  template <size_t kIndex>
+  static constexpr Family kOne = kFamilies[kIndex];
+
   template <size_t kIndex, bool kIsInPlace>
   static bool kernel(Call& call) {
-    return run_family(kFamilies[kIndex], call, kIsInPlace);
+    return run_family(kOne<kIndex>, call, kIsInPlace);
+  }
+
+  template <size_t kIndex>
+  static void add_if_wanted() {
+    if constexpr (is_wanted(kFamilies[kIndex])) {
+      add_rows(kOne<kIndex>, kernel<kIndex, false>, kernel<kIndex, true>);
+    }
   }
 
   template <size_t... kIndices>
   static void add(std::index_sequence<kIndices...>) {
-    (add_rows(kFamilies[kIndices], kernel<kIndices, false>, kernel<kIndices, true>), ...);
+    (add_if_wanted<kIndices>(), ...);
   }
 };
 

@@ -188,7 +188,7 @@ bool bernoulli(Call& call) {
 
 bool bernoulli_in_place(Call& call) { return bernoulli_into(call, call[0].tensor(), call[1]); }
 
-const Loops kDrop = formula("native_dropout_backward");
+constexpr Loops kDrop = formula("native_dropout_backward");
 
 bool dropout(Call& call) {
   const Tensor& input = call[0].tensor();

@@ -76,7 +76,7 @@ void index_fill(const Tensor& target, const Call& call) {
   put(slice_places(target, call, true), full({}, value, target.type()));
 }
 
-const Loops kMultiply = formula("mul") | FATWOOD_INTEGERS(ring(a) * b);
+constexpr Loops kMultiply = formula("mul") | FATWOOD_INTEGERS(ring(a) * b);
 
 void index_add(const Tensor& target, const Call& call) {
   const Places places = slice_places(target, call);
@@ -119,7 +119,7 @@ void scatter_with(const Tensor& target, const Call& call) {
 }
 
 // An integer mean is rounded down.
-const Loops kMean = formula("div") | FATWOOD_INTEGERS(a / b - (a % b < 0));
+constexpr Loops kMean = formula("div") | FATWOOD_INTEGERS(a / b - (a % b < 0));
 
 void scatter_reduce(const Tensor& target, const Call& call) {
   constexpr std::pair<std::string_view, Combine> kWays[] = {{"sum", Combine::kAdd},

@@ -96,7 +96,7 @@ void sum_floats(Tensor input, const Reduction& reduction, double scale, float* o
   }
   if (input.type() == Type::kFloat32) {
     (blocks.inner == 1 ? sum_rows : sum_down<float>)(input.data<float>(), blocks, scale, out);
-  } else if (blocks.inner > 1) {
+  } else if (ops::is_wanted("bfloat16") && blocks.inner > 1) {
     sum_down(input.data<BFloat16>(), blocks, scale, out);
   } else {
     const Tensor floats =

@@ -47,7 +47,7 @@ bool scatter(Call& call) {
   return true;
 }
 
-const Loops kAdd = formula("add");
+constexpr Loops kAdd = formula("add");
 
 // Windows overlap, but their pieces of `step` elements at one place do not.
 bool unfold_backward(Call& call) {

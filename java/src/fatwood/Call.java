@@ -37,8 +37,8 @@ final class Call implements AutoCloseable {
     if (status != 0) {
       Status[] known = Status.values();
       String message = text((MemorySegment) invoke("last_error", ADDRESS));
-      throw new FatwoodException(
-          status <= known.length ? known[status - 1] : Status.FAILED, message);
+      Status kind = status <= known.length ? known[status - 1] : Status.FAILED;
+      throw new FatwoodException(kind, message + Libraries.adviceOn(message));
     }
   }
 
@@ -77,12 +77,27 @@ final class Call implements AutoCloseable {
     return items(Tensor.BYTES, name, arguments).stream().map(Tensor::copyOf).toList();
   }
 
+  /** The same for a function that gives a fatwood_outputs. */
+  List<Tensor> outputs(String name, Object... arguments) {
+    MemorySegment results = pointer(name, arguments);
+    try {
+      return tensors("outputs_tensors", results);
+    } finally {
+      free("outputs", results);
+    }
+  }
+
   static String text(MemorySegment pointer) {
     return pointer.reinterpret(Long.MAX_VALUE).getString(0);
   }
 
   static void free(String kind, MemorySegment pointer) {
     invoke(kind + "_free", null, pointer);
+  }
+
+  /** That of a C string, or null. */
+  MemorySegment address(String text) {
+    return (MemorySegment) convert(text);
   }
 
   private Object convert(Object argument) {
@@ -99,7 +114,7 @@ final class Call implements AutoCloseable {
       case String[] texts -> {
         MemorySegment array = arena.allocate(ADDRESS, texts.length);
         for (int i = 0; i < texts.length; ++i) {
-          array.setAtIndex(ADDRESS, i, (MemorySegment) convert(texts[i]));
+          array.setAtIndex(ADDRESS, i, address(texts[i]));
         }
         yield array;
       }

@@ -4,8 +4,19 @@ package fatwood;
 public final class FatwoodException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
-  /** The first values of fatwood_status, in its order. */
-  public enum Status { INVALID_ARGUMENT, NOT_BUILT, CANNOT_ACCESS, BAD_FILE, OUT_OF_MEMORY, FAILED }
+  /** The values of fatwood_status, in its order. */
+  public enum Status {
+    INVALID_ARGUMENT,
+    NOT_BUILT,
+    CANNOT_ACCESS,
+    BAD_FILE,
+    OUT_OF_MEMORY,
+    FAILED,
+    QUEUE_FULL,
+    CLOSED,
+    DEADLINE_PASSED,
+    CANCELLED
+  }
 
   private final Status status;
 

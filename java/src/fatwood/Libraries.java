@@ -8,10 +8,16 @@ import java.lang.foreign.SymbolLookup;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+import java.util.Arrays;
+import java.util.Locale;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** Unpacks the jar's libraries beside a link to torch, which is where they look for it. */
+/**
+ * Unpacks and loads the jar's libraries: libfatwood.so if the jar has it and a torch is named, and
+ * otherwise the core for this platform.
+ */
 final class Libraries {
   private static final String HOW =
       " Set the property fatwood.torch, or the variable FATWOOD_TORCH, to the folder that"
@@ -20,12 +26,14 @@ final class Libraries {
   private static Path folder;
   private static SymbolLookup cpu;
   private static boolean hasCuda;
+  private static volatile boolean isCore;
 
   private Libraries() {}
 
   static synchronized SymbolLookup cpu() {
     if (cpu == null) {
-      cpu = load("libfatwood.so");
+      isCore = givenTorch().isEmpty() || !has("lib/libfatwood.so");
+      cpu = isCore ? loadCore() : load("libfatwood.so");
     }
     return cpu;
   }
@@ -34,12 +42,74 @@ final class Libraries {
   static synchronized String prepare(String device) {
     cpu();
     if (device.startsWith("cuda") && !hasCuda) {
+      if (isCore) {
+        throw new FatwoodException(Status.NOT_BUILT, "The core has no GPU." + howToUseTorch());
+      }
       load("libfatwood_cuda.so");
       hasCuda = true;
     }
     return device;
   }
 
+  /** What to add to the native library's message. */
+  static String adviceOn(String message) {
+    return isCore && message.contains("portable=True") ? howToUseTorch() : "";
+  }
+
+  private static String howToUseTorch() {
+    try {
+      return has("lib/libfatwood.so")
+          ? " For libfatwood.so, Fatwood needs an installed torch " + neededTorch() + "." + HOW
+          : " The jar with libfatwood.so has gpu in its name.";
+    } catch (IOException error) {
+      return HOW;
+    }
+  }
+
+  private static SymbolLookup loadCore() {
+    String system = System.getProperty("os.name").split(" ")[0].toLowerCase(Locale.ROOT);
+    String platform = system + "-" + System.getProperty("os.arch");
+    String name = System.mapLibraryName("fatwood_core");
+    try {
+      if (!has(platform + "/" + name)) {
+        String offered = new String(resource("platforms"), StandardCharsets.UTF_8);
+        throw failure("This jar has no library for " + platform + ". It has " + offered + ".");
+      }
+      byte[] bytes = resource(platform + "/" + name);
+      return open(system.equals("windows")
+              ? keep(name, bytes)
+              : Files.write(
+                    temporary(temporary(Files.createTempDirectory("fatwood")).resolve(name)),
+                    bytes));
+    } catch (IOException error) {
+      throw failure("Cannot unpack " + name + ": " + error + ". Set java.io.tmpdir.");
+    }
+  }
+
+  /** Windows cannot delete a loaded library at exit, so all runs share one copy of it. */
+  private static Path keep(String name, byte[] bytes) throws IOException {
+    String own = "fatwood-" + Integer.toHexString(Arrays.hashCode(bytes));
+    Path home = Files.createDirectories(Path.of(System.getProperty("java.io.tmpdir"), own));
+    Path library = home.resolve(name).toAbsolutePath();
+    if (!holds(library, bytes)) {
+      Path partial = Files.write(Files.createTempFile(home, "partial", ""), bytes);
+      try {
+        Files.move(partial, library, StandardCopyOption.ATOMIC_MOVE);
+      } catch (IOException error) {
+        Files.delete(partial);
+        if (!holds(library, bytes)) { // Otherwise another process was first.
+          throw error;
+        }
+      }
+    }
+    return library;
+  }
+
+  private static boolean holds(Path file, byte[] bytes) throws IOException {
+    return Files.exists(file) && Arrays.equals(Files.readAllBytes(file), bytes);
+  }
+
+  /** Beside a link to torch, which is where they look for it. */
   private static SymbolLookup load(String name) {
     try {
       if (folder == null) {
@@ -61,7 +131,7 @@ final class Libraries {
   @SuppressWarnings("restricted")
   private static SymbolLookup open(Path library) {
     try {
-      System.load(library.toString()); // Its error has the loader's own reason.
+      System.load(library.toAbsolutePath().toString()); // Its error has the loader's own reason.
       return SymbolLookup.libraryLookup(library, Arena.global());
     } catch (UnsatisfiedLinkError error) {
       throw failure("Cannot load " + error.getMessage()
@@ -70,14 +140,19 @@ final class Libraries {
     }
   }
 
-  private static Path findTorch() throws IOException {
-    String manifest = new String(resource("manifest.json"), StandardCharsets.UTF_8);
-    String needed = minorVersion("\"torch\": \"", manifest);
+  private static String givenTorch() {
     String given = System.getProperty("fatwood.torch", System.getenv("FATWOOD_TORCH"));
-    if (given == null || given.isBlank()) {
-      throw failure("Fatwood needs an installed torch " + needed + "." + HOW);
-    }
-    Path torch = Path.of(given.strip()).toAbsolutePath();
+    return given == null ? "" : given.strip();
+  }
+
+  private static String neededTorch() throws IOException {
+    return minorVersion(
+        "\"torch\": \"", new String(resource("manifest.json"), StandardCharsets.UTF_8));
+  }
+
+  private static Path findTorch() throws IOException {
+    String needed = neededTorch();
+    Path torch = Path.of(givenTorch()).toAbsolutePath();
     if (!Files.exists(torch.resolve("lib/libtorch_cpu.so"))) {
       throw failure(torch + " has no lib/libtorch_cpu.so." + HOW);
     }
@@ -96,6 +171,10 @@ final class Libraries {
   private static String minorVersion(String prefix, String text) {
     Matcher matcher = Pattern.compile(prefix + "(\\d+\\.\\d+)").matcher(text);
     return matcher.find() ? matcher.group(1) : "of an unknown version";
+  }
+
+  private static boolean has(String name) {
+    return Libraries.class.getResource("native/" + name) != null;
   }
 
   private static byte[] resource(String name) throws IOException {

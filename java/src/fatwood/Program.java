@@ -101,15 +101,7 @@ public final class Program extends Handle {
   }
 
   private List<Tensor> run(String[] names, Tensor[] tensors) {
-    try (Call call = new Call()) {
-      MemorySegment results =
-          call.pointer("program_run", this, names, tensors, (long) tensors.length);
-      try {
-        return call.tensors("outputs_tensors", results);
-      } finally {
-        Call.free("outputs", results);
-      }
-    }
+    return with(call -> call.outputs("program_run", this, names, tensors, (long) tensors.length));
   }
 
   private List<Port> ports(String function) {

@@ -1,5 +1,9 @@
 #include "csrc/kernels/products/bfloat16/pairs.h"
 
+#include "ops/isa.h"
+
+#if defined(__x86_64__) && !defined(FATWOOD_WITHOUT_AVX512)
+
 #include <cpuid.h>
 #include <immintrin.h>
 
@@ -7,7 +11,6 @@
 #include <cstring>
 
 #include "csrc/kernels/products/blocks.h"
-#include "ops/isa.h"
 
 #define FATWOOD_PAIRS [[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,avx512bf16")]]
 
@@ -19,7 +22,7 @@ bool multiplies_bfloat16() {
     __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
     return ops::isa() == ops::Isa::kAvx512 && (features >> 5 & 1);
   }();
-  return can;
+  return ops::is_wanted("bfloat16") && can;
 }
 
 namespace pairs {
@@ -247,3 +250,19 @@ void multiply_block(const Block& block) { cross(block); }
 
 }  // namespace pairs
 }  // namespace fatwood::kernels
+
+#else
+
+// Callers ask first, and then multiply in float32.
+namespace fatwood::kernels {
+
+bool multiplies_bfloat16() { return false; }
+
+void pairs::round_rows(Matrix, int64_t, int64_t, BFloat16*, int64_t) { std::abort(); }
+void pairs::pack_panels(MatrixOf<BFloat16>, int64_t, int64_t, float*) { std::abort(); }
+void pairs::pack_strips(MatrixOf<BFloat16>, int64_t, int64_t, float*) { std::abort(); }
+void pairs::multiply_block(const Block&) { std::abort(); }
+
+}  // namespace fatwood::kernels
+
+#endif

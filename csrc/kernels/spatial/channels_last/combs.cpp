@@ -162,7 +162,7 @@ void filter(const Pixels<float>& pixels, const float* weights, const float* bias
 
 void filter(const Pixels<BFloat16>& pixels, const float* weights, const float* bias,
             BFloat16* out) {
-  N_AVX3::filter(pixels, weights, bias, out);
+  FATWOOD_FOR_AVX512(filter<BFloat16>)(pixels, weights, bias, out);
 }
 
 void correlate(const Pixels<float>& pixels, const float* gradient, float* sums) {
@@ -170,7 +170,7 @@ void correlate(const Pixels<float>& pixels, const float* gradient, float* sums) 
 }
 
 void correlate(const Pixels<BFloat16>& pixels, const BFloat16* gradient, float* sums) {
-  N_AVX3::correlate(pixels, gradient, sums);
+  FATWOOD_FOR_AVX512(correlate<BFloat16>)(pixels, gradient, sums);
 }
 
 }  // namespace fatwood::kernels::channels_last

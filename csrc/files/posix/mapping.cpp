@@ -1,3 +1,5 @@
+#ifndef _WIN32
+
 #include "csrc/files/mapping.h"
 
 #include <fcntl.h>
@@ -34,7 +36,14 @@ int64_t Mapping::written_at() const {
   if (fstat(descriptor_, &status) != 0 || status.st_size != std::ssize(bytes_)) {
     return -1;
   }
-  return (status.st_mtim.tv_sec * uint64_t{1'000'000'000} + status.st_mtim.tv_nsec) & INT64_MAX;
+#ifdef __APPLE__
+  const timespec time = status.st_mtimespec;
+#else
+  const timespec time = status.st_mtim;
+#endif
+  return (time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec) & INT64_MAX;
 }
 
 }  // namespace fatwood::files
+
+#endif

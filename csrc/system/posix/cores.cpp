@@ -1,4 +1,4 @@
-#include "csrc/base/cores.h"
+#ifndef _WIN32
 
 #include <sched.h>
 
@@ -8,7 +8,12 @@
 #include <string>
 #include <thread>
 
-namespace fatwood {
+#include "csrc/system/process.h"
+
+namespace fatwood::system {
+
+#ifdef __linux__
+
 namespace {
 
 // The first number in a file, or 0.
@@ -53,4 +58,12 @@ int64_t usable_cores() {
   return limit ? std::min(cores, limit) : cores;
 }
 
-}  // namespace fatwood
+#else
+
+int64_t usable_cores() { return std::max(std::thread::hardware_concurrency(), 1u); }
+
+#endif
+
+}  // namespace fatwood::system
+
+#endif

@@ -1,3 +1,5 @@
+#ifndef _WIN32
+
 #include "csrc/files/atomic_file.h"
 
 #include <fcntl.h>
@@ -39,10 +41,12 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   }
 
   // A nameless file leaves nothing behind if the process is killed. Naming it later needs /proc,
-  // and not every file system has them.
+  // and not every file system has them. Android forbids applications the link that names it.
+#if defined(O_TMPFILE) && !defined(__ANDROID__)
   if (access("/proc/self/fd", X_OK) == 0) {
     descriptor_ = open(folder_of(target_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
   }
+#endif
   if (descriptor_ < 0) {
     partial_ = unused_name_beside(target_);
     descriptor_ = open(partial_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
@@ -98,3 +102,5 @@ void AtomicFile::commit() {
 }
 
 }  // namespace fatwood::files
+
+#endif
