@@ -1,8 +1,8 @@
 """Links the core as a shared library: whole, or with only what some programs need."""
 
+load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_import.bzl", "cc_import")
-load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load("//csrc:part.bzl", "CORE_COPTS")
@@ -29,7 +29,11 @@ def _selection_impl(ctx):
         mnemonic = "FatwoodSelect",
         use_default_shell_env = True,
     )
-    context = cc_common.create_compilation_context(headers = depset(headers), quote_includes = depset([file.dirname for file in headers]))
+
+    # The sources are compiled in the caller's package, and name their headers from Fatwood's root.
+    own = [file for file in ctx.files.sources if file.extension == "h"]
+    roots = [file.dirname for file in headers] + [paths.normalize(paths.join(file.root.path, file.owner.workspace_root)) for file in own]
+    context = cc_common.create_compilation_context(headers = depset(headers + own), quote_includes = depset(roots))
     return [CcInfo(compilation_context = context)]
 
 _selection = rule(
@@ -40,6 +44,7 @@ _selection = rule(
         "header": attr.output(),
         "parts": attr.string_list(),
         "programs": attr.label_list(allow_files = True),
+        "sources": attr.label_list(),
         "_headers": attr.label(default = Label("//csrc/library:public_headers")),
         "_select": attr.label(default = Label("//csrc/library:select"), executable = True, cfg = "exec"),
     },
@@ -130,12 +135,6 @@ def fatwood_core_library(name, programs, *, sessions = False, batcher = False, p
     parts = [part for part, is_wanted in {"batcher": batcher, "profiler": profiler, "sessions": sessions}.items() if is_wanted]
     whole_program = select({_CLANG: ["-flto"], "//conditions:default": []})
     little_inlining = select({_CLANG: ["-Wl,-mllvm,-inline-threshold=5"], "//conditions:default": []})
-    cc_library(
-        name = name + "/headers",
-        textual_hdrs = [Label("//csrc/library:" + group) for group in ("others", "products", "simple_loops")],
-        deps = [name + "/selection", Label("//csrc/library:include"), Label("@fatwood_runtime_headers//:headers")],
-        **helper
-    )
 
     # Most of the time goes to the products, and most of the bytes to what is no kernel at all.
     levels = {"others": "-Oz", "products": "-O2", "simple_loops": "-Os"}
@@ -146,11 +145,12 @@ def fatwood_core_library(name, programs, *, sessions = False, batcher = False, p
             copts = CORE_COPTS + [level, "-ffunction-sections", "-fdata-sections", "-fno-rtti", "-fno-asynchronous-unwind-tables"] + whole_program,
             alwayslink = True,
             linkstatic = True,
-            deps = [name + "/headers"],
+            deps = [name + "/selection", Label("//csrc/library:include"), Label("@fatwood_runtime_headers//:headers")],
             **helper
         )
     binary = name + "/fatwood_core"
     selection = helper | {"avx512": avx512, "header": name + "/fatwood_selection.h", "parts": parts, "programs": programs}
+    selection["sources"] = [Label("//csrc/library:" + group) for group in levels]
     _link(binary, name, selection, linkopts = whole_program + little_inlining + _by_system(["-s"], ["-Wl,-x"], ["-s"]), deps = ["%s/%s" % (name, group) for group in levels], **helper)
 
     _for_dependents(name, binary, helper, max_size_kb = max_size_kb, **kwargs)

@@ -100,7 +100,11 @@ def _windows_features():
             _flags(_LINK, ["-static", "-Wl,--gc-sections,--no-insert-timestamp", "-lstdc++"]),
             flag_set(actions = [ACTION_NAMES.cpp_link_dynamic_library], flag_groups = [import_library]),
         ]),
-        feature(name = "runtime_library_search_directories"),  # Windows has none.
+
+        # Bazel would add these three, whose options are for Linux.
+        feature(name = "build_interface_libraries"),
+        feature(name = "dynamic_library_linker_tool"),
+        feature(name = "runtime_library_search_directories"),
         feature(name = "copy_dynamic_libraries_to_binary", enabled = True),
         feature(name = "has_configured_linker_path", enabled = True),
         feature(name = "supports_interface_shared_libraries", enabled = True),

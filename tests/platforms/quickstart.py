@@ -1,6 +1,7 @@
 """Trains the quickstart with programs of any platform, and says what they should reach."""
 
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,11 @@ LINUX, ARM, WINDOWS = "linux-x86_64", "linux-aarch64", "windows-x86_64"
 
 # What examples/quickstart/quickstart.py prints. One of the 360 digits is 0.28.
 ACCURACY = 97.5
+
+
+def built(name, platform):
+    """A file that this folder's BUILD file has built for that platform."""
+    return Path(json.loads(os.environ["BUILT"])[f"{name}.{platform}"]).absolute()
 
 
 def runner(platform):

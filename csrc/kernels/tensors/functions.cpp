@@ -53,8 +53,12 @@ void wave(size_t count, float* out, const float* a, const float*, const float*, 
 
 // std::lgamma writes the sign to a global.
 double log_gamma(double x) {
+#ifdef __linux__
   int sign;
   return lgamma_r(x, &sign);
+#else
+  return std::lgamma(x);  // Other systems declare no other.
+#endif
 }
 
 constexpr Function real(Loops loops, uint8_t inputs = 1) { return {loops, inputs, kToFloat}; }

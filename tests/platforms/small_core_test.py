@@ -1,0 +1,51 @@
+"""The core that examples/small_core builds for the quickstart, on each platform."""
+
+import ctypes
+import runpy
+import shutil
+
+import pytest
+import torch
+
+import fatwood
+from tests.platforms import quickstart
+from tests.platforms.quickstart import ARM, LINUX, WINDOWS, built, run
+
+
+@pytest.mark.parametrize("platform", [LINUX, ARM, WINDOWS])
+def test_it_trains_the_quickstart(platform, tmp_path):
+    output = run(platform, built("small_train", platform), cwd=quickstart.prepare(tmp_path))
+    quickstart.assert_trained(output)
+
+
+@pytest.mark.parametrize("platform", [LINUX, ARM])
+def test_it_is_at_most_600_kb(platform):
+    assert built("small_core", platform).stat().st_size <= 600_000
+
+
+@pytest.mark.parametrize("capability", ["avx2", "default"])
+def test_it_trains_fresh_artifacts_to_the_bits_of_the_whole_core(capability, tmp_path):
+    folders = [tmp_path / name for name in ("train", "small_train")]
+    runpy.run_path("examples/quickstart/quickstart.py")["run"](folders[0])
+    shutil.copytree(*folders)
+    for folder in folders:
+        run(LINUX, built(folder.name, LINUX), cwd=folder, env={"ATEN_CPU_CAPABILITY": capability})
+    assert len({(folder / "saved_from_c").read_bytes() for folder in folders}) == 1
+
+
+@pytest.mark.parametrize(
+    "model", [torch.nn.Conv1d(3, 3, 3), torch.nn.Sequential(torch.nn.GELU(), torch.nn.Tanh())]
+)
+def test_another_program_is_refused_with_the_fix(model, tmp_path):
+    fatwood.export(model, (torch.ones(2, 3, 8),), portable=True).save(tmp_path / "other.fw")
+    library = ctypes.CDLL(built("small_core", LINUX))
+    library.fatwood_last_error.restype = ctypes.c_char_p
+    path, program = bytes(tmp_path / "other.fw"), ctypes.c_void_p()
+    assert library.fatwood_program_load(path, None, ctypes.byref(program)) == 4
+    assert b"Add this one to its `programs`." in library.fatwood_last_error()
+
+
+def test_it_shows_only_the_parts_that_were_asked_for():
+    library = ctypes.CDLL(built("small_core", LINUX))
+    names = ["module_train_step", "program_run", "batcher_create", "profile_start", "program_copy"]
+    assert [hasattr(library, f"fatwood_{name}") for name in names] == [True] * 2 + [False] * 3
