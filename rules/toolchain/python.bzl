@@ -42,15 +42,13 @@ def locked_python_runtime(name, version, platform, installed = None):
         command, attrs = "'%s'" % installed, {"interpreter_path": installed}
     else:
         command = '"$root/%s/python/bin/python3"' % native.repository_name().lstrip("@")
-        attrs = {
-            "files": ["python/include", "python/lib", "python/share", "python/ssl"] + select({asan: [runtime], "//conditions:default": []}),
-            "interpreter": "python/bin/python3",
-        }
+        files = ["python/include", "python/lib", "python/share", "python/ssl"]
         if platform != HOST:
             # An alias leads there, so only a sibling's name tells that of the runner's repository.
             runner = runtime.workspace_name.removesuffix("compilers") + "runner." + platform
             command = '"$root/%s/run" %s' % (runner, command)
-            attrs["files"].append(Label("@fatwood_platforms//:%s/files" % platform))
+            files.append(Label("@fatwood_platforms//:%s/files" % platform))
+        attrs = {"files": files + select({asan: [runtime], "//conditions:default": []}), "interpreter": "python/bin/python3"}
     if _TAKES_VERSION:
         major, minor = version.split(".")
         attrs["interpreter_version_info"] = {"major": major, "minor": minor}

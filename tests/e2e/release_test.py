@@ -1,4 +1,4 @@
-"""Uses the files of //:release as their users would, and never the build tree."""
+"""Uses the files of a release as their users would, and never the build tree."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ import pytest
 
 from tests.e2e.installs import venv_with_torch
 
-RELEASE = Path("release").resolve()
+RELEASE = Path("packages/quick_release").resolve()
 QUICKSTART = Path("examples/quickstart/quickstart.py").resolve()
 CONSUMERS = Path(os.environ["CONSUMERS"], "bin").resolve()
 EXAMPLES = Path("examples/serving").resolve()
@@ -74,7 +74,7 @@ def run(*command, **options):
 
 def test_every_file_has_its_checksum_and_every_package_its_size():
     checked = run("sha256sum", "--check", "SHA256SUMS", cwd=RELEASE)
-    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 17
+    assert checked.count(": OK") == len(os.listdir(RELEASE)) - 2 == 26
     size = WHEELS["gpu"].stat().st_size / 2**20
     assert (
         f"| {WHEELS['gpu'].name} | nccl+training | {size:.2f} | 100 |"
@@ -233,8 +233,8 @@ def test_each_language_serves_as_python_does(unpacked, installed, tmp_path):
         scores = np.loadtxt(run(*program, "digits.fw", cwd=tmp_path, input=text).splitlines())
         np.testing.assert_allclose(scores, np.load(tmp_path / "y.npy"), atol=1e-4)
 
-    source, decoder = Path("tests/e2e/BindingTest.java"), Path("tests/language_models/version_2")
-    run(*java(torch), "-ea", source.resolve(), decoder.resolve(), cwd=tmp_path)
+    names = ("platforms/BindingTest.java", "language_models/version_2", "serving")
+    run(*java(torch), "-ea", *(Path("tests", name).absolute() for name in names), cwd=tmp_path)
     from_java = proven(installed, tmp_path / "digits_from_java.fw")
     assert from_java == (tmp_path / "digits.fw").read_bytes()
 
@@ -247,7 +247,9 @@ def test_the_jar_says_how_to_find_torch(folder, message, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/libtorch_cpu.so").touch()
     (tmp_path / "version.py").write_text("import typing\n__version__ = '2.9.1+cpu'\n")
-    command = [*java(folder), EXAMPLES / "Classify.java", "digits.fw"]
+    # With no torch it takes the core, which cannot run this file.
+    old = Path("tests/serving/version_1/tagged_1.fw").resolve()
+    command = [*java(folder), EXAMPLES / "Classify.java", old]
     assert message in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -53,7 +54,7 @@ def test_both_kinds_of_loop_run_on_torchs_threads(count):
     assert len(in_parallel_for) == count
     assert set(torch.ops.threads.openmp(600)) == in_parallel_for
     assert len(set(torch.ops.threads.parallel_for(600, 300))) == min(count, 2)
-    (runtime,) = (path for path in mapped_files() if "omp" in path.name)
+    (runtime,) = (path for path in mapped_files() if re.match("lib[gi]?omp", path.name))
     assert runtime.parent == Path(torch.__file__).resolve().parent / "lib"
 
 
