@@ -15,7 +15,8 @@ class Library:
         return lambda *arguments: self._send(name, *arguments)
 
     def _send(self, name, *arguments):
-        parts = [name.encode(), *map(bytes, arguments)]
+        parts = [name.encode()]
+        parts += [struct.pack("q", x) if isinstance(x, int) else bytes(x) for x in arguments]
         self._server.stdin.write(struct.pack("Q", len(parts)))
         for part in parts:
             self._server.stdin.writelines([struct.pack("Q", len(part)), part])

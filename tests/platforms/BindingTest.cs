@@ -154,8 +154,10 @@ void CheckTraining() {
   Fails<FatwoodException>("input", () => module.InputGradient("input"));
 
   using var cosine = LRScheduler.Cosine(optimizer, 0, 2, 0.04);
+  cosine.Step();
   Expect(Math.Abs(optimizer.LearningRate - 0.02) < 1e-9);
   using var constant = LRScheduler.Constant(optimizer, 4, 0.04);
+  constant.Step();
   Expect(optimizer.LearningRate == 0.01);
 
   state.SetProperty("score", 0.5);

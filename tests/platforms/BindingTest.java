@@ -174,8 +174,9 @@ final class BindingTest {
     try (var masked = Program.load(folder.resolve("masked.fw"));
         var padded = new Batcher(masked, padding)) {
       Tensor three = Tensor.of(new float[] {1, 1, 1}, 1, 3);
-      var answers = List.of(padded.submit(x, x), padded.submit(three, three));
-      assert answers.get(0).join().get(1).floats()[0] == 5
+      var answers = List.of(
+          padded.submit(x, Tensor.of(new float[] {1, 1}, 1, 2)), padded.submit(three, three));
+      assert answers.get(0).join().get(1).floats()[0] == 3
           && answers.get(1).join().get(1).floats()[0] == 3;
       assert padded.statistics().batches() == 1;
     }

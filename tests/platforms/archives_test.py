@@ -135,7 +135,7 @@ def halves(programs, tmp_path_factory):
     return folders
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.permutations(TRIPLES, 2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(TRIPLES, 2)))
 def test_a_checkpoint_resumes_on_another_platform(first, second, programs, halves, tmp_path):
     weights = []
     for platform in (first, second):
@@ -177,7 +177,7 @@ def test_microsofts_way_of_compiling_and_linking_takes_it(prefixes, tmp_path):
         "/WX",
     ]
     subprocess.check_call(
-        [*command, "/clang:-ffreestanding", f"/I{prefix}/include", "a.c"], cwd=tmp_path
+        [*command, "/GS-", "/clang:-ffreestanding", f"/I{prefix}/include", "a.c"], cwd=tmp_path
     )
     libraries = [prefix / "lib/fatwood_core.lib", root / "sysroot/usr/lib/libkernel32.a"]
     options = ["/nodefaultlib", "/entry:start", "/subsystem:console", f"/out:{prefix}/bin/a.exe"]

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
@@ -34,7 +33,7 @@ def build_project(tmp_path_factory):
     env |= {"DOTNET_CLI_TELEMETRY_OPTOUT": "1", "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE": "1"}
 
     def dotnet(*arguments):
-        subprocess.check_call([SDK, *arguments], cwd=home / "app", env=env)
+        run(LINUX, SDK, *arguments, cwd=home / "app", env=env)
 
     (home / "app").mkdir()
     (home / "packages").mkdir()

@@ -35,7 +35,7 @@ def runner(platform):
 def run(platform, *command, env=None, **options):
     env = {"PATH": os.environ["PATH"], "TMPDIR": "/tmp"} | (env or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    result = subprocess.run([*runner(platform), *command], env=env, **pipes, **options)
+    result = subprocess.run([*runner(platform), *command], env=env, timeout=240, **pipes, **options)
     assert result.returncode == 0, result.stdout
     return result.stdout
 

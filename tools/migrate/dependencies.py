@@ -49,7 +49,8 @@ def read_pyproject(folder: Path) -> dict[str, Any]:
 
 class Solver:
     def __init__(self, lock: Lock, report: Report) -> None:
-        self._lock = dataclasses.replace(lock, wheels=dict(lock.wheels))
+        # Other platforms' groups would lack the project's requirements.
+        self._lock = dataclasses.replace(lock, wheels=dict(lock.wheels), others={})
         self._report = report
         self._python = interpreter.fetch(lock)
         self._build_pins: list[Requirement] = []

@@ -11,7 +11,7 @@ from tools.errors import UserError
 from tools.fetch import conda, pip, store
 from tools.fetch.interpreter import Interpreter
 from tools.fetch.lockfile import Package, canonical_name
-from tools.platforms import Platform
+from tools.platforms import HOST, Platform
 
 _ALONE = "--no-deps"  # The one option that a group may list.
 
@@ -44,7 +44,10 @@ def conda_packages(requires: Sequence[str], platform: Platform) -> list[Package]
 
 
 def wheels(
-    requires: Sequence[str], python: Interpreter, pinned: Sequence[Package], platform: Platform
+    requires: Sequence[str],
+    python: Interpreter,
+    pinned: Sequence[Package],
+    platform: Platform = HOST,
 ) -> list[Package]:
     """Solves `requires` beside the `pinned` packages, and returns the others that it needs.
 
