@@ -100,7 +100,14 @@ def test_java_trains_serves_and_batches(tmp_path):
     ]
     source = shutil.copyfile("tests/platforms/BindingTest.java", tmp_path / "BindingTest.java")
     shutil.copy(JAR, tmp_path)
-    java = [JAVA, "-ea", "--enable-native-access=ALL-UNNAMED", "-cp", JAR.name]
+    java = [
+        JAVA,
+        "-ea",
+        "-XX:-PrintWarnings",
+        "--enable-native-access=ALL-UNNAMED",
+        "-cp",
+        JAR.name,
+    ]
     output = run(PLATFORM, *java, source.name, *(path.name for path in samples), cwd=folder)
     quickstart.assert_trained(output)
 

@@ -9,6 +9,7 @@ from tools import platforms
 from tools.errors import UserError
 from tools.fetch import cuda_versions, lockfile
 from tools.fetch.lockfile import Group, Lock, Package
+from tools.platforms import PLATFORMS
 from tools.update_locks import main as lock_tool
 
 SAMPLE = Path(__file__).parent / "data/lock_format_2.json"
@@ -49,7 +50,7 @@ def test_each_platform_has_its_own_packages_and_writing_one_keeps_the_others(tmp
 
 @pytest.mark.parametrize("sample", [FORMAT_1, SAMPLE], ids=["1", "2"])
 def test_a_lock_serves_no_platform_that_it_lacks(sample):
-    with pytest.raises(UserError, match=r'has no "another" under .* lists linux-x86_64\. Add it'):
+    with pytest.raises(UserError, match=r'has no "another" under .* lists linux-x86_64\. To add'):
         lockfile.read(sample, OTHER)
 
 
@@ -108,7 +109,8 @@ def test_any_damage_is_read_or_explained(tmp_path, sample):
 
 @pytest.mark.parametrize("path", sorted(Path("locks").glob("*.json")), ids=str)
 def test_the_projects_locks_are_sound_and_have_no_address(path):
-    cuda_versions.check(lockfile.read(path))
+    for name in lockfile.read_all(path):
+        cuda_versions.check(lockfile.read(path, PLATFORMS[name]))
     assert "://" not in path.read_text()
 
 

@@ -12,7 +12,7 @@ from tools.platforms import Platform
 # here, with qemu's option for argv[0] first.
 _QEMU = """\
 #!/bin/sh
-here=$(cd "$(dirname "$0")" && pwd -P)
+here=$(cd -P "$(dirname "$0")" && pwd) || exit
 program=$1
 [ "$1" != -0 ] || program=$3
 case $(od -An -tx1 -N19 "$program" 2>/dev/null | tr -d ' \\n') in
@@ -27,7 +27,7 @@ exec "$here/qemu/bin/qemu" -L "$here/root" "$@"
 _WINE = """\
 #!/bin/sh
 [ "$(head -c2 "$1")" = MZ ] || exec "$@"
-wine=$(cd "$(dirname "$0")/wine" && pwd -P)
+wine=$(cd -P "$(dirname "$0")/wine" && pwd) || exit
 WINEPREFIX=$(mktemp -d) || exit
 export WINEPREFIX WINEDEBUG="${{WINEDEBUG:--all,err+module}}" LC_ALL=C.UTF-8
 export LD_LIBRARY_PATH="$wine/{unix_libraries}"

@@ -13,7 +13,7 @@ def fetch(package: Package, torch_lock: Lock) -> Path:
         # pip asks setup.py for metadata once the checksum matches, and setup.py imports torch.
         python = interpreter.fetch(torch_lock)
         packages = torch_lock.wheel_packages("torch")
-        trees = wheels.fetch(packages, python.version, python.executable, python.platform)
+        trees = wheels.fetch(packages, python.version, python.executable)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             site, downloads = Path(scratch, "site-packages"), Path(scratch, "downloads")
             wheels.merge(trees, "site-packages", site)

@@ -78,7 +78,7 @@ constexpr Family kFamilies[] = {
     {"tanh tanh_", 1, real(formula("tanh"))},
     {"exp2 exp2_", 1, real(FATWOOD_REALS(std::exp2(a)))},
     {"expm1 expm1_", 1, real(FATWOOD_QUICK(exp_minus_one(a)))},
-    {"log2 log2_", 1, real(FATWOOD_REALS(std::log2(a)))},
+    {"log2 log2_", 1, real(FATWOOD_REALS(std::log2(a + 0)))},  // wine gives +inf for -0.
     {"log10 log10_", 1, real(FATWOOD_REALS(std::log10(a)))},
     {"log1p log1p_", 1, real(FATWOOD_QUICK(log_one_plus(a)))},
     {"erfc erfc_", 1, real(FATWOOD_REALS(std::erfc(a)))},

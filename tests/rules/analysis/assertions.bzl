@@ -80,6 +80,20 @@ failure_test = analysistest.make(
     expect_failure = True,
 )
 
+def _for_platform(platform, **values):
+    return _settings(**values) | {"//command_line_option:platforms": str(Label("//config:" + platform))}
+
+def _platform_failure_test(platform, **values):
+    return analysistest.make(
+        _failure_test_impl,
+        attrs = {"message": attr.string(mandatory = True)},
+        config_settings = _for_platform(platform, **values),
+        expect_failure = True,
+    )
+
+windows_failure_test = _platform_failure_test("windows-x86_64")
+installed_for_arm_failure_test = _platform_failure_test("linux-aarch64", torch = "installed")
+
 def fails(name, macro, message, **kwargs):
     """Tests that analysing `macro(**kwargs)` fails with `message`."""
     macro(name = name, tags = ["manual"], **kwargs)
