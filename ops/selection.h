@@ -1,4 +1,4 @@
-// What a core for one application keeps. csrc/library/select.py writes the header that says so.
+// What a core for one application keeps. csrc/library/selection.py writes the header that says so.
 #pragma once
 
 #include <initializer_list>

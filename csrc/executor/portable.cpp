@@ -3,6 +3,13 @@
 namespace fatwood::executor {
 namespace {
 
+// By a core for one application.
+bool is_left_out(Type type) {
+  return (type == Type::kFloat64 && !ops::is_wanted("float64")) ||
+         (type == Type::kFloat16 && !ops::is_wanted("float16")) ||
+         (type == Type::kBFloat16 && !ops::is_wanted("bfloat16"));
+}
+
 // What is missing, as the end of "no kernel for OP ...". None if nothing is.
 std::optional<std::string> lack_of(const program::Graph& graph, const program::Node& node) {
   const auto found = kernels::core_kernels().find(node.op->name);
@@ -20,7 +27,7 @@ std::optional<std::string> lack_of(const program::Graph& graph, const program::N
   }
   for (const auto& values : {node.values_read(), node.values_defined()}) {
     for (const program::Slot value : values) {
-      if (!row.types.has(graph.forms[value].type)) {
+      if (!row.types.has(graph.forms[value].type) || is_left_out(graph.forms[value].type)) {
         return str(" on ", graph.forms[value].type);
       }
     }

@@ -10,7 +10,9 @@ load(":precompiled.bzl", "quick_cc_library")
 
 _WINDOWS = Label("@platforms//os:windows")
 _APPLE = (Label("@platforms//os:ios"), Label("@platforms//os:macos"))
-_CLANG = Label("//csrc/library:is_clang")
+
+# Of Fatwood's toolchain. With another, pass your compiler's options for link-time optimisation.
+_WHOLE_PROGRAM = ["fatwood_small_whole_program"]
 
 def _selection_impl(ctx):
     args = ctx.actions.args().add(str(ctx.label).lstrip("@").removesuffix("/selection"), format = "--label=%s")
@@ -53,7 +55,7 @@ _selection = rule(
 def _by_system(elf, apple, windows):
     return select({_WINDOWS: windows, "//conditions:default": elf} | {system: apple for system in _APPLE})
 
-def _link(name, prefix, selection, linkopts = [], **kwargs):
+def _link(name, prefix, selection, features = [], linkopts = [], **kwargs):
     """The last part of `name` is fatwood_core, and `prefix` begins the names of other targets."""
     exports = [prefix + "/exports" + ending for ending in (".lds", ".exp", ".def")]
     lds, exp, definitions = exports
@@ -66,7 +68,7 @@ def _link(name, prefix, selection, linkopts = [], **kwargs):
             apple = ["-Wl,-exported_symbols_list,$(location %s)" % exp, "-Wl,-install_name,@rpath/libfatwood_core.dylib", "-Wl,-dead_strip"],
             windows = ["$(location %s)" % definitions],
         ),
-        features = ["fatwood_folded"],
+        features = ["fatwood_folded"] + features,
         linkshared = True,
         **kwargs
     )
@@ -122,7 +124,7 @@ def fatwood_core_library(name, programs, *, sessions = False, batcher = False, p
 
     Args:
       name: The target's name.
-      programs: Portable `.fw` files. Any program with no other ops runs too, whatever its weights.
+      programs: Portable `.fw` files. Any program with no other ops, formulas or types runs too, whatever its weights.
       sessions: Whether it has the functions for sessions, entry points and adapters.
       batcher: Whether it has the batcher's.
       profiler: Whether it has the profiler's.
@@ -133,8 +135,6 @@ def fatwood_core_library(name, programs, *, sessions = False, batcher = False, p
     shared = {key: kwargs[key] for key in ("target_compatible_with", "testonly") if key in kwargs}
     helper = shared | {"tags": ["manual"], "visibility": ["//visibility:private"]}
     parts = [part for part, is_wanted in {"batcher": batcher, "profiler": profiler, "sessions": sessions}.items() if is_wanted]
-    whole_program = select({_CLANG: ["-flto"], "//conditions:default": []})
-    little_inlining = select({_CLANG: ["-Wl,-mllvm,-inline-threshold=5"], "//conditions:default": []})
 
     # Most of the time goes to the products, and most of the bytes to what is no kernel at all.
     levels = {"others": "-Oz", "products": "-O2", "simple_loops": "-Os"}
@@ -142,7 +142,8 @@ def fatwood_core_library(name, programs, *, sessions = False, batcher = False, p
         quick_cc_library(
             name = "%s/%s" % (name, group),
             srcs = [Label("//csrc/library:" + group)],
-            copts = CORE_COPTS + [level, "-ffunction-sections", "-fdata-sections", "-fno-rtti", "-fno-asynchronous-unwind-tables"] + whole_program,
+            copts = CORE_COPTS + [level, "-ffunction-sections", "-fdata-sections", "-fno-rtti", "-fno-asynchronous-unwind-tables"],
+            features = _WHOLE_PROGRAM,
             alwayslink = True,
             linkstatic = True,
             deps = [name + "/selection", Label("//csrc/library:include"), Label("@fatwood_runtime_headers//:headers")],
@@ -151,6 +152,6 @@ def fatwood_core_library(name, programs, *, sessions = False, batcher = False, p
     binary = name + "/fatwood_core"
     selection = helper | {"avx512": avx512, "header": name + "/fatwood_selection.h", "parts": parts, "programs": programs}
     selection["sources"] = [Label("//csrc/library:" + group) for group in levels]
-    _link(binary, name, selection, linkopts = whole_program + little_inlining + _by_system(["-s"], ["-Wl,-x"], ["-s"]), deps = ["%s/%s" % (name, group) for group in levels], **helper)
+    _link(binary, name, selection, features = _WHOLE_PROGRAM, linkopts = _by_system(["-s"], ["-Wl,-x"], ["-s"]), deps = ["%s/%s" % (name, group) for group in levels], **helper)
 
     _for_dependents(name, binary, helper, max_size_kb = max_size_kb, **kwargs)

@@ -10,6 +10,11 @@ namespace fatwood::system {
 void* map_zeros(size_t bytes, bool is_sparse = false);
 void unmap(void* pages, size_t bytes);
 
+// Addresses, or null. Only the first bytes, which `commit` has said yes to, may be used. `unmap`
+// frees them.
+void* reserve(size_t bytes);
+bool commit(void* pages, size_t bytes);
+
 // For the result of map_zeros. Makes it as it was at first, or returns false and changes nothing.
 bool zero_again(void* pages, size_t bytes);
 

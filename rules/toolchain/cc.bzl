@@ -13,9 +13,10 @@ load(":platforms.bzl", "PLATFORMS")
 LOCKED_FEATURE = "fatwood_toolchain"
 
 # For targets that other toolchains build too, which ignore these. The first makes warnings errors,
-# and the second links functions with the same code as one.
+# the second links functions with the same code as one, and the third optimises for size as it links.
 _STRICT_FEATURE = "fatwood_strict"
 _FOLDED_FEATURE = "fatwood_folded"
+_WHOLE_PROGRAM_FEATURE = "fatwood_small_whole_program"
 
 # Turns a compile's command line into gcc's.
 GCC_FEATURE = "fatwood_gcc"
@@ -141,6 +142,7 @@ def _features(root, platform):
         feature(name = LOCKED_FEATURE, enabled = True),
         feature(name = _STRICT_FEATURE, flag_sets = [_flags(_COMPILE, ["-Werror"])]),
         feature(name = _FOLDED_FEATURE, flag_sets = [_flags(_LINK, ["-Wl,--icf=all"])]),
+        feature(name = _WHOLE_PROGRAM_FEATURE, flag_sets = [_flags(_COMPILE + _LINK, ["-flto"]), _flags(_LINK, ["-Wl,-mllvm,-inline-threshold=5"])]),
         feature(name = GCC_FEATURE),
         feature(name = "dbg"),
         feature(name = "opt"),

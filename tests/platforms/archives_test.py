@@ -14,11 +14,10 @@ import pytest
 import safetensors.numpy
 
 from tests.platforms import quickstart
-from tests.platforms.quickstart import ARM, LINUX, WINDOWS, run
+from tests.platforms.quickstart import TRIPLES, WINDOWS, compiler, run, tools_for
 
 CONSUMERS = Path(os.environ["CONSUMERS"], "bin").resolve()
 TRAIN = Path("examples/quickstart/train.c").resolve()
-TRIPLES = {LINUX: "x86_64-linux-gnu", ARM: "aarch64-linux-gnu", WINDOWS: "x86_64-w64-mingw32"}
 each_platform = pytest.mark.parametrize("platform", TRIPLES)
 
 CMAKE = f"""
@@ -42,25 +41,6 @@ void start(void) {
   ExitProcess(fatwood_program_load("absent", 0, &program) != FATWOOD_CANNOT_ACCESS);
 }
 """
-
-
-def tools_for(platform):
-    (root,) = Path("..").glob("*fatwood_compilers" + ("" if platform == LINUX else f".{platform}"))
-    return root.absolute()
-
-
-def compiler(platform):
-    root = tools_for(platform)
-    sysroot, libraries = root / "sysroot", root / "sysroot/usr/lib64"
-    own = [f"--sysroot={sysroot}", f"-B{libraries}", f"-L{libraries}"]
-    own = [f"--sysroot={sysroot}/usr", "-static"] if platform == WINDOWS else own
-    common = [
-        "--no-default-config",
-        f"--target={TRIPLES[platform]}",
-        "-fuse-ld=lld",
-        "-Qunused-arguments",
-    ]
-    return [str(root / "clang/bin/clang"), *common, *own]
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +135,10 @@ def test_the_dll_needs_only_windows_own_and_shows_only_the_c_api(prefixes):
         [objdump, "-p", prefixes[WINDOWS] / "bin/fatwood_core.dll"], text=True
     )
     needed = re.findall(r"DLL Name: (\S+)", listing)
-    assert {name for name in needed if not name.startswith("api-ms-win-crt-")} == {"KERNEL32.dll"}
+    assert {name for name in needed if not name.startswith("api-ms-win-crt-")} == {
+        "ADVAPI32.dll",
+        "KERNEL32.dll",
+    }
     exported = re.findall(
         r"^\s+\[ *\d+\] .*?(\w+)$", listing.partition("[Ordinal/Name Pointer]")[2], re.M
     )

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 LINUX, ARM, WINDOWS = "linux-x86_64", "linux-aarch64", "windows-x86_64"
+TRIPLES = {LINUX: "x86_64-linux-gnu", ARM: "aarch64-linux-gnu", WINDOWS: "x86_64-w64-mingw32"}
 
 # What examples/quickstart/quickstart.py prints. One of the 360 digits is 0.28.
 ACCURACY = 97.5
@@ -20,6 +21,25 @@ ACCURACY = 97.5
 def built(name, platform):
     """A file that this folder's BUILD file has built for that platform."""
     return Path(json.loads(os.environ["BUILT"])[f"{name}.{platform}"]).absolute()
+
+
+def tools_for(platform):
+    (root,) = Path("..").glob("*fatwood_compilers" + ("" if platform == LINUX else f".{platform}"))
+    return root.absolute()
+
+
+def compiler(platform):
+    root = tools_for(platform)
+    sysroot, libraries = root / "sysroot", root / "sysroot/usr/lib64"
+    own = [f"--sysroot={sysroot}", f"-B{libraries}", f"-L{libraries}"]
+    own = [f"--sysroot={sysroot}/usr", "-static"] if platform == WINDOWS else own
+    common = [
+        "--no-default-config",
+        f"--target={TRIPLES[platform]}",
+        "-fuse-ld=lld",
+        "-Qunused-arguments",
+    ]
+    return [str(root / "clang/bin/clang"), *common, *own]
 
 
 def runner(platform):
@@ -32,10 +52,12 @@ def runner(platform):
     return [script.absolute()]
 
 
-def run(platform, *command, env=None, **options):
+def run(platform, *command, env=None, timeout=240, **options):
     env = {"PATH": os.environ["PATH"], "TMPDIR": "/tmp"} | (env or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    result = subprocess.run([*runner(platform), *command], env=env, timeout=240, **pipes, **options)
+    result = subprocess.run(
+        [*runner(platform), *command], env=env, timeout=timeout, **pipes, **options
+    )
     assert result.returncode == 0, result.stdout
     return result.stdout
 

@@ -34,10 +34,16 @@ def test_it_trains_fresh_artifacts_to_the_bits_of_the_whole_core(capability, tmp
 
 
 @pytest.mark.parametrize(
-    "model", [torch.nn.Conv1d(3, 3, 3), torch.nn.Sequential(torch.nn.GELU(), torch.nn.Tanh())]
+    ("model", "dtype"),
+    [
+        (torch.nn.Conv1d(3, 3, 3), torch.float32),
+        (torch.nn.Sequential(torch.nn.GELU(), torch.nn.Tanh()), torch.float32),
+        (torch.nn.Linear(8, 8), torch.float64),
+    ],
 )
-def test_another_program_is_refused_with_the_fix(model, tmp_path):
-    fatwood.export(model, (torch.ones(2, 3, 8),), portable=True).save(tmp_path / "other.fw")
+def test_another_program_is_refused_with_the_fix(model, dtype, tmp_path):
+    example = torch.ones(3, 8, dtype=dtype)
+    fatwood.export(model.to(dtype), (example,), portable=True).save(tmp_path / "other.fw")
     library = ctypes.CDLL(built("small_core", LINUX))
     library.fatwood_last_error.restype = ctypes.c_char_p
     path, program = bytes(tmp_path / "other.fw"), ctypes.c_void_p()

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from tools import platforms
 from tools.fetch import compilers, lockfile
 from tools.migrate.builds import Extension
 from tools.migrate.report import Report
@@ -17,7 +18,7 @@ def drop_unknown_options(extensions: Sequence[Extension], scratch: Path, report:
     options = {option for option in options if option.startswith(("-f", "-m", "-W"))} - {"-fopenmp"}
     if not options:
         return
-    compilers.lay_out(lockfile.read(TOOLCHAIN_LOCK), scratch)
+    compilers.lay_out(lockfile.read(TOOLCHAIN_LOCK), platforms.HOST, scratch)
     command = [str(scratch / "clang/bin/clang"), "--no-default-config", "-fsyntax-only", "-xc++"]
     for option in sorted(options):
         result = subprocess.run(

@@ -40,8 +40,19 @@ std::wstring target_of(const std::string& path) {
   return final.empty() ? wide : final;
 }
 
+// So that a file which was kept from others still is.
+void copy_permissions(const std::wstring& from, const std::wstring& to) {
+  DWORD bytes = 0;
+  GetFileSecurityW(from.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &bytes);
+  std::vector<char> facts(bytes);
+  if (bytes &&
+      GetFileSecurityW(from.c_str(), DACL_SECURITY_INFORMATION, facts.data(), bytes, &bytes)) {
+    SetFileSecurityW(to.c_str(), DACL_SECURITY_INFORMATION, facts.data());
+  }
+}
+
 // In one step even if the target is open. NTFS has this from Windows 10.
-bool rename_as_posix_does(HANDLE file, const std::wstring& target) {
+bool rename_as_posix_does(const std::wstring& partial, const std::wstring& target) {
   constexpr auto kRenameInfoEx = static_cast<FILE_INFO_BY_HANDLE_CLASS>(22);
   constexpr DWORD kReplaces = 1, kAsPosix = 2;
   const size_t name_bytes = target.size() * sizeof(wchar_t);
@@ -51,7 +62,15 @@ bool rename_as_posix_does(HANDLE file, const std::wstring& target) {
   room[0].FileNameLength = name_bytes;
   std::memcpy(reinterpret_cast<char*>(room.data()) + offsetof(FILE_RENAME_INFO, FileName),
               target.data(), name_bytes);
-  return SetFileInformationByHandle(file, kRenameInfoEx, room.data(), room.size() * sizeof room[0]);
+  const HANDLE file =
+      CreateFileW(partial.c_str(), DELETE, kShareAll, nullptr, OPEN_EXISTING, 0, nullptr);
+  if (file == INVALID_HANDLE_VALUE) {
+    return false;
+  }
+  const bool is_renamed =
+      SetFileInformationByHandle(file, kRenameInfoEx, room.data(), room.size() * sizeof room[0]);
+  CloseHandle(file);
+  return is_renamed;
 }
 
 // Other file systems replace only a file that is not open, but can rename one that is.
@@ -59,9 +78,10 @@ bool rename_plainly(const std::wstring& partial, const std::wstring& target) {
   if (MoveFileExW(partial.c_str(), target.c_str(), MOVEFILE_REPLACE_EXISTING)) {
     return true;
   }
-  const DWORD attributes = GetFileAttributesW(target.c_str());
+  // An absent target has every attribute.
+  const DWORD first_error = GetLastError(), attributes = GetFileAttributesW(target.c_str());
   if (attributes & (FILE_ATTRIBUTE_READONLY | FILE_ATTRIBUTE_DIRECTORY)) {
-    SetLastError(ERROR_ACCESS_DENIED);
+    SetLastError(first_error);
     return false;
   }
   const std::wstring aside = unused_name_beside(target);
@@ -84,7 +104,8 @@ bool rename_plainly(const std::wstring& partial, const std::wstring& target) {
 
 AtomicFile::AtomicFile(std::string path)
     : path_(std::move(path)), target_(target_of(path_)), partial_(unused_name_beside(target_)) {
-  descriptor_ = open_descriptor(path_, partial_, GENERIC_WRITE | DELETE, CREATE_NEW);
+  descriptor_ = open_descriptor(path_, partial_, GENERIC_WRITE, CREATE_NEW);
+  copy_permissions(target_, partial_);
 }
 
 AtomicFile::~AtomicFile() {
@@ -112,10 +133,15 @@ void AtomicFile::sync() {
 }
 
 void AtomicFile::commit() {
-  const bool is_renamed = rename_as_posix_does(handle_of(descriptor_), target_);
   _close(std::exchange(descriptor_, -1));
-  if (!is_renamed && !rename_plainly(partial_, target_)) {
-    throw_last_error(path_);
+  // A virus scanner may hold a new file for a moment.
+  for (DWORD pause_ms = 1;
+       !rename_as_posix_does(partial_, target_) && !rename_plainly(partial_, target_);
+       pause_ms *= 2) {
+    if (GetLastError() != ERROR_SHARING_VIOLATION || pause_ms > 1000) {
+      throw_last_error(path_);
+    }
+    Sleep(pause_ms);
   }
   partial_.clear();
 }

@@ -160,8 +160,9 @@ fatwood_status fatwood_request_wait(const fatwood_request* request, fatwood_outp
 fatwood_status fatwood_request_is_done(const fatwood_request* request, int* is_done);
 
 // Calls `callback(context)` once, when the request has ended: at once if it has, and otherwise on
-// the thread that ends it. The callback should be brief, and must not close the batcher. A request
-// takes only one.
+// the thread that ends it. That may be after fatwood_request_wait has returned or the request was
+// freed, so keep `context` until then. The callback should be brief, and must not close the
+// batcher. It may free the request, if nothing else does. A request takes only one.
 fatwood_status fatwood_request_on_done(fatwood_request* request, void (*callback)(void* context),
                                        void* context);
 

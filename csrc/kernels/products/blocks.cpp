@@ -19,10 +19,23 @@ float* allocate(int64_t count) {
 }
 
 struct Stack {
-  ~Stack() { ::operator delete(data, kAligned); }
+  ~Stack() {
+    if (data) {
+      system::unmap(data, kKept * sizeof(float));
+    }
+  }
 
-  float* data = allocate(kKept);
-  int64_t used = 0;
+  // Whether that many more floats are there.
+  bool has_room(int64_t count) {
+    if (data && count > ready - used && count <= kKept - used &&
+        system::commit(data, (used + count) * sizeof(float))) {
+      ready = used + count;
+    }
+    return data && count <= ready - used;
+  }
+
+  float* data = kKept ? static_cast<float*>(system::reserve(kKept * sizeof(float))) : nullptr;
+  int64_t used = 0, ready = 0;
 };
 
 Stack& stack() {
@@ -34,7 +47,7 @@ Stack& stack() {
 
 Scratch::Scratch(int64_t count) : count_(round_up(count, Host::kAlignment / sizeof(float))) {
   Stack& kept = stack();
-  is_kept_ = count_ <= kKept - kept.used;
+  is_kept_ = kept.has_room(count_);
   if (is_kept_) {
     data_ = kept.data + kept.used;
     kept.used += count_;

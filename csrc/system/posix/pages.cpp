@@ -26,6 +26,9 @@ void* map_zeros(size_t bytes, bool is_sparse) {
   return pages == MAP_FAILED ? nullptr : pages;
 }
 
+void* reserve(size_t bytes) { return map_zeros(bytes); }
+bool commit(void*, size_t) { return true; }
+
 void unmap(void* pages, size_t bytes) { munmap(pages, bytes); }
 
 bool zero_again([[maybe_unused]] void* pages, [[maybe_unused]] size_t bytes) {

@@ -11,6 +11,11 @@ void* map_zeros(size_t bytes, bool) {
   return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
 }
 
+void* reserve(size_t bytes) { return VirtualAlloc(nullptr, bytes, MEM_RESERVE, PAGE_READWRITE); }
+bool commit(void* pages, size_t bytes) {
+  return VirtualAlloc(pages, bytes, MEM_COMMIT, PAGE_READWRITE);
+}
+
 void unmap(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
 
 // It would have to give the pages up, and might not get them back.

@@ -131,10 +131,20 @@ final class Libraries {
   @SuppressWarnings("restricted")
   private static SymbolLookup open(Path library) {
     try {
-      System.load(library.toAbsolutePath().toString()); // Its error has the loader's own reason.
       return SymbolLookup.libraryLookup(library, Arena.global());
+    } catch (IllegalArgumentException withNoReason) {
+      throw failureToLoad(library);
+    }
+  }
+
+  /** This way of loading gives the loader's own reason, but serves only one class loader. */
+  @SuppressWarnings("restricted")
+  private static FatwoodException failureToLoad(Path library) {
+    try {
+      System.load(library.toAbsolutePath().toString());
+      return failure("Cannot load " + library + ".");
     } catch (UnsatisfiedLinkError error) {
-      throw failure("Cannot load " + error.getMessage()
+      return failure("Cannot load " + error.getMessage()
           + ". It needs the jar's platform, a java.io.tmpdir that allows programs, and for CUDA"
           + " a torch with CUDA.");
     }

@@ -13,6 +13,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
 
@@ -21,6 +23,8 @@ import java.util.function.Function;
 final class Request extends Handle {
   private static final AtomicLong NUMBERS = new AtomicLong();
   private static final Map<Long, Request> WAITING = new ConcurrentHashMap<>();
+  private static final Executor COLLECTORS =
+      Executors.newCachedThreadPool(Thread.ofPlatform().daemon().name("fatwood answers").factory());
   private static final MemorySegment ON_DONE = callback();
 
   private final CompletableFuture<List<Tensor>> answer = new CompletableFuture<>();
@@ -58,7 +62,11 @@ final class Request extends Handle {
   // The caller's code must not run on the batcher's thread.
   private static void onDone(long number) {
     Request request = WAITING.remove(number);
-    request.answer.defaultExecutor().execute(request::collect);
+    try {
+      COLLECTORS.execute(request::collect);
+    } catch (RuntimeException | Error error) { // One that left a callback would end the JVM.
+      request.answer.completeExceptionally(error);
+    }
   }
 
   private static MemorySegment callback() {
