@@ -29,10 +29,10 @@ def emulated(project: Path, source: str, folder: Path) -> float:
     python = interpreter.on_host(lock)
     torch = [package for package in lock.wheel_packages("torch") if package.name == "torch"]
     (tree,) = wheels.fetch(torch, python.version, python.executable, ARM)
-    headers = [tree / "include/torch", tree / "include/torch/torch/csrc/api/include", "csrc"]
+    headers = [tree / "include/torch", tree / "include/torch/torch/csrc/api/include", Path("csrc")]
     headers.append(interpreter.fetch(lock).root / "include")
     (runner,) = Path("..").glob(f"*fatwood_runner.{ARM.name}/run")
-    command = [runner.absolute(), folder / f"bin/{ARM.gcc_triple}-g++", "-c", source]
+    command = [str(runner.absolute()), f"{folder}/bin/{ARM.gcc_triple}-g++", "-c", source]
     options = ["-O3", "-fPIC", "-std=c++20", "-DNDEBUG", "-DWITH_PYTHON", "-fopenmp", "-w"]
     options += [f"-I{path}" for path in headers]
     start = time.perf_counter()

@@ -44,6 +44,15 @@ struct Panels {
 
 enum Mode { kPlain, kFetching, kFetchingInShortRuns };
 
+// On Arm a product can take one lane of a register. This keeps the compiler from a load that fills
+// every lane, which would take a turn of the vector units.
+HWY_INLINE Vector in_every_lane(float value) {
+#if HWY_ARCH_ARM_A64
+  asm("" : "+w"(value));
+#endif
+  return hn::Set(d, value);
+}
+
 // sums = a panel, for `kHeight` rows of `kVectors` registers. It moves both on.
 template <int kHeight, int kVectors, Mode kMode>
 HWY_INLINE void sum_run(Matrix& a, Panels& b, int64_t depth, Vector (*sums)[kVectors],
@@ -60,7 +69,7 @@ HWY_INLINE void sum_run(Matrix& a, Panels& b, int64_t depth, Vector (*sums)[kVec
     }
 #pragma GCC unroll 12
     for (int i = 0; i < kHeight; ++i) {
-      const Vector factor = hn::Set(d, a.data[i * a.row_stride]);
+      const Vector factor = in_every_lane(a.data[i * a.row_stride]);
       for (int v = 0; v < kVectors; ++v) {
         const Vector row = hn::LoadU(d, b.first + v / 2 * b.gap + v % 2 * kWidth);
         sums[i][v] = hn::MulAdd(factor, row, sums[i][v]);
