@@ -162,7 +162,7 @@ def test_a_lock_of_ones_own_with_an_awkward_wheel(workspace, tmp_path):
     names = ["odd/__init__.py", "odd/BUILD.bazel", "odd/sub/BUILD", "odd/sub/a b (1).txt"]
     sha256 = write_wheel(tmp_path, "odd", "1", dict.fromkeys(names, ""))
     lock = json.loads((CHECKOUT / "locks/torch-2.16.0.json").read_text())
-    (groups,) = lock["platforms"].values()
+    groups = lock["platforms"]["linux-x86_64"]
     groups["wheels"]["extra"]["packages"] = [{"name": "odd", "version": "1", "sha256": sha256}]
     workspace.use_torch('lock(name = "2.16.0", file = "//odd_wheel:lock.json")')
     workspace.write(
