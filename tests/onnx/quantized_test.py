@@ -31,7 +31,12 @@ FORMS = {
     "dynamic": None,
     "QDQ": {"quant_format": quantization.QuantFormat.QDQ},
     "QDQ by channel": {"quant_format": quantization.QuantFormat.QDQ, "per_channel": True},
-    "operators": {"quant_format": quantization.QuantFormat.QOperator, "per_channel": True},
+    "operators": {
+        "quant_format": quantization.QuantFormat.QOperator,
+        "per_channel": True,
+        # Without VNNI, onnxruntime's QLinearConv parts from ONNX's reference on all eight bits.
+        "reduce_range": True,
+    },
 }
 
 
