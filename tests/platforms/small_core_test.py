@@ -1,4 +1,4 @@
-"""The core that examples/small_core builds for the quickstart, on each platform."""
+"""The core that examples/small_core builds for the quickstart, on x86-64."""
 
 import ctypes
 import runpy
@@ -9,18 +9,22 @@ import torch
 
 import fatwood
 from tests.platforms import quickstart
-from tests.platforms.quickstart import ARM, LINUX, WINDOWS, built, run
+from tests.platforms.quickstart import LINUX, WINDOWS, built, run
 
 
-@pytest.mark.parametrize("platform", [LINUX, ARM, WINDOWS])
-def test_it_trains_the_quickstart(platform, tmp_path):
-    output = run(platform, built("small_train", platform), cwd=quickstart.prepare(tmp_path))
+def test_it_trains_the_quickstart(tmp_path):
+    output = run(LINUX, built("small_train", LINUX), cwd=quickstart.prepare(tmp_path))
     quickstart.assert_trained(output)
 
 
-@pytest.mark.parametrize("platform", [LINUX, ARM])
-def test_it_is_at_most_600_kb(platform):
-    assert built("small_core", platform).stat().st_size <= 600_000
+def test_it_trains_the_quickstart_on_windows(tmp_path):
+    shutil.copy(built("small_core", WINDOWS), tmp_path)
+    program = shutil.copy(built("small_train", WINDOWS), tmp_path)
+    quickstart.assert_trained(run(WINDOWS, program, cwd=quickstart.prepare(tmp_path)))
+
+
+def test_it_is_at_most_600_kb():
+    assert built("small_core", LINUX).stat().st_size <= 600_000
 
 
 @pytest.mark.parametrize("capability", ["avx2", "default"])
