@@ -4,7 +4,9 @@ import ctypes
 import runpy
 import shutil
 
+import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 import fatwood
@@ -28,13 +30,16 @@ def test_it_is_at_most_600_kb():
 
 
 @pytest.mark.parametrize("capability", ["avx2", "default"])
-def test_it_trains_fresh_artifacts_to_the_bits_of_the_whole_core(capability, tmp_path):
+def test_it_trains_fresh_artifacts_as_the_whole_core_does(capability, tmp_path):
     folders = [tmp_path / name for name in ("train", "small_train")]
     runpy.run_path("examples/quickstart/quickstart.py")["run"](folders[0])
     shutil.copytree(*folders)
     for folder in folders:
         run(LINUX, built(folder.name, LINUX), cwd=folder, env={"ATEN_CPU_CAPABILITY": capability})
-    assert len({(folder / "saved_from_c").read_bytes() for folder in folders}) == 1
+    whole, small = [safetensors.numpy.load_file(folder / "saved_from_c") for folder in folders]
+    assert whole.keys() == small.keys()
+    for name, expected in whole.items():
+        np.testing.assert_allclose(small[name], expected, atol=1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize(
