@@ -37,7 +37,7 @@ cc_toolchain_config(
     target_system_name = "own",
     tool_paths = {{
         tool: "{compiler}" if tool == "gcc" else "/usr/bin/" + tool
-        for tool in ["ar", "cpp", "dwp", "gcc", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]
+        for tool in "ar cpp dwp gcc gcov ld llvm-cov nm objcopy objdump strip".split(" ")
     }},
     toolchain_identifier = "own",
 )
