@@ -11,6 +11,6 @@ class OpObserver {
 };
 
 // A provider sets it as it is loaded.
-inline constinit std::unique_ptr<OpObserver> (*observe_ops)(bool shapes) = nullptr;
+inline std::unique_ptr<OpObserver> (*observe_ops)(bool shapes) = nullptr;
 
 }  // namespace fatwood::profiler

@@ -65,7 +65,7 @@ def build_and_train(folder, compiler, *options):
     files = {"BUILD": BUILD, "own/BUILD": TOOLCHAIN.format(compiler=compiler)}
     files["train.c"] = (CHECKOUT / "examples/quickstart/train.c").read_text()
     with Workspace.downstream(folder, files) as workspace:
-        workspace.run("build", "--extra_toolchains=//own:toolchain", *options, "//:train")
+        workspace.run("build", "-k", "--extra_toolchains=//own:toolchain", *options, "//:train")
         program = shutil.copy(workspace.root / "bazel-bin/train", folder)
     quickstart.assert_trained(run(LINUX, program, cwd=quickstart.prepare(folder / "digits")))
     return Path(program).read_bytes()
