@@ -18,11 +18,13 @@ also work alone and mix with plain `cc_*` and `py_*` targets. `torch_py_test`, `
 `torch_compile_commands` and `torch_stubs` serve a prompt and an editor. `requires_cuda()` keeps any
 other target out of builds without CUDA, and `compiled_once` shares a plain library among variants.
 
-`torch_wheel`, `torch_archive`, `torch_image`, `torch_test_bundle` and `torch_release` make packages.
+`torch_wheel`, `torch_wheel_index`, `torch_archive`, `torch_image`, `torch_test_bundle` and
+`torch_release` make packages.
 
 docs/rules.md is the guide, and docs/reference.md lists every argument.
 """
 
+load("//rules:compile/cython.bzl", _cython_source = "cython_source")
 load("//rules:daily/compile_commands.bzl", _torch_compile_commands = "torch_compile_commands")
 load("//rules:daily/interpreter.bzl", _torch_interpreter = "torch_interpreter")
 load("//rules:daily/stubs.bzl", _torch_stubs = "torch_stubs")
@@ -37,6 +39,7 @@ load("//rules:macros/torch_cc_library.bzl", _torch_cc_library = "torch_cc_librar
 load("//rules:package/archive.bzl", _artifact_name = "artifact_name", _torch_archive = "torch_archive")
 load("//rules:package/bundle.bzl", _torch_test_bundle = "torch_test_bundle")
 load("//rules:package/image.bzl", _torch_image = "torch_image")
+load("//rules:package/index.bzl", _torch_wheel_index = "torch_wheel_index")
 load("//rules:package/release.bzl", _torch_release = "torch_release")
 load("//rules:package/wheel.bzl", _torch_wheel = "torch_wheel")
 load(
@@ -60,10 +63,12 @@ torch_interpreter = _torch_interpreter
 torch_compile_commands = _torch_compile_commands
 torch_stubs = _torch_stubs
 torch_wheel = _torch_wheel
+torch_wheel_index = _torch_wheel_index
 torch_archive = _torch_archive
 torch_image = _torch_image
 torch_test_bundle = _torch_test_bundle
 torch_release = _torch_release
 artifact_name = _artifact_name
+cython_source = _cython_source
 compiled_once = _compiled_once
 requires_cuda = _requires_cuda

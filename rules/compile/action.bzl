@@ -1,7 +1,7 @@
 """The action that compiles one file, or runs one pass over a CUDA file."""
 
 load(":compile/command_line.bzl", "add_compiler", "include_flags", "torch_headers")
-load(":repositories/distributions.bzl", "TorchInfo")
+load(":repositories/distributions.bzl", "PythonInfo", "TorchInfo")
 load(":tool.bzl", "add_each", "run_tool")
 
 COMPILE_ACTION_ATTRS = {"_tiers": attr.label(default = Label("//rules:tiers"))}
@@ -14,7 +14,7 @@ def object_path(ctx, source):
     """Where the outputs for `source` go, without a suffix."""
     return "_objs/%s/%s" % (ctx.label.name, short_name(ctx, source))
 
-def compile_action(ctx, program, source, output, compiler, context, chain, args, inputs = [], outputs = [], **kwargs):
+def compile_action(ctx, program, source, output, compiler, context, chain, history, args, inputs = [], outputs = [], **kwargs):
     """Registers the action.
 
     Args:
@@ -25,6 +25,8 @@ def compile_action(ctx, program, source, output, compiler, context, chain, args,
       compiler: The result of `compiler_for`.
       context: The `CcCompilationContext` with all the headers that may be included.
       chain: The precompiled headers that the file may use.
+      history: A struct of `outputs`, a dict in which the action's are noted, and `earlier`, which
+        is None or the `ObjectsInfo` of the same sources for another Python.
       args: An `Args`, with any arguments that are peculiar to the program.
       inputs: Further inputs. Headers may be read from those that are folders.
       outputs: Further outputs.
@@ -37,6 +39,16 @@ def compile_action(ctx, program, source, output, compiler, context, chain, args,
     args.add(output, format = "--output=%s")
     args.add(unused, format = "--unused=%s")
     args.add(ctx.attr._torch[TorchInfo].include.path, format = "--torch_include=%s")
+    args.add(ctx.attr._python[PythonInfo].include.path, format = "--python_include=%s")
+    key, reusable = (source.short_path, output.basename), []
+    history.outputs[key] = struct(files = [output] + outputs, unused = unused)
+    if history.earlier:
+        earlier = history.earlier.outputs[key]
+        reusable = earlier.files + [earlier.unused]
+        args.add(earlier.unused, format = "--earlier_unused=%s")
+        args.add(history.earlier.python.include.path, format = "--earlier_python=%s")
+        add_each(args, "earlier_output", earlier.files)
+        add_each(args, "in_place_of", [output] + outputs)
     if ctx.attr.lean_headers:
         args.add("--lean")
     add_compiler(args, compiler)
@@ -53,7 +65,7 @@ def compile_action(ctx, program, source, output, compiler, context, chain, args,
         ctx,
         program,
         [args, declared],
-        inputs = [depset([source] + fixed), context.headers, compiler.files],
+        inputs = [depset([source] + fixed + reusable), context.headers, compiler.files],
         outputs = [output, unused] + outputs,
         unused_inputs_list = unused,
         env = compiler.env,

@@ -3,7 +3,8 @@
 Each group is two targets with the same attributes. One is analysed in the `shared` variant. The
 other is analysed where it is used, and takes the first one's objects if the two would run the
 same commands on the same files. They differ only where a `select` or a generated file follows
-the variant, and then the second compiles for itself.
+the variant, and then the second compiles for itself. A third serves a matrix of wheels, as
+variants/python.bzl describes.
 """
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
@@ -12,10 +13,12 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":compile/action.bzl", "COMPILE_ACTION_ATTRS", "compile_action", "object_path", "short_name")
 load(":compile/command_line.bzl", "COMMAND_LINE_ATTRS", "compiler_for")
 load(":compile/options.bzl", "check_options", "expand")
-load(":compile/pch.bzl", "TIERS", "pch_chain", "to_cuda_pch", "to_pch")
+load(":compile/pch.bzl", "TIERS", "glue_for", "pch_chain", "to_cuda_pch", "to_pch")
 load(":cuda/actions.bzl", "compile_cuda")
 load(":cuda/toolkit.bzl", "CudaInfo", "target_archs")
-load(":repositories/distributions.bzl", "TorchInfo")
+load(":repositories/distributions.bzl", "PythonInfo", "TorchInfo")
+load(":tool.bzl", "add_each")
+load(":variants/python.bzl", "to_own_python")
 load(":variants/variant.bzl", "to_shared")
 
 HEADER_SUFFIXES = (".cuh", ".def", ".h", ".h++", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
@@ -28,6 +31,9 @@ ObjectsInfo = provider(
         "device_link": "None, or what is needed to link the objects' relocatable device code.",
         "for_cuda": "Whether they were compiled with CUDA's headers.",
         "objects": "A list of object files.",
+        "outputs": "The files of each action, as `compile_action` notes them.",
+        "python": "The `PythonInfo` that they were compiled against.",
+        "read": "A depset of the sources and the headers that they may include.",
         "recipe": "Equal for two targets that would make the same objects.",
         "sources": "The paths of the files that were compiled.",
     },
@@ -43,16 +49,19 @@ def _in_any_variant(folder):
 
 def _recipe(ctx, context, options, cuda_options, archs):
     folders = [context.quote_includes, context.includes, context.system_includes, context.external_includes]
+    python = ctx.attr._python[PythonInfo].include
     return (
-        [file.path for file in ctx.files.srcs + context.headers.to_list()],
-        [{_in_any_variant(folder): None for folder in kind.to_list()}.keys() for kind in folders],
+        [file.path for file in ctx.files.srcs + context.headers.to_list() if file != python],
+        [{_in_any_variant(folder): None for folder in kind.to_list() if folder != python.path}.keys() for kind in folders],
         context.defines.to_list(),
         [options, cuda_options, archs, ctx.features, ctx.disabled_features],
         [ctx.attr.ptxasopts, ctx.attr.rdc, ctx.attr.pch, ctx.attr.lean_headers, bool(ctx.attr.cuda_pch)],
     )
 
-def _compile_cxx(ctx, source, compiler, context, chain):
+def _compile_cxx(ctx, source, compiler, context, chain, history):
     output = ctx.actions.declare_file(object_path(ctx, source) + ".o")
+    glue, args = glue_for(ctx.attr._pch[0], chain), ctx.actions.args()
+    add_each(args, "glue", [compiled for compiled, _ in glue])
     compile_action(
         ctx,
         "compile",
@@ -61,7 +70,9 @@ def _compile_cxx(ctx, source, compiler, context, chain):
         compiler,
         context,
         chain,
-        ctx.actions.args(),
+        history,
+        args,
+        inputs = [file for pair in glue for file in pair],
         mnemonic = "TorchCompile",
         progress_message = "Compiling %s" % short_name(ctx, source),
         resource_set = _resources,
@@ -88,6 +99,13 @@ def _objects_impl(ctx):
     if ctx.attr.shared and ctx.attr.shared[0][ObjectsInfo].recipe == recipe:
         return [ctx.attr.shared[0][ObjectsInfo]]
 
+    python = ctx.attr._python[PythonInfo]
+    earlier = ctx.attr.own_python[0][ObjectsInfo] if ctx.attr.own_python else None
+    earlier = earlier if earlier and earlier.recipe == recipe else None
+    if earlier and earlier.python.version == python.version:
+        return [earlier]
+
+    history = struct(earlier = earlier, outputs = {})
     compiler = compiler_for(ctx, options)
     every_option = options + ["-D" + define for define in context.defines.to_list()]
     objects, relocatable = [], []
@@ -97,11 +115,11 @@ def _objects_impl(ctx):
     for source in sources:
         if source.path.endswith(CXX_SUFFIXES):
             chain = pch_chain(ctx.attr._pch[0], "c++", ctx.attr.pch, every_option)
-            objects.append(_compile_cxx(ctx, source, compiler, context, chain))
+            objects.append(_compile_cxx(ctx, source, compiler, context, chain, history))
         elif source.extension == "c":
-            objects.append(_compile_cxx(ctx, source, compiler_for(ctx, options, "c"), context, []))
+            objects.append(_compile_cxx(ctx, source, compiler_for(ctx, options, "c"), context, [], history))
         elif source.extension == "cu" and cuda:
-            objects.append(compile_cuda(ctx, source, cuda, archs, compiler, context, every_option, cuda_options))
+            objects.append(compile_cuda(ctx, source, cuda, archs, compiler, context, every_option, cuda_options, history))
             relocatable += objects[-1:] if ctx.attr.rdc else []
         elif source.extension == "cu":
             fail("%s: %s is a CUDA source. List it in cuda_srcs or in a torch_cuda_library." % (owner, source.short_path))
@@ -111,6 +129,9 @@ def _objects_impl(ctx):
         objects = objects,
         archives = [],
         for_cuda = ctx.attr.for_cuda,
+        outputs = history.outputs,
+        python = python,
+        read = depset(ctx.files.srcs, transitive = [context.headers]),
         recipe = recipe,
         sources = [file.short_path for file in sources],
         device_link = struct(cuda = cuda, archs = archs, objects = relocatable) if relocatable else None,
@@ -129,6 +150,7 @@ torch_objects = rule(
         "local_defines": attr.string_list(),
         "local_gpu": attr.label(),
         "only": attr.string(values = ["", "cu", "cxx"], doc = "Leaves the rest of srcs to another target."),
+        "own_python": attr.label(cfg = to_own_python, providers = [ObjectsInfo]),
         "owner": attr.string(doc = "The user's target, for messages."),
         "pch": attr.string(values = ["none"] + TIERS),
         "ptxasopts": attr.string_list(),

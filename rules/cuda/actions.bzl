@@ -15,7 +15,7 @@ def _nvcc_resources(_os, _inputs):
 def _clang_resources(_os, _inputs):
     return {"cpu": 1, "memory": 1200}
 
-def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_options):
+def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_options, history):
     """Registers the actions for one file.
 
     Args:
@@ -27,6 +27,7 @@ def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_opti
       context: The `CcCompilationContext`.
       options: The host compiler's options and defines.
       cuda_options: nvcc's options.
+      history: As for `compile_action`.
 
     Returns:
       The object file.
@@ -64,6 +65,7 @@ def compile_cuda(ctx, source, cuda, archs, compiler, context, options, cuda_opti
             for_cuda(compiler),  # Under nvcc too, for the sake of compile_commands.json.
             context,
             chain,
+            history,
             args,
             mnemonic = "CudaDeviceCompile" if arch else "CudaHostCompile",
             progress_message = "Compiling %s for %s" % (short_name(ctx, source), "sm_" + arch.name if arch else "the host"),

@@ -12,6 +12,7 @@ def _own_archives_impl(ctx):
         objects = [],
         archives = [library.pic_static_library or library.static_library for library in libraries],
         for_cuda = True,
+        read = depset(),
         recipe = None,
         sources = [],
         device_link = None,

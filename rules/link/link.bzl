@@ -8,6 +8,7 @@ load(":compile/command_line.bzl", "COMMAND_LINE_ATTRS", "configure_features")
 load(":compile/objects.bzl", "ObjectsInfo")
 load(":compile/options.bzl", "expand")
 load(":cuda/actions.bzl", "device_link")
+load(":daily/debugger.bzl", "source_runfiles")
 load(":link/closure.bzl", "ClosureInfo", "absorbed_once", "only_for_cuda", "reach", "torch_users", "unlinked_device_parts")
 load(":link/rpaths.bzl", "rpaths")
 load(":link/wheel_library.bzl", "ANYWHERE", "is_from_wheel", "link_flags")
@@ -136,7 +137,7 @@ def link(ctx, output, soname = None, module = None, linked_in = None):
     files = static.objects + static.whole + static.archives + device_files + inputs.shared + inputs.files
     files += ctx.files.additional_linker_inputs
     _run_linker(ctx, features, output, [f for f in flags if f not in _OPENMP], files, is_shared, module)
-    runfiles = ctx.runfiles([output] + inputs.shared + ctx.files.data)
+    runfiles = ctx.runfiles([output] + inputs.shared + ctx.files.data).merge(source_runfiles(ctx, groups))
     return struct(
         runfiles = runfiles.merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps + ctx.attr.data]),
         closure = ClosureInfo(

@@ -6,6 +6,7 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":compile/command_line.bzl", "configure_features")
 load(":compile/objects.bzl", "ObjectsInfo")
 load(":compile/options.bzl", "expand")
+load(":daily/debugger.bzl", "source_runfiles")
 load(":link/closure.bzl", "PartInfo")
 
 def _linker_input(ctx, owner, groups):
@@ -45,7 +46,7 @@ def _part_impl(ctx):
     return [
         DefaultInfo(
             files = depset(archives),
-            runfiles = ctx.runfiles(ctx.files.data).merge_all([dep[DefaultInfo].default_runfiles for dep in deps + ctx.attr.data]),
+            runfiles = ctx.runfiles(ctx.files.data).merge_all([source_runfiles(ctx, groups)] + [dep[DefaultInfo].default_runfiles for dep in deps + ctx.attr.data]),
         ),
         CcInfo(
             # The same in every variant, so that dependents' C++ compiles once.

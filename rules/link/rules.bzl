@@ -1,6 +1,7 @@
 """The three things that get linked: a library, an extension and a program."""
 
 load("@bazel_skylib//lib:paths.bzl", "paths")
+load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
@@ -9,6 +10,7 @@ load(":compile/command_line.bzl", "configure_features")
 load(":link/link.bzl", "LINK_ATTRS", "link")
 load(":link/wheel_library.bzl", "link_flags")
 load(":repositories/distributions.bzl", "PythonInfo")
+load(":variants/python.bzl", "MATRIX_PYTHON")
 
 ExtensionInfo = provider(doc = "A Python extension.", fields = ["file", "import_name", "py_limited_api", "torch_target_version"])
 
@@ -58,7 +60,7 @@ def _check_python(ctx):
     runtime = getattr(ctx.toolchains[_PYTHON], "py3_runtime", None)
     info = getattr(runtime, "interpreter_version_info", None)
     wanted = ctx.attr._python[PythonInfo].version
-    if getattr(info, "minor", None) and "%s.%s" % (info.major, info.minor) != wanted:
+    if not ctx.attr._matrix_python[BuildSettingInfo].value and getattr(info, "minor", None) and "%s.%s" % (info.major, info.minor) != wanted:
         fail("%s: the Python toolchain is %s.%s, and torch is for Python %s. Change the toolchain, or choose a torch for it in MODULE.bazel." %
              (ctx.label, info.major, info.minor, wanted))
 
@@ -103,6 +105,7 @@ torch_python_extension = rule(
         "py_limited_api": attr.string(),
         "suffix": attr.string(doc = "By default, that of the locked Python."),
         "torch_target_version": attr.string(),
+        "_matrix_python": attr.label(default = MATRIX_PYTHON),
         "_site_packages": attr.label(default = Label("@fatwood_torch//:site_packages")),
     },
     fragments = ["cpp"],

@@ -1,4 +1,4 @@
-"""Libraries and headers of the locked wheels, as `CcInfo`."""
+"""Libraries and headers of a lock, as `CcInfo`."""
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
@@ -13,7 +13,7 @@ load(":variants/variant.bzl", "to_shared")
 ANYWHERE = "-Wl,--disable-new-dtags,-rpath,"
 
 def is_from_wheel(file):
-    return "/site-packages/" in file.path or "/cuda_home/" in file.path
+    return "/site-packages/" in file.path or "/cuda_home/" in file.path or "/locked_lib/" in file.path
 
 def link_flags(files, keep_needed):
     """Flags that link shared libraries by path, whatever the linker's default for --as-needed."""
@@ -66,3 +66,39 @@ wheel_library = rule(
         "stand_in": attr.label(cfg = to_shared, doc = "A library that is linked and never loaded."),
     },
 )
+
+def _locked_libraries_impl(ctx):
+    libraries, include = ctx.files.libraries, ctx.file.include
+    flags = link_flags(libraries, False) + ([ANYWHERE + ":".join(rpaths_from_anywhere(ctx, libraries[:1]))] if libraries else [])
+    return [
+        CcInfo(
+            compilation_context = cc_common.create_compilation_context(
+                headers = depset([include]),
+                system_includes = depset([include.path + folder for folder in ctx.attr.folders]),
+            ),
+            linking_context = cc_common.create_linking_context(linker_inputs = depset([
+                cc_common.create_linker_input(owner = ctx.label, user_link_flags = flags, additional_inputs = depset(libraries)),
+            ])),
+        ),
+        DefaultInfo(runfiles = ctx.runfiles(libraries)),
+    ]
+
+locked_libraries = rule(
+    doc = "A lock's group `libraries`. Each is linked if it is used.",
+    implementation = _locked_libraries_impl,
+    attrs = {
+        "folders": attr.string_list(doc = "What follows the path of `include` in each include folder."),
+        "include": attr.label(allow_single_file = True),
+        "libraries": attr.label_list(allow_files = True),
+    },
+)
+
+def numpy_folder(ctx):
+    """Where numpy's headers and Cython's declarations of them are, for a rule with `DISTRIBUTION_ATTRS`."""
+    return ctx.attr._torch[TorchInfo].include.path + "/numpy"
+
+def _numpy_headers_impl(ctx):
+    headers = depset([ctx.attr._torch[TorchInfo].include])
+    return [CcInfo(compilation_context = cc_common.create_compilation_context(headers = headers, system_includes = depset([numpy_folder(ctx)])))]
+
+numpy_headers = rule(implementation = _numpy_headers_impl, attrs = DISTRIBUTION_ATTRS)

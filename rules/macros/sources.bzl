@@ -5,6 +5,7 @@ load(":compile/objects.bzl", "CXX_SUFFIXES", "torch_objects")
 load(":compile/pch.bzl", "TIERS")
 load(":cuda/foreign.bzl", "foreign_objects")
 load(":macros/source_sets.bzl", "is_header")
+load(":variants/python.bzl", "in_a_matrix")
 load(":variants/variant.bzl", "condition")
 
 TORCH = Label("//libs:torch")
@@ -59,7 +60,8 @@ def _cuda_attrs(options):
     }
 
 def _define_pair(name, **attrs):
-    torch_objects(name = name + ".shared", **attrs)
+    torch_objects(name = name + ".own_python", **attrs)
+    torch_objects(name = name + ".shared", own_python = in_a_matrix(name + ".own_python"), **attrs)
     torch_objects(name = name, shared = name + ".shared", **attrs)
     return [":" + name]
 

@@ -1,14 +1,25 @@
 """Wheels."""
 
 load("@bazel_skylib//lib:paths.bzl", "paths")
+load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":daily/stubs.bzl", "StubsInfo")
 load(":link/rules.bzl", "ExtensionInfo")
 load(":package/action.bzl", "PACKAGE_ATTRS", "check_text", "make_package", "variant_of")
+load(":package/editable.bzl", "editable")
 load(":repositories/distributions.bzl", "PythonInfo", "TorchInfo")
 load(":variants/platform.bzl", "checked_platform")
+load(":variants/python.bzl", "MATRIX_PYTHON")
 load(":variants/variant.bzl", "DEVICES", "checked_variant", "to_package")
+
+WheelInfo = provider(
+    doc = "A wheel.",
+    fields = {
+        "channel": "In a matrix, what it is for, such as `torch2.16/cu132`.",
+        "file": "The wheel.",
+    },
+)
 
 _ExtensionsInfo = provider(doc = "The extensions under a target.", fields = {"extensions": "A depset of `ExtensionInfo`."})
 
@@ -43,15 +54,18 @@ def _newest(versions):
     """The newest of versions such as "3.10", or "" if any is empty."""
     return "" if not versions or "" in versions else "%d.%d" % max([tuple([int(n) for n in v.split(".")]) for v in versions])
 
+def _device(ctx):
+    """Such as `cpu`, `cu132` or `cu132nccl`."""
+    device = variant_of(ctx).partition("+")[0]
+    return device if device == "cpu" else "cu" + ctx.attr._torch[TorchInfo].cuda_version.replace(".", "") + ("nccl" if device == "nccl" else "")
+
 def _build_tag(ctx):
     """Keeps the wheels of one target apart, where the command line chooses the device.
 
     A local version would do that too, but it changes the metadata, and PyPI refuses it.
     """
-    device = variant_of(ctx).partition("+")[0]
-    if device == "cpu" or [part for part in ctx.attr.variant.split("+") if part in DEVICES]:
-        return ""
-    return "0cu" + ctx.attr._torch[TorchInfo].cuda_version.replace(".", "") + ("nccl" if device == "nccl" else "")
+    is_fixed = [part for part in ctx.attr.variant.split("+") if part in DEVICES]
+    return "" if is_fixed or _device(ctx) == "cpu" else "0" + _device(ctx)
 
 def _further_files(ctx, prefix):
     """Pairs of a path in the wheel and a file, for `files`. `prefix` is NAME-VERSION."""
@@ -80,20 +94,27 @@ def _wheel_impl(ctx):
     platform = ctx.attr._python[PythonInfo].platform
     tag = "%s-%s-%s" % (python_tag, "abi3" if limited else python_tag, platform["wheel_tags"][0] if ctx.attr.manylinux else platform["unchecked_wheel_tag"])
     stem = "_".join([word for word in ctx.attr.distribution.lower().replace(".", "_").replace("-", "_").split("_") if word])
-    build_tag = _build_tag(ctx)
-    name = "-".join([part for part in (stem, ctx.attr.version, build_tag, tag) if part])
-    own = {key: getattr(ctx.attr, key) for key in ("distribution", "entry_points", "extras", "metadata", "packages", "requires", "summary", "version")} | {
+    version, build_tag = ctx.attr.version, _build_tag(ctx)
+    stable_since = _newest([each.torch_target_version for each in extensions])
+    torch = "torch" + ".".join(ctx.attr._torch[TorchInfo].version.split(".")[:2])
+    if ctx.attr._matrix_python[BuildSettingInfo].value:
+        version += ("." if "+" in version else "+") + ".".join(([] if stable_since else [torch]) + [_device(ctx)])
+        build_tag = ""
+    name = "-".join([part for part in (stem, version, build_tag, tag) if part])
+    own = {key: getattr(ctx.attr, key) for key in ("distribution", "entry_points", "extras", "metadata", "packages", "requires", "summary")} | {
         "build_tag": build_tag,
         "license": ctx.file.license_file.path if ctx.file.license_file else "",
         "python": ">=" + python,
         "readme": ctx.file.readme.path if ctx.file.readme else "",
-        "stable_since": _newest([each.torch_target_version for each in extensions]),
+        "stable_since": stable_since,
         "stem": stem,
         "tag": tag,
+        "version": version,
     }
     files += [("", stubs[StubsInfo].tree) for stubs in ctx.attr.stubs]
-    files += _further_files(ctx, "%s-%s" % (stem, ctx.attr.version))
-    return make_package(ctx, "wheel", [name + ".whl"], name + "-debug.tar.gz", files, own, runfiles, ctx.files.license_file + ctx.files.readme)
+    files += _further_files(ctx, "%s-%s" % (stem, version))
+    providers = make_package(ctx, "wheel", [name + ".whl"], name + "-debug.tar.gz", files, own, runfiles, ctx.files.license_file + ctx.files.readme)
+    return providers + [WheelInfo(channel = "%s/%s" % (torch, _device(ctx)), file = providers[0].files.to_list()[0])]
 
 _wheel = rule(
     implementation = _wheel_impl,
@@ -111,6 +132,7 @@ _wheel = rule(
         "stubs": attr.label_list(providers = [StubsInfo]),
         "summary": attr.string(),
         "version": attr.string(),
+        "_matrix_python": attr.label(default = MATRIX_PYTHON),
     },
     cfg = to_package,
     toolchains = use_cc_toolchain(),
@@ -140,7 +162,8 @@ def torch_wheel(
     """A reproducible wheel, with the libraries that its extensions load apart from torch's.
 
     If the command line turns CUDA on, the file's name gets a build tag such as `0cu130`. The output
-    group `debug` has its debug symbols, and `sizes` its size as JSON.
+    group `debug` has its debug symbols, and `sizes` its size as JSON. `NAME.editable` is what
+    `pip install -e` builds.
 
     Args:
       name: The target's name.
@@ -185,4 +208,12 @@ def torch_wheel(
         manylinux = manylinux,
         max_size_mb = max_size_mb,
         **kwargs
+    )
+    editable(
+        name = name + ".editable",
+        packages = packages,
+        deps = deps,
+        platform = "",
+        variant = variant,
+        **(kwargs | {"tags": ["manual"]})
     )

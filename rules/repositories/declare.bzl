@@ -7,11 +7,13 @@ load(":repositories/hub.bzl", "hub")
 load(":repositories/local_gpu.bzl", "local_gpu_repository")
 load(":repositories/locked.bzl", "locked_repository")
 load(":repositories/origins.bzl", "torch_installed", "torch_lock")
+load(":variants/python.bzl", "python_repositories")
 
+_SUPPORT_LOCK = Label("//locks:support.json")
 _TOOLCHAIN_LOCK = Label("//locks:toolchain.json")
 
 # Group of support.json: the kind of its repository.
-_SUPPORT = {"crane": "programs", "packaging": "site_packages", "patchelf": "programs", "runtime_headers": "headers", "stubgen": "site_packages"}
+_SUPPORT = {"crane": "programs", "cython": "site_packages", "packaging": "site_packages", "patchelf": "programs", "runtime_headers": "headers", "stubgen": "site_packages"}
 
 # The first is the default.
 TORCH_VERSIONS = ["2.16.0", "2.14.1", "2.11.0"]
@@ -22,18 +24,21 @@ _OWN_LOCKS = {version: Label("//locks:torch-%s.json" % version) for version in T
 _PARTS = {
     "cuda_headers": ("cuda_headers", [], "CUDA's headers"),
     "extra": ("site_packages", ["extra"], "the lock's extra wheels"),
+    "libraries": ("libraries", [], "the lock's libraries"),
     "nvcc": ("nvcc", [], "nvcc"),
     "pytest": ("site_packages", ["pytest"], "pytest"),
     "python": ("python", [], "Python"),
     "torch": ("torch", [], "torch and its wheels (3 GB, once for each user)"),
 }
 
-def _declare_torch(name, origin):
+def _declare_torch(name, origin, first_lock):
     if name == "default" or name.endswith(".cuda") or not name.replace(".", "").replace("_", "").replace("-", "").isalnum():
         fail("fatwood: %r cannot name a torch. Use letters, digits and ._-, and not \"default\" or \"*.cuda\"." % name)
     for part, (kind, arguments, description) in _PARTS.items():
         common = {"description": description, "kind": kind}
-        if origin.existing:
+        if origin.existing and part == "libraries":
+            locked_repository(name = "fatwood_%s_%s" % (name, part), **(common | first_lock))
+        elif origin.existing:
             existing_repository(name = "fatwood_%s_%s" % (name, part), part = part, **(common | origin.existing))
         for suffix, lock in origin.locks.items():
             locked_repository(name = "fatwood_%s%s_%s" % (name, suffix, part), arguments = arguments, **(common | lock))
@@ -48,6 +53,10 @@ def _declare_cross_tools():
             locked_repository(name = repository, kind = kind, lock = _TOOLCHAIN_LOCK, arguments = [platform], description = description + row["title"])
             for target in [kind] + {"compilers": ["everything", "third_party"], "runner": ["files"]}[kind]:
                 aliases["%s/%s" % (platform, target)] = "@%s//:%s" % (repository, target)
+    for choice, platform, version in python_repositories():
+        repository = "fatwood_python%s.%s" % (version, platform)
+        locked_repository(name = repository, kind = "python", lock = _SUPPORT_LOCK, platform = platform, python_version = version, description = "Python " + version)
+        aliases |= {"%s/%s" % (choice, target): "@%s//:%s" % (repository, target) for target in ("api", "distribution")}
     platforms_repository(name = "fatwood_platforms", aliases = aliases)
 
 def declare_repositories(origins):
@@ -69,14 +78,15 @@ def declare_repositories(origins):
         description = "the Python that build actions run on",
     )
     for group, kind in _SUPPORT.items():
-        locked_repository(name = "fatwood_" + group, kind = kind, lock = Label("//locks:support.json"), arguments = [group], description = group)
+        locked_repository(name = "fatwood_" + group, kind = kind, lock = _SUPPORT_LOCK, arguments = [group], description = group)
     _declare_cross_tools()
     local_gpu_repository(name = "fatwood_local_gpu")
 
     origins = origins | {name: torch_lock(lock) for name, lock in _OWN_LOCKS.items() if name not in origins}
     origins.setdefault("installed", torch_installed(python = ""))
+    first_lock = [origin.locks[""] for origin in origins.values() if origin.locks][0]
     for name, origin in origins.items():
-        _declare_torch(name, origin)
+        _declare_torch(name, origin, first_lock)
     choices = {"default": origins.keys()[0]} | {name: name for name in origins}
     aliases = {part: "@fatwood_{}_%s//:%s" % (part, kind) for part, (kind, _, _) in _PARTS.items()}
     hub(

@@ -9,7 +9,7 @@ TorchInfo = provider(
         "cuda_version": "Such as 13.0, or empty for a CPU-only torch.",
         "cxx11_abi": "The value of _GLIBCXX_USE_CXX11_ABI, as a bool.",
         "cxx_standard": "The oldest C++ standard that its headers accept, such as 20.",
-        "include": "The folder with torch/, pybind11/, lean/ and tiers.json.",
+        "include": "The folder with torch/, pybind11/ and what the shortcuts of a compile need.",
         "libraries": "Short name: shared library.",
         "locked": "Whether Fatwood unpacked it from a lock.",
         "runtime": "The folders that hold those libraries and all that they load.",
@@ -90,6 +90,6 @@ not_offered = rule(
 )
 
 DISTRIBUTION_ATTRS = {
-    "_python": attr.label(default = Label("@fatwood_torch//:python"), providers = [PythonInfo]),
+    "_python": attr.label(default = Label("//rules:python"), providers = [PythonInfo]),
     "_torch": attr.label(default = Label("@fatwood_torch//:torch"), providers = [TorchInfo]),
 }

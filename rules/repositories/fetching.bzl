@@ -8,6 +8,7 @@ _RECIPE = [
     Label("//rules:compile/tiers"),
     Label("//rules:platforms.bzl"),
     Label("//tools:compile/lean.py"),
+    Label("//tools:compile/operators.py"),
     Label("//tools:fetch"),
     Label("//tools:platforms.py"),
 ]

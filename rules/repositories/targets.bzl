@@ -9,6 +9,7 @@ load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_python//python:py_library.bzl", "py_library")
 load(":cuda/toolkit.bzl", "cuda_toolkit")
+load(":link/wheel_library.bzl", "locked_libraries")
 load(":platforms.bzl", "PLATFORMS")
 load(":repositories/distributions.bzl", "not_offered", "outside_folder", "python_distribution", "torch_distribution")
 load(":toolchain/cc.bzl", "locked_cc_toolchain")
@@ -92,6 +93,9 @@ def cuda_headers_targets(name, facts):
 def headers_targets(name, facts):
     cc_library(name = name, hdrs = native.glob(["include/**"]), includes = ["include"])
     native.filegroup(name = "third_party", srcs = ["licences"])
+
+def libraries_targets(name, facts):
+    locked_libraries(name = name, include = "include", **facts)
 
 def nvcc_targets(name, facts):
     cuda_toolkit(name = name, folder = "toolkit", device_runtime = "toolkit/lib/libcudadevrt.a", archs = facts["archs"])

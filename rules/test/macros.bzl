@@ -1,6 +1,7 @@
 """Test macros for pytest and for C++."""
 
 load("@rules_python//python:py_binary.bzl", "py_binary")
+load(":daily/debugger.bzl", "starter")
 load(":link/rules.bzl", "torch_program")
 load(":macros/source_sets.bzl", "group")
 load(":macros/sources.bzl", "TORCH", "define_headers", "define_objects", "helper_attrs", "owner_label")
@@ -52,7 +53,7 @@ def torch_py_test(name, srcs, *, deps = [], imports = [], variants = [], **kwarg
         deps = deps + [Label("//rules:pytest")],
         **helper_attrs(kwargs | {"testonly": True})
     )
-    _define_tests(name, variants, program = program, test_files = srcs, **kwargs)
+    _define_tests(name, variants, program = program, starter = starter(), test_files = srcs, **kwargs)
 
 def torch_cc_test(
         name,

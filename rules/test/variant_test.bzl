@@ -1,5 +1,6 @@
 """The rule that runs a program as a test, built in a given variant."""
 
+load(":daily/debugger.bzl", "DEBUGGER_ATTRS", "executable_for")
 load(":link/closure.bzl", "absorbed_once", "reach")
 load(":variants/variant.bzl", "to_variant")
 
@@ -7,12 +8,12 @@ def _variant_test_impl(ctx):
     (program,) = ctx.attr.program
     absorbed_once(ctx.label, [program])
     target = program[DefaultInfo].files_to_run.executable
-    executable = ctx.actions.declare_file(ctx.label.name)
-    files = [executable]
     if ctx.attr.requires_gpu:
-        files.append(ctx.actions.declare_file(ctx.label.name + ".bin"))
-        ctx.actions.expand_template(template = ctx.file._needs_gpu, output = executable, is_executable = True)
-    ctx.actions.symlink(output = files[-1], target_file = target, is_executable = True)
+        files = [ctx.actions.declare_file(ctx.label.name + suffix) for suffix in ("", ".bin")]
+        ctx.actions.expand_template(template = ctx.file._needs_gpu, output = files[0], is_executable = True)
+        ctx.actions.symlink(output = files[1], target_file = target, is_executable = True)
+    else:
+        files = executable_for(ctx, target)
 
     env = {name: ctx.expand_location(value, ctx.attr.data) for name, value in ctx.attr.env.items()}
     if ctx.files.test_files:
@@ -20,7 +21,7 @@ def _variant_test_impl(ctx):
     runfiles = ctx.runfiles(files + ctx.files.data)
     return [
         DefaultInfo(
-            executable = executable,
+            executable = files[0],
             runfiles = runfiles.merge_all([each[DefaultInfo].default_runfiles for each in [program] + ctx.attr.data]),
         ),
         RunEnvironmentInfo(environment = env, inherited_environment = ctx.attr.env_inherit),
@@ -28,7 +29,7 @@ def _variant_test_impl(ctx):
 
 variant_test = rule(
     implementation = _variant_test_impl,
-    attrs = {
+    attrs = DEBUGGER_ATTRS | {
         "data": attr.label_list(allow_files = True, cfg = to_variant),
         "env": attr.string_dict(),
         "env_inherit": attr.string_list(),

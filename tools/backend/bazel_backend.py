@@ -5,6 +5,8 @@
     build-backend = "bazel_backend"
     backend-path = ["tools/backend"]
 
+`pip install -e .` works too: an import then rebuilds what has changed.
+
 Config settings, as in `pip install . -C config=cuda -C cuda_archs=9.0`:
 
     config      Bazel configs, with commas between or given several times.
@@ -13,9 +15,13 @@ Config settings, as in `pip install . -C config=cuda -C cuda_archs=9.0`:
     target      The wheel's label. By default //:wheel.
 """
 
+import base64
 import contextlib
+import csv
 import gzip
+import hashlib
 import io
+import json
 import os
 import re
 import shutil
@@ -23,7 +29,8 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+import zipfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 Settings = Mapping[str, str | list[str]] | None
@@ -46,17 +53,22 @@ def _outside_isolation() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
 
 
-@contextlib.contextmanager
-def _bazel() -> Iterator[Callable[..., str]]:
-    """Runs Bazel with outputs of its own, since pip may delete the folder afterwards."""
+def _outputs() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fatwood")
-    cache = Path(os.environ.get("FATWOOD_CACHE") or home).absolute()
-    cache.mkdir(parents=True, exist_ok=True)
-    start = ["tools/bazel", f"--output_base={tempfile.mkdtemp(dir=cache)}"]
+    folder = Path(os.environ.get("FATWOOD_CACHE") or home).absolute() / "output"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
-    def run(*arguments: str) -> str:
+
+class _Bazel:
+    """Has outputs of its own, which the user's builds with other options leave alone."""
+
+    def __init__(self, output_base: str | Path) -> None:
+        self.start = ["tools/bazel", f"--output_base={output_base}"]
+
+    def run(self, *arguments: str) -> str:
         result = subprocess.run(
-            [*start, *arguments],
+            [*self.start, *arguments],
             env=_outside_isolation(),
             stdout=subprocess.PIPE,
             text=True,
@@ -66,11 +78,23 @@ def _bazel() -> Iterator[Callable[..., str]]:
             sys.exit(f"tools/bazel {arguments[0]} failed. Its messages are above.")
         return result.stdout
 
+    def build(self, options: list[str], target: str, ending: str) -> Path:
+        """Returns the target's file with that ending."""
+        self.run("build", *options, "--", target)
+        files = self.run("cquery", "--output=files", *options, "--", target).splitlines()
+        root = self.run("info", "execution_root").strip()
+        return Path(root, next(name for name in files if name.endswith(ending)))
+
+
+@contextlib.contextmanager
+def _temporary_bazel() -> Iterator[_Bazel]:
+    """Leaves no outputs, since pip may delete the project's folder afterwards."""
+    bazel = _Bazel(tempfile.mkdtemp(dir=_outputs()))
     try:
-        yield run
+        yield bazel
     finally:
         subprocess.call(
-            [*start, "clean", "--expunge", "--symlink_prefix=/"], env=_outside_isolation()
+            [*bazel.start, "clean", "--expunge", "--symlink_prefix=/"], env=_outside_isolation()
         )
 
 
@@ -79,35 +103,80 @@ def _has_torch() -> bool:
     return subprocess.call([sys.executable, "-c", code], cwd="/", env=_outside_isolation()) == 0
 
 
+def _target(settings: Settings) -> str:
+    return _parse(settings).get("target", ["//:wheel"])[-1]
+
+
+def _options(config_settings: Settings) -> list[str]:
+    settings = _parse(config_settings)
+    torch = settings.get("torch", ["installed" if _has_torch() else "default"])[-1]
+    print(f"Building with Bazel, for the torch `{torch}`.", flush=True)
+    configs = [name.strip() for text in settings.get("config", []) for name in text.split(",")]
+    options = [f"--config={name}" for name in configs]
+    options += [f"--@fatwood//config:cuda_archs={text}" for text in settings.get("cuda_archs", [])]
+    options += [f"--@fatwood//config:torch={torch}", f"--repo_env=FATWOOD_PYTHON={sys.executable}"]
+    return [*options, "--symlink_prefix=/"]
+
+
+def _wheel(bazel: _Bazel, options: list[str], target: str) -> Path:
+    wheel = bazel.build(options, target, ".whl")
+    python, abi = wheel.name.split("-")[-3:-1]
+    if abi != "abi3" and python != f"cp3{sys.version_info.minor}":
+        sys.exit(
+            f"That torch is for Python 3.{python[3:]}, and this is 3.{sys.version_info.minor}. "
+            "Install torch here first, to build against that."
+        )
+    return wheel
+
+
 def build_wheel(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
-    settings = _parse(config_settings)
-    torch = settings.get("torch", ["installed" if _has_torch() else "default"])[-1]
-    options = [
-        f"--config={name.strip()}"
-        for each in settings.get("config", [])
-        for name in each.split(",")
-    ]
-    options += [f"--@fatwood//config:cuda_archs={each}" for each in settings.get("cuda_archs", [])]
-    options += [f"--@fatwood//config:torch={torch}", f"--repo_env=FATWOOD_PYTHON={sys.executable}"]
-    options += ["--symlink_prefix=/", "--", settings.get("target", ["//:wheel"])[-1]]
-    print(f"Building with Bazel, for the torch `{torch}`.", flush=True)
-    with _bazel() as bazel:
-        bazel("build", *options)
-        files = bazel("cquery", "--output=files", *options).splitlines()
-        wheel = Path(
-            bazel("info", "execution_root").strip(), next(f for f in files if f.endswith(".whl"))
-        )
-        python, abi = wheel.name.split("-")[-3:-1]
-        if abi != "abi3" and python != f"cp3{sys.version_info.minor}":
-            sys.exit(
-                f"The torch `{torch}` is for Python 3.{python[3:]}, and this is "
-                f"3.{sys.version_info.minor}. "
-                "Install torch here first, to build against that."
-            )
+    with _temporary_bazel() as bazel:
+        wheel = _wheel(bazel, _options(config_settings), _target(config_settings))
         shutil.copyfile(wheel, Path(wheel_directory, wheel.name))
     return wheel.name
+
+
+def build_editable(
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
+    """The wheel's metadata and scripts, with a hook that imports its packages from the build."""
+    options, target = _options(config_settings), _target(config_settings)
+    key = hashlib.sha256(json.dumps([os.getcwd(), target, options]).encode()).hexdigest()[:20]
+    bazel = _Bazel(output_base := _outputs() / f"editable-{key}")
+    wheel = _wheel(bazel, options, target)
+    program = bazel.build(options, f"{target}.editable", ".editable")
+    description = json.loads(program.read_text())
+    settings = {
+        "command": [*bazel.start, "build", *options, "--noshow_progress", f"{target}.editable"],
+        "program": str(program),
+        "project": os.getcwd(),
+        "stamp": str(output_base / "editable.stamp"),
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        kept = [name for name in archive.namelist() if re.match(r"[^/]+\.d(?:ist-info|ata)/", name)]
+        files = {name: archive.read(name) for name in kept}
+    hook = f"_{wheel.name.partition('-')[0]}_editable"
+    files[f"{hook}.py"] = Path(f"{program}.runfiles", description["hook"]).read_bytes()
+    files[f"{hook}.json"] = json.dumps(settings).encode()
+    files[f"{hook}.pth"] = f"import {hook}; {hook}.install({description['names']!a})\n".encode()
+    _write_wheel(Path(wheel_directory, wheel.name), files)
+    return wheel.name
+
+
+def _write_wheel(path: Path, files: dict[str, bytes]) -> None:
+    (record,) = (name for name in files if name.endswith(".dist-info/RECORD"))
+    del files[record]
+    text = io.StringIO()
+    for name, data in files.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        csv.writer(text).writerow([name, f"sha256={digest}", len(data)])
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in (files | {record: f"{text.getvalue()}{record},,\n".encode()}).items():
+            member = zipfile.ZipInfo(name)
+            member.external_attr = (0o100755 if ".data/scripts/" in name else 0o100644) << 16
+            archive.writestr(member, data)
 
 
 def _sources() -> list[str]:
@@ -128,10 +197,8 @@ def _sources() -> list[str]:
 
 
 def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
-    with _bazel() as bazel:
-        rule = bazel(
-            "query", "--output=build", "--", _parse(config_settings).get("target", ["//:wheel"])[-1]
-        )
+    with _temporary_bazel() as bazel:
+        rule = bazel.run("query", "--output=build", "--", _target(config_settings))
     # Of a select, the last branch, which is for the CPU.
     name, version = (
         re.findall(rf'^  {key} = .*"([^"]*)"[}})]*,$', rule, re.M)[0]

@@ -67,19 +67,20 @@ def _macros_used(unit: Unit, shortcuts: Sequence[str]) -> set[str]:
 
 def compile_unit(unit: Unit, mode: Sequence[str]) -> tuple[Result, bool]:
     """Returns the compiler's result, and whether a compile with no shortcut might do better."""
-    pch, lean = unit.pch_flags(), unit.lean_flags()
+    lean = unit.lean_flags()
+    pch, whole = unit.pch_flags(bool(lean)), unit.pch_flags(False)
     result = attempt(unit, mode, [*pch, *lean])
     if result.returncode and pch and _PCH_TROUBLE.search(result.stdout):
         unit.note(f"gets no precompiled header, because clang refused it: {first_error(result)}")
-        pch = []
+        pch = whole = []
         result = attempt(unit, mode, lean)
     if result.returncode == 0:
         return result, False
-    lost_a_macro = bool(lean) and bool(_macros_used(unit, pch) - _macros_used(unit, pch + lean))
+    lost_a_macro = bool(lean) and bool(_macros_used(unit, whole) - _macros_used(unit, pch + lean))
     if not lost_a_macro and (_FINAL.search(first_error(result)) or _is_misspelt(unit, result)):
         return result, False
     if lost_a_macro or (lean and _MISSING_DECLARATION.search(first_error(result))):
-        result = attempt(unit, mode, pch)
+        result = attempt(unit, mode, whole)
         if result.returncode == 0:
             note_full_headers(unit)
     return result, result.returncode != 0

@@ -23,16 +23,22 @@ def _namespace(name: str) -> str:
     return rf"\b{name}\s*::|\btorch\s*(?:::|/)\s*{name}\b"
 
 
-# Part: what a file that needs it says. All but the last are headers of torch/all.h.
+# Part: what a file that needs it says. All but the last two are headers of torch/all.h.
 _PARTS = {
     "autograd": _namespace("autograd"),
     "data": _namespace("data"),
-    "jit": _namespace("jit") + r"|\bclass_\b|\bCustomClassHolder\b|\bRegisterOperators\b",
+    "fft": _namespace("fft"),
+    "jit": _namespace("jit"),
+    "nested": _namespace("nested"),
     "nn": _namespace("nn") + r"|\bTORCH_MODULE|" + _FRONT_END,
     "optim": _namespace("optim"),
     "serialize": _namespace("serialize") + "|" + _ARCHIVES,
+    "special": _namespace("special"),
     "jit_serialization": _namespace("jit") + "|" + _ARCHIVES,
+    "registration": r"\bclass_\b|\bCustomClassHolder\b|\bRegisterOperators\b",
 }
+# What torch/jit.h leads to, and files use without the rest of it.
+_REGISTRATION = ("ATen/core/op_registration/op_registration.h", "torch/custom_class.h")
 
 
 def _macro(part: str) -> str:
@@ -47,8 +53,12 @@ def overlay(header: str, includes: Sequence[str]) -> str:
             part = name.removeprefix("torch/").removesuffix(".h")
             if name.startswith("torch/csrc/jit/serialization/"):
                 part = "jit_serialization"
+            elif name.startswith("torch/csrc/jit/"):
+                part = "jit"
             line = f"#include <{name}>"
             lines += [f"#ifndef {_macro(part)}", line, "#endif"] if part in _PARTS else [line]
+        lines.append(f"#ifndef {_macro('registration')}")
+        lines += [*(f"#include <{name}>" for name in _REGISTRATION), "#endif"]
     else:
         # The body of torch/python.h does nothing but bind torch::nn modules.
         lines += [f"#ifndef {_macro('nn')}", f"#include_next <{header}>"]

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from tools.compile import clang, depfile
-from tools.compile.unit import Unit, parser, scratch_folder
+from tools.compile import clang, depfile, glue
+from tools.compile.unit import Unit, parser, scratch_folder, takes_earlier_result
 
 
 def _compile_plainly(unit: Unit, *extra: str) -> clang.Result:
@@ -28,7 +28,12 @@ def _compile(unit: Unit) -> clang.Result:
         result = _compile_plainly(unit, *lean)
         return _compile_plainly(unit) if lean and result.returncode else result
 
-    result, worth_retrying = clang.compile_unit(unit, ["-c", "-o", unit.options.output])
+    shared = glue.useful(unit)
+    mode = glue.front_end(unit) if shared else ["-c", "-o", unit.options.output]
+    result, worth_retrying = clang.compile_unit(unit, mode)
+    if shared and result.returncode == 0:
+        sys.stderr.write(result.stdout)
+        return glue.finish(unit, shared)
     if worth_retrying:
         retry = _compile_plainly(unit, "-Wfatal-errors")
         if retry.returncode == 0:
@@ -40,6 +45,8 @@ def _compile(unit: Unit) -> clang.Result:
 
 def main(argv: Sequence[str]) -> int:
     options = parser(__doc__).parse_args(argv)
+    if takes_earlier_result(options):
+        return 0
     with scratch_folder(options.output) as scratch:
         unit = Unit(options, scratch)
         result = _compile(unit)

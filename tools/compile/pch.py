@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tools.compile import flags as command_line
+from tools.compile import operators
 from tools.compile.scan import Kind, Scan
 
 # Masks of bits: "tiers" has the headers of each tier, and "reaches" those that a header leads to.
@@ -23,13 +24,17 @@ def manifest_path(pch: str) -> str:
     return pch + ".json"
 
 
+def _name(pch: str) -> str:
+    return os.path.basename(pch).removesuffix(".pch")
+
+
 class Tier:
     """A precompiled header, and the manifest that was written with it."""
 
     def __init__(self, path: str) -> None:
         with open(manifest_path(path)) as handle:
             manifest = json.load(handle)
-        self.path = path
+        self.path, self.name = path, _name(path)
         self.command_line_macros: dict[str, str | None] = manifest["command_line_macros"]
         # These three cover what this tier adds. Searching a string beats building a set.
         self._words: str = manifest["words"]
@@ -45,7 +50,7 @@ class Tier:
 
 @dataclass(frozen=True)
 class Choice:
-    path: str | None
+    tiers: list[Tier]  # The last is the one to use.
     obstacle: str | None = None  # Why a larger tier, which the file includes, was passed over.
 
 
@@ -58,12 +63,12 @@ def choose(
     unused_parts: set[str],
 ) -> Choice:
     if not chain:
-        return Choice(None)
+        return Choice([])
     with open(table_path) as handle:
         table = json.load(handle)
     macros = command_line.macros(flags)
     defined = [name for name, value in macros.items() if value is not None]
-    names = [os.path.basename(path).removesuffix(".pch") for path in chain]
+    names = [_name(path) for path in chain]
     usable: list[Tier] = []
     for path, ahead in zip(
         chain, included_tiers(names, table, scan, defined, unused_parts), strict=False
@@ -71,9 +76,9 @@ def choose(
         tier = Tier(path)
         obstacle = _obstacle([*usable, tier], ahead, macros) or _shadowed(tier, include_dirs)
         if obstacle:
-            return Choice(usable[-1].path if usable else None, obstacle)
+            return Choice(usable, obstacle)
         usable.append(tier)
-    return Choice(usable[-1].path if usable else None)
+    return Choice(usable)
 
 
 def included_tiers(
@@ -113,7 +118,7 @@ def _obstacle(
     tiers: Sequence[Tier], ahead: Sequence[tuple[Kind, str]], macros: Mapping[str, str | None]
 ) -> str | None:
     tier = tiers[-1]
-    for name in sorted({*macros, *tier.command_line_macros}):
+    for name in sorted({*macros, *tier.command_line_macros} - {operators.WITHOUT}):
         if macros.get(name) != tier.command_line_macros.get(name) and tier.mentions(name):
             return f"its flags set {name}, which torch's headers read"
     for kind, subject in dict.fromkeys(ahead):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tools.compile import depfile, lean, pch, scan
+from tools.compile import depfile, lean, operators, pch, scan
 from tools.compile import flags as command_line
 
 
@@ -18,6 +18,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     for name in ("label", "source", "output", "compiler", "declared", "unused"):
         result.add_argument(f"--{name}", required=True)
     result.add_argument("--torch_include", required=True, help="the torch repository's include/")
+    result.add_argument("--python_include", required=True)
+    result.add_argument("--earlier_unused", help="--unused of this compile for another Python")
+    result.add_argument("--earlier_python", help="--python_include of the same")
     result.add_argument("--gcc", help="for files that --compiler cannot build rightly")
     result.add_argument("--lean", action="store_true")
     for name, text in {
@@ -26,9 +29,25 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         "include_flag": "include folders and defines, for any compiler",
         "system_dir": "a folder or file that may be read, and is not the project's",
         "pch": "the chain of precompiled headers, smallest first",
+        "glue": "objects with inline code of torch's, which the file need not compile",
+        "earlier_output": "an output of the compile for another Python",
+        "in_place_of": "the output of this one that it may stand for",
     }.items():
         result.add_argument(f"--{name}", action="append", default=[], help=text)
     return result
+
+
+def takes_earlier_result(options: argparse.Namespace) -> bool:
+    """Copies the outputs of the compile for another Python, if that read none of its headers."""
+    if not options.earlier_unused:
+        return False
+    with open(options.earlier_unused) as handle:
+        if options.earlier_python not in handle.read().splitlines():
+            return False
+    for source, target in zip(options.earlier_output, options.in_place_of, strict=True):
+        shutil.copyfile(source, target)
+    with open(options.unused, "w"):
+        return True
 
 
 @contextlib.contextmanager
@@ -77,10 +96,20 @@ class Unit:
     def _unused_parts(self) -> set[str]:
         return lean.unused_parts(self.scan) if self.options.lean else set()
 
-    def lean_flags(self) -> list[str]:
-        return lean.flags(self._unused_parts, f"{self.options.torch_include}/lean")
+    @functools.cached_property
+    def _named_operators(self) -> str:
+        path = f"{self.scratch}/operators.h"
+        operators.write_list(self.options.torch_include, self.scan.text, path)
+        return path
 
-    def pch_flags(self) -> list[str]:
+    def lean_flags(self) -> list[str]:
+        if not (self.options.lean and self.scan.complete):
+            return []
+        parts = lean.flags(self._unused_parts, f"{self.options.torch_include}/lean")
+        return parts + operators.flags(self._named_operators)
+
+    @functools.cached_property
+    def _tiers(self) -> list[pch.Tier]:
         quoted = command_line.values(self.flags, "-iquote")
         choice = pch.choose(
             self.options.pch,
@@ -91,9 +120,20 @@ class Unit:
             self._unused_parts,
         )
         if choice.obstacle:
-            amount = "a smaller" if choice.path else "no"
+            amount = "a smaller" if choice.tiers else "no"
             self.note(f"gets {amount} precompiled header, because {choice.obstacle}.")
-        return ["-include-pch", choice.path] if choice.path else []
+        return choice.tiers
+
+    def has_tier(self, name: str) -> bool:
+        return any(tier.name == name for tier in self._tiers)
+
+    def pch_flags(self, is_lean: bool) -> list[str]:
+        """`is_lean` says whether they go with `lean_flags`."""
+        flags = ["-include-pch", self._tiers[-1].path] if self._tiers else []
+        if self.options.lean and self.has_tier(operators.TIER):
+            everything = f"{self.options.torch_include}/operators.h"
+            flags += ["-include", self._named_operators if is_lean else everything]
+        return flags
 
     def note(self, message: str) -> None:
         print(f"note: {self.options.source} {message}", file=sys.stderr)
@@ -103,7 +143,10 @@ class Unit:
         with open(self.options.declared) as handle:
             declared = handle.read().splitlines()
         options = self.options
-        depfile.check_declared(options.source, used, declared, options.system_dir, options.label)
+        folders = [*options.system_dir, self.scratch]
+        depfile.check_declared(options.source, used, declared, folders, options.label)
         read = {options.source, *used, *options.system_dir}
         with open(options.unused, "w") as handle:
             handle.writelines(f"{p}\n" for p in declared if p not in read and os.path.isfile(p))
+            if not any(path.startswith(f"{options.python_include}/") for path in used):
+                print(options.python_include, file=handle)

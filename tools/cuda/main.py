@@ -20,6 +20,8 @@ def main(argv: Sequence[str]) -> int:
     for name in ("cuda_flag", "ptxas_flag", "image"):
         parser.add_argument(f"--{name}", action="append", default=[])
     options = parser.parse_args(argv)
+    if unit.takes_earlier_result(options):
+        return 0
 
     compiler = nvcc if options.cuda_compiler == "nvcc" else clang_cuda
     run_pass = compiler.compile_device if options.which == "device" else compiler.compile_host

@@ -12,10 +12,11 @@ import shutil
 import sys
 import zlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from tools.compile import clang, depfile
 from tools.compile.unit import Unit
-from tools.cuda import images
+from tools.cuda import images, pruning
 from tools.errors import UserError
 
 Step = list[str]
@@ -103,7 +104,16 @@ class _Passes:
         def attempt(*shortcuts: str) -> clang.Result:
             compiler, *rest = preprocess
             flags = [*shortcuts, *unit.options.include_flag, "-MD", "-MF", unit.depfile]
-            return run([[compiler, *flags, *rest], *later])
+            result = run([[compiler, *flags, *rest]])
+            if result.returncode:
+                return result
+            if shortcuts and preprocess is self.device_preprocess:
+                path = Path(operand(preprocess, "-o"))
+                text = path.read_text("utf-8", "surrogateescape")
+                text = pruning.prune(text, f"{unit.options.torch_include}/torch")
+                path.write_text(text, "utf-8", "surrogateescape")
+            sys.stderr.write(result.stdout)
+            return run(later)
 
         lean = unit.lean_flags()
         result = attempt(*lean)

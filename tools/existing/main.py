@@ -53,6 +53,7 @@ class Existing:
             raise UserError(f"{self._torch} has no include/pybind11. Install a wheel of torch.")
         store.link_resolved(self._torch / "include", target / "include/torch")
         torch_headers.prepare(target / "include")
+        torch_headers.add_numpy(self.folders, target / "include")
 
         outside = {"cuda_home": self._cuda_home} if self._cuda_home else {}
         if self._installation:

@@ -13,6 +13,7 @@ from tools.fetch import (
     cuda_toolkit,
     cuda_versions,
     interpreter,
+    libraries,
     runners,
     source_releases,
     store,
@@ -68,6 +69,7 @@ def _torch(lock: Lock, target: Path, _: Sequence[str]) -> Facts:
     wheels.install(trees, target / "site-packages")
     wheels.merge(trees, "include/torch", target / "include/torch")
     torch_headers.prepare(target / "include")
+    torch_headers.add_numpy([target / "site-packages"], target / "include")
     return torch_facts.read(target / "site-packages/torch", target)
 
 
@@ -144,6 +146,7 @@ KINDS: dict[str, Callable[[Lock, Path, Sequence[str]], Facts]] = {
     "compilers": _compilers,
     "cuda_headers": _cuda_headers,
     "headers": _headers,
+    "libraries": lambda lock, target, _: libraries.lay_out(lock, target),
     "nvcc": _nvcc,
     "programs": _programs,
     "python": _python,

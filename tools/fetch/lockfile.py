@@ -23,6 +23,7 @@ _FIELDS = {
     "version": r"[0-9][A-Za-z0-9._+!-]*",
     "sha256": r"[0-9a-f]{64}",
     "file": rf"(?:{_NAME}/[A-Za-z0-9_][A-Za-z0-9._+!-]*\.(?:conda|tar\.bz2))?",
+    "source": r"(?:sdist|[a-z+]+://\S+)?",
 }
 
 
@@ -32,6 +33,7 @@ class Package:
     version: str
     sha256: str  # From a requirements file, those of all its files, with spaces between.
     file: str = ""  # For a conda package, its path inside the channel.
+    source: str = ""  # For a Python package with no wheel: "sdist", or its requirement's address.
 
 
 @dataclass
@@ -169,6 +171,9 @@ def _package(data: object, section: str, where: str) -> Package:
         if isinstance(value, str):
             value = value.strip().lower() if key == "sha256" else value.strip()
         missing = key == "file" and section == "conda" and not value
+        # A commit is its own checksum.
+        if key == "sha256" and re.match(r"git\+.*@[0-9a-f]{40}\b", str(data.get("source"))):
+            pattern = f"(?:{pattern})?"
         if missing or not isinstance(value, str) or not re.fullmatch(pattern, value):
             raise ValueError(f"package {data.get('name')!r} in {where} has {key} {value!r}")
         values[key] = value

@@ -83,6 +83,10 @@ def run(
     return result.stdout
 
 
+def is_offline(error: UserError) -> bool:
+    return str(error).startswith("cannot reach")
+
+
 def _explain(log: str, subject: str) -> str:
     if got := re.search(r"Expected sha256 (\w+)\s+(?:Expected +or \w+\s+)*Got\s+(\w+)", log):
         return (

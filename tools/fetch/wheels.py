@@ -8,6 +8,7 @@ import csv
 import os
 import re
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from tools import platforms
 from tools.errors import UserError
-from tools.fetch import bytecode, pip, store
+from tools.fetch import bytecode, pip, source_wheels, store
 from tools.fetch.lockfile import Package
 from tools.platforms import Platform
 
@@ -50,19 +51,23 @@ def fetch_by_name(
     def one(package: Package) -> Path:
         # CUDA's libraries hold no Python to speak of, so all interpreters share their gigabytes.
         compiler = None if _CUDA_LIBRARY.fullmatch(package.name) else python
+        built = _built(package, python_version, python, platform) if package.source else None
 
         def fill(folder: Path) -> None:
-            store.progress(f"fetching {package.name} {package.version}")
-            with tempfile.TemporaryDirectory(dir=folder) as downloads:
-                options = pip.target_options(python_version, platform)
-                unpack(pip.download(package, Path(downloads), options), folder)
+            if built:
+                unpack(built, folder)
+            else:
+                store.progress(f"fetching {package.name} {package.version}")
+                with tempfile.TemporaryDirectory(dir=folder) as downloads:
+                    options = pip.target_options(python_version, platform)
+                    unpack(pip.download(package, Path(downloads), options), folder)
             if compiler and (folder / "site-packages").is_dir():
                 bytecode.compile_tree(compiler, folder / "site-packages")
 
         # A requirements file lists the sums of several files, and a lock may have fetched ours.
         pyc = python_version if compiler else ""
         entries = [
-            store.entry(package.name, sha256, pyc, _LAYOUT)
+            store.entry(package.name, sha256 + package.source, pyc, _LAYOUT)
             for sha256 in (package.sha256, *package.sha256.split())
         ]
         return store.ensure(next(filter(Path.is_dir, entries), entries[0]), fill)
@@ -74,6 +79,16 @@ def fetch_by_name(
         return dict(zip([p.name for p in ordered], pool.map(one, ordered), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _built(package: Package, version: str, python: Path | None, platform: Platform) -> Path:
+    wheel = source_wheels.build(package, python or Path(sys.executable), version)
+    if platform != platforms.HOST and not wheel.name.endswith("-any.whl"):
+        raise UserError(
+            f"{package.name} has no wheel for {platform.title}, and has code to compile, which "
+            "pip can do only for this machine. Require a release that has a wheel."
+        )
+    return wheel
 
 
 def unpack(wheel: Path, folder: Path) -> None:

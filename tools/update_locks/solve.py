@@ -3,17 +3,20 @@
 import asyncio
 import json
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tools.errors import UserError
-from tools.fetch import conda, pip, store
+from tools.fetch import conda, pip, source_wheels, store
 from tools.fetch.interpreter import Interpreter
 from tools.fetch.lockfile import Package, canonical_name
 from tools.platforms import HOST, Platform
 
 _ALONE = "--no-deps"  # The one option that a group may list.
+_ADDRESS = re.compile(r"\s*@\s*[a-z+]+://\S+")
 
 
 def conda_packages(requires: Sequence[str], platform: Platform) -> list[Package]:
@@ -43,15 +46,16 @@ def conda_packages(requires: Sequence[str], platform: Platform) -> list[Package]
     ]
 
 
-def wheels(
+def _installs(
     requires: Sequence[str],
+    options: Sequence[str],
     python: Interpreter,
     pinned: Sequence[Package],
-    platform: Platform = HOST,
+    platform: Platform,
 ) -> list[Package]:
-    """Solves `requires` beside the `pinned` packages, and returns the others that it needs.
+    """What pip would install.
 
-    pip runs under the locked interpreter, because it evaluates markers for the one it runs in.
+    It runs under the locked interpreter, because it evaluates markers for the one it runs in.
     That is this machine's, and is told that it has the platform's processor.
     """
     with tempfile.TemporaryDirectory() as scratch:
@@ -63,29 +67,64 @@ def wheels(
         )
         arguments = ["install", "--dry-run", "--ignore-installed", f"--report={report}"]
         arguments += [f"--target={scratch}/unused", f"--constraint={constraints}"]
-        if _ALONE in requires:
-            arguments.append(_ALONE)
-            requires = [each for each in requires if each != _ALONE]
-        for requirement in requires:
-            if requirement.lstrip().startswith("-"):
-                raise UserError(
-                    f"{requirement!r} is a pip option and not a requirement. Put options in "
-                    "pip's configuration."
-                )
         pip.run(
-            [*arguments, *pip.target_options(python.version, platform), *requires],
+            [*arguments, *options, *requires],
             ", ".join(requires),
             python.executable,
             {"PIP_CONSTRAINT": os.devnull, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": scratch},
         )
-        installs = json.loads(report.read_text())["install"]
-    known = {package.name for package in pinned}
-    packages = [
-        Package(
-            canonical_name(item["metadata"]["name"]),
-            item["metadata"]["version"],
-            item["download_info"]["archive_info"]["hashes"]["sha256"],
-        )
-        for item in installs
-    ]
+        return [_package(item) for item in json.loads(report.read_text())["install"]]
+
+
+def _package(item: dict[str, Any]) -> Package:
+    """Reads one entry of pip's report."""
+    name, origin = canonical_name(item["metadata"]["name"]), item["download_info"]
+    version, url = item["metadata"]["version"], origin["url"]
+    folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    if origin.get("vcs_info", {}).get("vcs") == "git":
+        commit = origin["vcs_info"]["commit_id"]
+        return Package(name, version, "", source=f"git+{url}@{commit}{folder}")
+    if "archive_info" not in origin:
+        raise UserError(f"{name} is at {url}, which has no checksum. Use an archive, or git.")
+    source = "" if url.endswith(".whl") else source_wheels.SDIST
+    sha256 = origin["archive_info"]["hashes"]["sha256"]
+    return Package(name, version, sha256, source=url + folder if item["is_direct"] else source)
+
+
+def wheels(
+    requires: Sequence[str],
+    python: Interpreter,
+    pinned: Sequence[Package],
+    platform: Platform = HOST,
+) -> list[Package]:
+    """Solves `requires` beside the `pinned` packages, and returns the others that it needs.
+
+    Only if wheels alone cannot meet them are sources looked at, which runs their code.
+    """
+    alone = [_ALONE] if _ALONE in requires else []
+    requires = [text for text in requires if text != _ALONE]
+    for text in requires:
+        if text.lstrip().startswith("-"):
+            raise UserError(
+                f"{text!r} is a pip option and not a requirement. Put options in pip's "
+                "configuration."
+            )
+    options = [*alone, *pip.target_options(python.version, platform)]
+    by_name = [_ADDRESS.sub("", text) for text in requires]
+    known, packages = {package.name for package in pinned}, None
+    if by_name == requires:
+        try:
+            packages = _installs(requires, options, python, pinned, platform)
+        except UserError as error:
+            if pip.is_offline(error):
+                raise
+    if packages is None:
+        # pip takes sources only for this machine. Their wheels then stand in an ordinary solve.
+        found = _installs(requires, [*alone, "--prefer-binary"], python, pinned, HOST)
+        sources = {package.name: package for package in found if package.source}
+        for package in sources.values():
+            wheel = source_wheels.build(package, python.executable, python.version)
+            by_name.append(str(wheel))
+        solved = _installs(by_name, options, python, pinned, platform)
+        packages = [sources.get(package.name, package) for package in solved]
     return [package for package in packages if package.name not in known]
