@@ -1,4 +1,4 @@
-"""Builds torch-scatter and torch-spline-conv with setup.py and with Fatwood, and compares."""
+"""Builds other people's projects with setup.py and with Fatwood, and compares."""
 
 import argparse
 import contextlib
@@ -10,10 +10,10 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks import report, scaling
+from benchmarks import inline, report, scaling
 from benchmarks.measure import Cost, total
 from benchmarks.peer import Peer, environment
-from benchmarks.projects import PROJECTS, Project, edit
+from benchmarks.projects import LARGE, PROJECTS, Project, edit
 from benchmarks.rules import Rules
 from tools.fetch import store
 from tools.migrate.environment import Environment
@@ -57,7 +57,7 @@ def operator_speed(project: Project, peer: Peer, ours: Rules, env: Environment) 
     return [f"{name}: {ours / gcc:.2f} times g++'s run time" for name, (gcc, ours) in best.items()]
 
 
-def cuda_cases(peer: Peer, ours: Rules, env: Environment) -> Results:
+def cuda_cases(peer: Peer, ours: Rules, env: Environment, with_clang: bool) -> Results:
     def build(config: str) -> Cost:
         cost = ours.build(f"--config={config}", f"--cuda_archs={ARCHS}")
         for library in (path for path in ours.libraries() if "version" not in path.name):
@@ -72,18 +72,24 @@ def cuda_cases(peer: Peer, ours: Rules, env: Environment) -> Results:
     peer.clean()
     peer_build = peer.build(ARCHS)
     ours.forget("--config=cuda")
-    nvcc = build("cuda")
-    build("cuda_clang")
-    ours.edit_every_source()
-    return {
-        "CUDA, nvcc, nothing cached": (peer_build, nvcc),
-        "CUDA, clang, headers cached": (peer_build, build("cuda_clang")),
-    }
+    results = {"CUDA, nvcc, nothing cached": (peer_build, build("cuda"))}
+    if with_clang:
+        build("cuda_clang")
+        ours.edit_every_source()
+        results["CUDA, clang, headers cached"] = (peer_build, build("cuda_clang"))
+    return results
+
+
+def large_cases(folder: Path, env: Environment, jobs: int) -> Results:
+    peer, ours = Peer(LARGE, folder / "peer", env, jobs), Rules(LARGE, folder / "rules", jobs)
+    with ours.workspace:
+        cases = cpu_cases(LARGE, peer, ours)
+    return {f"{LARGE.name}: {case}": costs for case, costs in cases.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="build_speed", description=__doc__)
-    parts = ["cpu", "cuda", "scaling"]
+    parts = ["cpu", "cuda", "clang", "inline", "large", "scaling"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     names = [project.name for project in PROJECTS]
     parser.add_argument("--projects", nargs="+", choices=names, default=names)
@@ -94,12 +100,13 @@ def main() -> None:
     projects = [project for project in PROJECTS if project.name in options.projects]
 
     results: list[Results] = []
+    others: Results = {}  # Cases that are no sum over the projects.
     notes = [f"{options.jobs} jobs; " + subprocess.getoutput("g++ --version").splitlines()[0]]
     with contextlib.ExitStack() as stack:
         # Beside the store, so that its files can be linked and not copied.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=store.cache_folder())))
         env = environment(folder / "environment")
-        for project in projects if {"cpu", "cuda"} & {*options.only} else []:
+        for project in projects if {"cpu", "cuda", "clang"} & {*options.only} else []:
             peer = Peer(project, folder / project.name / "peer", env, options.jobs)
             ours = Rules(project, folder / project.name / "rules", options.jobs)
             results.append({})
@@ -109,9 +116,13 @@ def main() -> None:
                     idle = min(ours.build().seconds for _ in range(3))
                     notes.append(f"{project.name}, nothing changed: {idle:.2f} s")
                     notes += operator_speed(project, peer, ours, env)
-                if "cuda" in options.only:
-                    results[-1] |= cuda_cases(peer, ours, env)
+                if {"cuda", "clang"} & {*options.only}:
+                    results[-1] |= cuda_cases(peer, ours, env, "clang" in options.only)
             store.progress(f"{project.name}: {results[-1]} {notes}")
+        if "inline" in options.only:
+            others |= inline.cases(env)
+        if "large" in options.only:
+            others |= large_cases(folder / LARGE.name, env, options.jobs)
         if "scaling" in options.only:
             notes += scaling.switching(folder / "switching") + scaling.analysis(folder / "analysis")
             notes += scaling.test_start(folder / "test_start", env)
@@ -120,6 +131,7 @@ def main() -> None:
         report.Row(case, [each[case][0] for each in results], [each[case][1] for each in results])
         for case in (results[0] if results else ())
     ]
+    rows += [report.Row(case, costs[:1], costs[1:]) for case, costs in others.items()]
     if rows:
         print(report.table(rows, [project.name for project in projects]), end="\n\n")
         if options.chart:

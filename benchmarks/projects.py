@@ -16,12 +16,13 @@ class Project:
     name: str
     optimisation: str  # The level that its setup.py asks for.
     edited: tuple[str, ...]  # One file of autograd bindings, and one of kernels.
+    release: tuple[str, ...] = ()  # Its version and checksum, unless the tests have those.
 
     def unpack(self, folder: Path) -> None:
         pins = (CHECKOUT / "rules/repositories/development.bzl").read_text()
         pin = re.search(rf'"{self.name}": \("(.*)", "(.*)"\)', pins)
-        assert pin, self.name
-        release = lockfile.Package(self.name.replace("_", "-"), *pin.groups())
+        version, sha256 = pin.groups() if pin else self.release
+        release = lockfile.Package(self.name.replace("_", "-"), version, sha256)
         shutil.copytree(source_releases.fetch(release, TORCH_LOCK), folder, dirs_exist_ok=True)
 
 
@@ -29,6 +30,13 @@ PROJECTS = [
     Project("torch_scatter", "-O3", ("csrc/scatter.cpp", "csrc/cpu/scatter_cpu.cpp")),
     Project("torch_spline_conv", "-O2", ("csrc/basis.cpp", "csrc/cpu/basis_cpu.cpp")),
 ]
+# Fourteen extensions. Its BUILD file is the one that migration writes.
+LARGE = Project(
+    "torch_sparse",
+    "-O3",
+    ("csrc/spmm.cpp", "csrc/cpu/sample_cpu.cpp"),
+    ("0.6.18", "2f14c510a6e93f404c6ea357210615b3c15a71731f9dbd86f25434e34fb5a741"),
+)
 
 
 def edit(path: Path) -> None:

@@ -6,6 +6,14 @@ from html import escape
 
 from benchmarks.measure import Cost, total
 
+GOALS = {
+    "CPU, precompiled headers cached": 13,
+    "CPU, nothing cached": 4,
+    "Edit one .cpp": 12,
+    "CUDA, nvcc, nothing cached": 4.5,
+    "load_inline, a second small kernel": 10,
+}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -24,11 +32,13 @@ def table(rows: Sequence[Row], projects: Sequence[str]) -> str:
         "setup.py",
         "Fatwood",
         "Times faster",
+        "Goal",
         *projects,
         "Peak MB, setup.py",
         "Fatwood",
     ]
     lines = [heads, ["---", *["---:"] * (len(heads) - 1)]]
+    blank = [""] * len(projects)
     for row in rows:
         sums = [total(row.peer), total(row.ours)]
         ratios = [
@@ -36,7 +46,8 @@ def table(rows: Sequence[Row], projects: Sequence[str]) -> str:
         ]
         lines.append(
             [row.case, *(f"{cost.seconds:.1f} s" for cost in sums), f"**{row.ratio:.1f}**"]
-            + [f"{ratio:.1f}" for ratio in ratios]
+            + [str(GOALS.get(row.case, ""))]
+            + ([f"{ratio:.1f}" for ratio in ratios] if len(ratios) == len(projects) else blank)
             + [f"{cost.peak_mb:.0f}" for cost in sums]
         )
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -44,7 +55,7 @@ def table(rows: Sequence[Row], projects: Sequence[str]) -> str:
 
 def chart(rows: Sequence[Row]) -> str:
     """An SVG with a bar for each case, and a line where setup.py is."""
-    left, width, pitch = 290, 380, 30
+    left, width, pitch = 350, 330, 30
     scale = width / max(row.ratio for row in rows)
     bottom = 40 + pitch * len(rows)
     parts = [

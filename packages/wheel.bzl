@@ -24,6 +24,6 @@ def fatwood_wheel(name, variant = "", version_suffix = "", **kwargs):
         summary = "A native runtime for PyTorch models",
         variant = variant,
         version = VERSION + version_suffix,
-        deps = ["//python:fatwood"],
+        deps = ["//python:cpp_extension"],
         **kwargs
     )

@@ -34,11 +34,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from fatwood import cpp_extension as cpp_extension
     from fatwood import onnx as onnx
 else:
 
     def __getattr__(name: str) -> object:
-        """`fatwood.onnx` is imported when it is first used, since its package is optional."""
-        if name != "onnx":
+        """These are imported when they are first used. onnx's own package is optional."""
+        if name not in ("cpp_extension", "onnx"):
             raise AttributeError(f"module 'fatwood' has no attribute {name!r}")
-        return importlib.import_module("fatwood.onnx")
+        return importlib.import_module(f"fatwood.{name}")

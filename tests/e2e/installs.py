@@ -21,11 +21,12 @@ class Venv:
     def __init__(self, folder):
         self.folder, self.python = folder, folder / "bin/python"
         self.site_packages = folder / "lib/python3.11/site-packages"
+        kept = ("FATWOOD_", "HOME", "PATH", "PIP_", "XDG_")
+        self.variables = {k: v for k, v in os.environ.items() if k.startswith(kept)}
 
     def run(self, *arguments, succeeds=True, cwd="/", env=None):
         """Runs its Python with none of Bazel's variables, and returns all that it printed."""
-        kept = ("FATWOOD_", "HOME", "PATH", "PIP_", "XDG_")
-        env = {k: v for k, v in os.environ.items() if k.startswith(kept)} | (env or {})
+        env = self.variables | (env or {})
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         result = subprocess.run(
             [self.python, "-B", *arguments], cwd=cwd, env=env, check=False, **pipes

@@ -10,7 +10,7 @@ import pytest
 
 from tests.e2e import migrating
 from tests.e2e.own_build import migrated_compiles, wheel_contents
-from tests.e2e.workspace import Workspace, copy_checkout
+from tests.e2e.workspace import Workspace, commit_all, copy_checkout
 
 HEAD = """
 import os, torch
@@ -151,6 +151,98 @@ extern "C" int chunks() {
     assert "chunks: 1" in bench.workspace.run("run", "//:python", "--", "-c", code)
     bench.workspace.replace("BUILD.bazel", '"-fno-openmp"', "")
     assert "chunks: 2" in bench.workspace.run("run", "//:python", "--", "-c", code)
+
+
+CMAKE = """
+cmake_minimum_required(VERSION 3.18)
+project(demo C CXX)
+find_package(Torch REQUIRED)
+find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
+set(FACTOR 6)
+configure_file(config.h.in config.h)
+add_custom_command(OUTPUT made.c COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_SOURCE_DIR}/made.txt made.c)
+add_library(helper STATIC helper.c made.c)
+target_compile_definitions(helper PRIVATE BASE=7)
+Python_add_library(_C MODULE WITH_SOABI ops.cpp)
+target_include_directories(_C PRIVATE ${CMAKE_BINARY_DIR})
+target_link_libraries(_C PRIVATE helper ${TORCH_LIBRARIES})
+if(CMAKE_CUDA_COMPILER)
+  target_sources(_C PRIVATE kernel.cu)
+endif()
+install(TARGETS _C DESTINATION demo)
+"""
+
+
+def test_scikit_build_with_a_static_library_and_generated_files(bench):
+    pyproject = '[build-system]\nrequires = ["scikit-build-core"]\n'
+    pyproject += 'build-backend = "scikit_build_core.build"\n[project]\nname = "demo"\nversion = "1"'
+    files = {"CMakeLists.txt": CMAKE, "pyproject.toml": pyproject, "src/demo/__init__.py": "A = 1"}
+    files |= {"config.h.in": "#define FACTOR @FACTOR@", "made.txt": "int made = 100;"}
+    files |= {"helper.c": "extern int made;\nint base(void) { return BASE + made; }"}
+    files |= {"kernel.cu": "__global__ void kernel() {}"}
+    files["ops.cpp"] = '#include "config.h"\n#ifdef BASE\n#error\n#endif\nextern "C" int base();\n'
+    files["ops.cpp"] += 'extern "C" int product() { return base() * FACTOR; }'
+    bench.start(files)
+    assert "Not translated" not in bench.migrate()
+    code = "import ctypes, demo._C; print('product', ctypes.CDLL(demo._C.__file__).product())"
+    assert "product 642" in bench.workspace.run("run", "//:python", "--", "-c", code)
+    assert ("_C", "kernel.cu") in migrated_compiles(bench.workspace, "--config=cuda")
+    assert wheel_contents(bench.build_wheel())["demo/__init__.py"] == b"A = 1"
+    assert not (bench.after / "tools/generated/demo").exists()
+
+
+def test_cython_with_numpy_and_a_header(bench):
+    setup = """
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+module = Extension("demo.fast", ["demo/fast.pyx"], include_dirs=[numpy.get_include()], language="c++")
+setup(name="demo", version="1", packages=["demo"], ext_modules=cythonize([module], compiler_directives={"cdivision": True}))
+"""
+    source = """
+cimport numpy
+from libcpp.vector cimport vector
+from demo.shared cimport twice
+cdef extern from "three.h":
+    int THREE
+def run(numpy.ndarray[double] values, int number):
+    cdef vector[int] items = [twice(number), THREE]
+    return items[0] // items[1], values[0]
+"""
+    files = {"setup.py": setup, "demo/__init__.py": "", "demo/fast.pyx": source}
+    files |= {"demo/three.h": "#define THREE 3", "pyproject.toml": '[build-system]\nrequires = ["cython"]'}
+    bench.start(files | {"demo/shared.pxd": "cdef inline int twice(int x):\n    return 2 * x\n"})
+    bench.migrate()
+    assert not list(bench.after.rglob("*.cpp"))
+    code = "import demo.fast, numpy; print(*demo.fast.run(numpy.ones(1), -4))"
+    assert "-2 1.0" in bench.workspace.run("run", "//:python", "--", "-c", code)
+
+
+def test_requirements_from_git_and_without_a_wheel(bench):
+    origin = bench.folder / "origin"
+    origin.mkdir()
+    (origin / "setup.py").write_text("from setuptools import setup\nsetup(name='far', version='2', py_modules=['far'])")
+    (origin / "far.py").write_text("WORD = 'first'")
+    commit = commit_all(origin)
+    requires = [f"far @ git+{origin.as_uri().replace('//', '//localhost')}", "antlr4-python3-runtime==4.9.3"]
+    bench.start(ONE_FILE | {"setup.py": PLAIN % f'version="1", install_requires={requires}'})
+    assert "Not translated" not in bench.migrate()
+    assert f"origin@{commit}" in (bench.after / "locks/torch.json").read_text()
+    code = "import antlr4, far; print(far.WORD, 'commit')"
+    assert "first commit" in bench.workspace.run("run", "//:python", "--", "-c", code)
+
+
+def test_a_library_from_the_lock_reaches_tests_and_the_wheel(bench):
+    setup = PLAIN.replace('["a.cpp"]', '["a.cpp"], libraries=["webp"]') % 'version="1"'
+    source = '#include <webp/decode.h>\nextern "C" int major() { return WebPGetDecoderVersion() >> 16; }'
+    bench.start({"setup.py": setup, "a.cpp": source})
+    assert "libwebp-base: this library comes from conda-forge" in bench.migrate()
+    code = "import a, ctypes; print('major', ctypes.CDLL(a.__file__).major(), open('/proc/self/maps').read())"
+    output = bench.workspace.run("run", "//:python", "--", "-c", code)
+    assert "major 1" in output
+    assert "locked_lib/libwebp.so" in output
+    shipped = [name for name in wheel_contents(bench.build_wheel()) if ".libs/" in name]
+    assert sorted(name.partition(".so")[0] for name in shipped) == ["demo.libs/libsharpyuv", "demo.libs/libwebp"]
 
 
 def test_fatwood_and_the_project_under_tmp():

@@ -99,6 +99,7 @@ def test_a_select_gives_each_variant_its_options_in_order(seed):
         ("-gencode arch=compute_90a,code=sm_90a", "9.0a"),
         ("--generate-code=arch=compute_80,code=[sm_80,sm_86,compute_80]", "8.0+PTX;8.6"),
         ("-gencode=arch=compute_100,code=compute_100 -O3", "compute_100"),
+        ("-gencode arch=compute_100f,code=sm_100 -gencode arch=compute_80,code=sm_80", "8.0;10.0f"),
         ("-arch sm_86", "8.6+PTX"),
         ("-arch=compute_80 -code=sm_80,sm_86", "8.0;8.6"),
         ("-arch=all-major", "7.5;8.0;9.0;10.0;12.0+PTX"),
@@ -151,8 +152,8 @@ def test_globs_match_the_files_and_no_others(tmp_path, seed):
     def bazels_glob(include, exclude=()):
         return list(matches(include) - matches(exclude))
 
-    code = starlark.render(globs.exact(tmp_path, wanted, ["p"]))
-    assert sorted(eval(code, {"glob": bazels_glob})) == sorted(wanted)
+    for value in (globs.exact(tmp_path, wanted, ["p"]), globs.compact(tmp_path, wanted)):
+        assert sorted(eval(starlark.render(value), {"glob": bazels_glob})) == sorted(wanted)
 
 
 @pytest.mark.parametrize("is_repository", [True, False])

@@ -43,8 +43,8 @@ def tier(tmp_path, read):
         result = read(text + "py::object x;\n", [flag[2:] for flag in flags], **headers)
         chain = [str(tmp_path / name) for name in ("aten", "python")]
         arguments = (["-DNDEBUG", *flags], [str(tmp_path)], lean.unused_parts(result))
-        path = pch.choose(chain, str(tmp_path / "tiers.json"), result, *arguments).path
-        return path and path.rpartition("/")[2]
+        tiers = pch.choose(chain, str(tmp_path / "tiers.json"), result, *arguments).tiers
+        return tiers[-1].name if tiers else None
 
     return choose
 

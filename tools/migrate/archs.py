@@ -39,7 +39,10 @@ def of_options(options: Iterable[str], supported: Sequence[int]) -> set[Code]:
     codes, virtual, real = set(), "", ""
     for match in filter(None, map(OPTION.fullmatch, options)):
         if match[1].startswith("gen"):
-            codes |= _named(re.sub(r"arch=\w+", "", match[2]))
+            named = _named(re.sub(r"arch=\w+", "", match[2]))
+            # With arch=compute_100f, code=sm_100 is for the whole family.
+            family = {number for number, suffix, _ in _named(match[2]) if suffix == "f"}
+            codes |= {(n, "f" if n in family else suffix, is_ptx) for n, suffix, is_ptx in named}
         elif "arch" in match[1]:
             virtual = match[2]
         else:
@@ -80,12 +83,16 @@ def capabilities(text: str) -> list[tuple[int, int]]:
     return sorted({divmod(code[0], 10) for code in of_list(text) or of_list(DEFAULT)})
 
 
+def with_suffixes(supported: Sequence[int]) -> str:
+    """Such as "9.0a;10.0a"."""
+    return ";".join(_dotted(n, "a") for n in supported if n >= _OLDEST_WITH_SUFFIX and n % 10 == 0)
+
+
 def usual_lists(supported: Sequence[int]) -> list[str]:
     """The values of --cuda_archs that a build which depends on them is run for."""
     names = [_dotted(number) for number in supported]
     lists = [name + ptx for name in names for ptx in ("", "+PTX")]
-    lists += [_dotted(n, "a") for n in supported if n >= _OLDEST_WITH_SUFFIX and n % 10 == 0]
-    return [*lists, *_COMMON_LISTS]
+    return [*lists, *with_suffixes(supported).split(";"), *_COMMON_LISTS]
 
 
 def follow_the_list(compiled: Mapping[str, set[Code]]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tools.migrate import globs
 from tools.migrate.builds import CPU
 from tools.migrate.choices import Choices
-from tools.migrate.extensions import Target
+from tools.migrate.extensions import Target, part_name
 from tools.migrate.layout import Layout
 from tools.migrate.metadata import Metadata
 from tools.migrate.placed_files import placing_statements
@@ -24,7 +24,9 @@ _LOADS = {
     "@bazel_skylib//rules:copy_file.bzl": ["copy_file"],
     "@bazel_skylib//rules:write_file.bzl": ["write_file"],
     "@fatwood//:torch_libs.bzl": [
+        "cython_source",
         "requires_cuda",
+        "torch_cc_library",
         "torch_compile_commands",
         "torch_extension",
         "torch_interpreter",
@@ -33,6 +35,7 @@ _LOADS = {
     ],
     "@rules_python//python:py_library.bzl": ["py_library"],
 }
+_FEW_TESTS = 5  # With more files, each is a test of its own, which is cached and fails by itself.
 _GUARDED = ("py_library", "torch_extension")
 _RESERVED = ("compile_commands", "entry_points", "metadata", "pytest", "python", "wheel")
 
@@ -61,6 +64,8 @@ class BuildFile:
         layout: Layout,
         choices: Choices,
     ) -> None:
+        self._parts = [target for target in targets if target.is_part]
+        targets = [target for target in targets if not target.is_part]
         self._project, self._described, self._targets = project, described, targets
         self._files, self._layout, self._choices = files, layout, choices
         self._statements: list[str | Call | Comprehension] = []
@@ -82,7 +87,7 @@ class BuildFile:
         self._statements.append(self._package(self._extensions(), placed, has_extra))
         deps = [f":{self.package}"]
         self._statements.append(Call("torch_interpreter", [], {"name": "python", "deps": deps}))
-        self._statements += [self._tests(deps)] if self._files.tests else []
+        self._statements += self._tests(deps) if self._files.tests else []
         self._statements += [
             self._wheel(deps, report),
             Call("torch_compile_commands", [], {"name": "compile_commands", "targets": deps}),
@@ -118,8 +123,8 @@ class BuildFile:
 
     def _extensions(self) -> list[Value]:
         """Writes the extensions. Returns terms that list those of the variant."""
-        included = {path for target in self._targets for path in target.included}
-        folders = {folder for target in self._targets for folder in target.folders}
+        included = {path for target in [*self._targets, *self._parts] for path in target.included}
+        folders = {folder for target in [*self._targets, *self._parts] for folder in target.folders}
         # A glob finds only what is there, and a label must not be listed twice.
         placed = included & self._layout.placed.keys()
         patterns = [f"*{suffix}" for suffix in HEADER_SUFFIXES]
@@ -136,9 +141,15 @@ class BuildFile:
                 not own or all(o in (None, own) for o in others)
             )
             alike.setdefault(key if fits else target.module, []).append(target)
-        if hdrs and len(alike) > 1:
+        if hdrs and len(alike) + len(self._parts) > 1:
             self._statements.append(f"HDRS = {render(hdrs)}")
             hdrs = Code("HDRS")
+
+        for part in self._parts:
+            named = {"name": part_name(part.module), "srcs": part.srcs, "hdrs": hdrs}
+            attributes = part.attributes | {k: v for k, v in named.items() if v} | {"pch": part.pch}
+            self._statements.append(Call("torch_cc_library", [], attributes))
+        self._statements += [call for target in self._targets for call in target.cython]
 
         terms: list[Value] = []
         for group in alike.values():
@@ -246,7 +257,7 @@ class BuildFile:
         )
         return Call("torch_wheel", [], attributes | {"name": "wheel", "deps": deps})
 
-    def _tests(self, deps: list[str]) -> Call:
+    def _tests(self, deps: list[str]) -> list[str | Call | Comprehension]:
         files = self._files
         everything = [f"{folder}/**" for folder in files.test_folders]
         data = joined(
@@ -255,10 +266,18 @@ class BuildFile:
                 Call("glob", [everything], {"exclude": ["**/*.pyc"]}) if everything else [],
             ]
         )
-        attributes = {
-            "name": "pytest",
-            "size": "large",
-            "srcs": _files(files.tests, files.test_folders, TEST_PATTERNS),
-            "deps": deps,
-        }
-        return Call("torch_py_test", [], attributes | ({"data": data} if data else {}))
+        attributes: dict[str, Value] = {"size": "large", "deps": deps}
+        attributes |= {"data": data} if data else {}
+        if len(files.tests) <= _FEW_TESTS:
+            srcs = _files(files.tests, files.test_folders, TEST_PATTERNS)
+            return [Call("torch_py_test", [], attributes | {"name": "pytest", "srcs": srcs})]
+        # pytest finds each conftest.py among the data.
+        tests = [path for path in files.tests if os.path.basename(path) != "conftest.py"]
+        name = Code('test.removesuffix(".py")')
+        each = Call("torch_py_test", [], attributes | {"name": name, "srcs": [Code("test")]})
+        suite = {"name": "pytest", "tests": Code(f"[{name.text} for test in TESTS]")}
+        return [
+            f"TESTS = {render(_files(tests, files.test_folders, TEST_PATTERNS))}",
+            Comprehension(each, "for test in TESTS"),
+            Call("test_suite", [], suite),
+        ]

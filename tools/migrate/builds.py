@@ -13,7 +13,10 @@ from typing import Any
 
 from tools.errors import UserError
 from tools.migrate import archs
+from tools.migrate.cmake import programs as cmake_programs
+from tools.migrate.cmake import targets as cmake_targets
 from tools.migrate.environment import Environment
+from tools.migrate.extension import Extension
 from tools.migrate.inspect_setup import ARCH_LIST, PLACEHOLDER
 from tools.migrate.scratch_copy import ScratchCopy
 
@@ -41,28 +44,6 @@ class Backend:
 
 
 @dataclass
-class Extension:
-    """What setuptools would compile and link, with absolute paths."""
-
-    file: str  # In the wheel.
-    sources: list[str]
-    cxx: list[str]
-    nvcc: list[str]
-    link: list[str]
-    arch_list: str  # TORCH_CUDA_ARCH_LIST, which setup.py may have set.
-    device_link: bool
-    libraries: list[str]
-    library_dirs: list[str]
-    include_dirs: list[str]
-    objects: list[str]
-
-    @property
-    def module(self) -> str:
-        folder, name = os.path.split(self.file)
-        return os.path.join(folder, name.partition(".")[0]).replace("/", ".")
-
-
-@dataclass
 class Build:
     error: str  # The end of its output, if it failed.
     reads_archs: bool  # Whether it asked which GPUs to build for.
@@ -70,8 +51,11 @@ class Build:
     libraries: list[str]  # Of build_clib.
     tests_require: list[str]
     requires: list[str]  # What the back end asks for beyond [build-system].
+    variables: list[str]  # Those of the environment that setup.py looked at.
     extensions: dict[str, Extension]
     written: dict[str, Path]  # What it wrote in the project, and where that is kept.
+    parts: dict[str, Extension] = field(default_factory=dict)  # CMake's libraries.
+    programs: list[str] = field(default_factory=list)  # What else of CMake's is in the wheel.
     # The wheel without its extensions. `.data/` and `.dist-info/` have no name before them.
     files: dict[str, Origin] = field(default_factory=dict)
     copied_from: dict[str, str] = field(default_factory=dict)  # For those, from the root.
@@ -93,6 +77,8 @@ class Builder:
         }
         # A fixed seed, since lists of sources and options often pass through sets.
         variables |= environment.variables | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+        self._cmake = cmake_programs.install(environment, copy.root)
+        variables |= self._cmake
         variables["PATH"] = self._path = _without_cuda(variables["PATH"], environment.folder)
         self._log = environment.folder / "server.log"
         with self._log.open("w") as log:
@@ -133,7 +119,10 @@ class Builder:
         folder = self._environment.folder / f"run{self._runs}"
         folder.mkdir()
         gpus = [] if variant == CPU else archs.capabilities(self._torch_list(variant))
-        job = {"folder": self._folder, "variables": self._variables(variant), "gpus": gpus}
+        variables = self._variables(variant) | {"FATWOOD_CMAKE_NOTES": str(folder)}
+        variables["FATWOOD_CMAKE_COMPILERS"] = str(folder.with_name(f"compilers_{variant == CPU}"))
+        job = {"folder": self._folder, "variables": variables, "gpus": gpus}
+        job |= {"has_cmake": bool(self._cmake)}
         job |= {"backend": self._backend.name, "backend_path": self._backend.path}
         job |= {"own_commands": self.own_commands, "seconds": _TIMEOUT_SECONDS}
         job |= {"wheels": folder if wheel else "", "log": folder / "log", "facts": folder / "facts"}
@@ -153,6 +142,10 @@ class Builder:
             written={},
             **facts,
         )
+        for path in sorted(folder.glob("*.cmake.json"), key=os.path.getmtime):
+            libraries, parts = cmake_targets.read(json.loads(path.read_text()))
+            build.extensions |= {library.file: library for library in libraries}
+            build.parts |= parts
         members = {}
         for path in folder.glob("*.whl") if not status else ():
             members = self._read_wheel(path, copies, build)
@@ -180,12 +173,17 @@ class Builder:
                 if source := sources.get(name):
                     relative = self._copy.relative(os.path.realpath(source))
                     build.copied_from[place] = relative or self._copy.relative(source) or ""
+                elif not own and (found := self._copy.find(name, data)):
+                    build.copied_from[place] = found  # Not every back end copies before it packs.
         path.unlink()
+        known = {extension.file for extension in build.extensions.values()}
+        build.programs = [name for key in places.keys() - known for name in places[key]]
         # A command class may have moved an extension, or copied it.
         moved = [
             dataclasses.replace(extension, file=place)
             for extension in build.extensions.values()
             for place in places.get(extension.file, [extension.file])
+            if not place.startswith("cmake:")
         ]
         build.extensions = {extension.module: extension for extension in moved}
         return members

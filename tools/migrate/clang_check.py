@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools import platforms
 from tools.fetch import compilers, lockfile
-from tools.migrate.builds import Extension
+from tools.migrate.extension import Extension
 from tools.migrate.report import Report
 from tools.update_locks.main import TOOLCHAIN_LOCK
 

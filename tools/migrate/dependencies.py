@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from tools.errors import UserError
-from tools.fetch import cuda_versions, interpreter, requirements, wheels
+from tools.fetch import cuda_versions, interpreter, pip, requirements, wheels
 from tools.fetch.lockfile import Group, Lock, Package, canonical_name
 from tools.migrate.metadata import Metadata
 from tools.migrate.project import Project
@@ -58,16 +58,14 @@ class Solver:
     def _parse(self, texts: Iterable[str]) -> list[Requirement]:
         parsed = {}
         for text in texts:
+            if egg := re.fullmatch(r"(?:-e\s*)?(git\+\S+?)#egg=([\w.-]+)", text):
+                text = f"{egg[2]} @ {egg[1]}"
             try:
                 requirement = Requirement(text)
             except InvalidRequirement:
-                self._report.untranslated(text, "a lock takes only requirements by name.")
+                self._report.untranslated(text, "a lock takes NAME, or NAME @ ADDRESS.")
                 continue
-            if requirement.url:
-                self._report.untranslated(
-                    requirement.name, "a lock takes no address. Require a release."
-                )
-            elif requirements.applies(requirement, interpreter.release(self._lock)):
+            if requirements.applies(requirement, interpreter.release(self._lock)):
                 requirement.marker = None
                 parsed[str(requirement)] = requirement
         return list(parsed.values())
@@ -102,8 +100,8 @@ class Solver:
             except UserError:
                 self._report.untranslated(
                     text,
-                    f"no wheel of it goes with Python {self._python.version} and the rest of the "
-                    "lock.",
+                    f"no release of it builds, or goes with Python {self._python.version} and the "
+                    "rest of the lock.",
                 )
         return group
 
@@ -182,6 +180,7 @@ class Solver:
         described: Collection[Metadata],
         pyproject: dict[str, Any],
         files: PythonFiles,
+        added: Sequence[str],
     ) -> Lock:
         release = interpreter.release(self._lock)
         for own in described:
@@ -191,7 +190,7 @@ class Solver:
                 self._report.changed(
                     f"python_requires {pins}", f"overridden by Python {release} of the lock."
                 )
-        needed = [text for own in described for text in own.requires]
+        needed = [text for own in described for text in own.requires] + list(added)
         needed += _from_files(project.folder, ["requirements.txt"])
         for_tests = _from_files(project.folder, _TEST_FILES)
         for_tests += filter(None, project.builds[project.default].tests_require)
@@ -249,18 +248,16 @@ class Solver:
             for path in project.root.rglob("*.py")
             for part in path.relative_to(project.root).parts
         }
-        for name, path in files.imported.items():
-            if (top := name.partition(".")[0]) not in present:
-                present.add(top)
-                self._report.untranslated(
-                    top,
-                    f"{path} imports it, and no requirement has it. Add it to the lock's extra "
-                    "group, or its target to deps.",
-                )
+        for name in sorted({name.partition(".")[0] for name in files.imported} - present):
+            self._report.untranslated(
+                name,
+                "some file imports this, and no requirement has it. If you need that file, migrate "
+                "again with --add and the package.",
+            )
 
 
 def _raise_if_offline(error: UserError) -> None:
-    if str(error).startswith("cannot reach"):
+    if pip.is_offline(error):
         raise error
 
 

@@ -34,9 +34,14 @@ class Environment:
         for part, place in places.items():
             wheels.merge(trees, part, place)
         self.cuda: Path | None = None  # A whole toolkit, if the lock has a compiler.
-        for runtime in self.site_packages.glob("nvidia/*/lib/libcudart.so.*"):
+        for runtime in sorted(self.site_packages.glob("nvidia/*/lib/libcudart.so.*")):
             wheels.merge(trees, "include/cuda", runtime.parents[1] / "include")
-            runtime.with_name("libcudart.so").symlink_to(runtime.name)
+            # A linker, and CMake's search for the toolkit, take these names.
+            for library in sorted(runtime.parent.glob("lib*.so.*")):
+                plain = library.with_name(library.name.partition(".so")[0] + ".so")
+                if not plain.exists():
+                    plain.symlink_to(library.name)
+            (runtime.parents[1] / "lib64").symlink_to("lib")
             self.cuda = runtime.parents[1] if "nvcc" in groups else None
             if "nvcc" in lock.conda:
                 self.cuda = runtime.parents[1]
@@ -71,8 +76,8 @@ class Environment:
         return torch_headers.tier_table(self.site_packages / "torch/include")
 
     def supplies(self, path: str) -> bool:
-        """Whether `path` is part of torch, pybind11, CUDA or Python, which every target gets."""
-        folders = [self.site_packages / name for name in ("torch", "pybind11", "nvidia")]
+        """Whether `path` is part of torch, pybind11, numpy, CUDA or Python, which the rules have."""
+        folders = [self.site_packages / name for name in ("torch", "pybind11", "nvidia", "numpy")]
         return any(
             Path(path).is_relative_to(f)
             for f in (*folders, self.python_root, Path("/usr/local/cuda"))

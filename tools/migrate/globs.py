@@ -44,3 +44,20 @@ def exact(root: Path, files: Iterable[str], folders: Iterable[str]) -> Value:
     )
     exclude = {"exclude": sorted(excluded)} if excluded else {}
     return joined([listed, Call("glob", [include], exclude) if include else []])
+
+
+def compact(root: Path, files: Iterable[str]) -> Value:
+    """A glob for each folder all of whose files with some ending are among `files`, and the rest."""
+    rest, patterns = set(files), []
+    wanted = frozenset(rest)
+    pairs = {(str(p), _pattern(f)) for f in rest if _pattern(f) for p in Path(f).parents[:-1]}
+    for folder, pattern in sorted(pairs, key=lambda pair: (pair[0].count("/"), pair)):
+        every = {file for file in _under(root, folder) if _pattern(file) == pattern}
+        direct = {file for file in every if os.path.dirname(file) == folder}
+        found = every if every <= wanted else direct
+        # A folder above all of them would only widen the glob.
+        is_tight = found and os.path.commonpath([*map(os.path.dirname, found)]) == folder
+        if is_tight and len(found) > 1 and found <= rest and not re.search(r"[*?]", folder):
+            patterns.append(f"{folder}/{'' if found == direct else '**/'}{pattern}")
+            rest -= found
+    return joined([sorted(rest), Call("glob", [sorted(patterns)]) if patterns else []])

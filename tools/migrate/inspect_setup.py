@@ -6,9 +6,12 @@ file, and imports nothing of Fatwood's, since a project may have a `tools` packa
 """
 
 import contextlib
+import email.message
 import importlib
+import importlib.util
 import json
 import os
+import re
 import shlex
 import signal
 import site
@@ -16,6 +19,8 @@ import sys
 import sysconfig
 import traceback
 import types
+import urllib.error
+import urllib.request
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +28,8 @@ PLACEHOLDER = b"An extension that was not compiled: "
 ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 
 _LISTS = ("libraries", "library_dirs", "include_dirs")
-_KNOWN_COMMANDS = ("setuptools.", "torch.", "pybind11.", "distutils.", "wheel.", "Cython.")
+_ENVIRON = re.compile(r"(?:\bos|_collections_abc)(?:>|\.py)$")  # The code behind os.getenv.
+_KNOWN_COMMANDS = ("setuptools.", "torch.", "pybind11.", "distutils.", "wheel.", "Cython.", "skbuild.")
 
 # What a child learns. It is written down even if the build fails.
 _facts: dict[str, Any] = {
@@ -34,6 +40,7 @@ _facts: dict[str, Any] = {
     "libraries": [],
     "tests_require": [],
     "requires": [],
+    "variables": [],
 }
 
 
@@ -58,6 +65,9 @@ def _pretend(gpus: list[list[int]]) -> None:
 
     def read_variable(original: Any, variables: object, name: str) -> Any:
         _facts["reads_archs"] |= name == ARCH_LIST
+        callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        if next((c for c in callers if c != __file__ and not _ENVIRON.search(c)), "") == "<string>":
+            _facts["variables"].append(name)
         return original(variables, name)
 
     cuda: Any = torch.cuda
@@ -121,11 +131,51 @@ def _describe(command: Any, extension: Any, usual: set[str]) -> dict[str, object
         "libraries": lists["libraries"],
         "library_dirs": [os.path.abspath(path) for path in lists["library_dirs"]],
         "include_dirs": [os.path.abspath(path) for path in lists["include_dirs"]],
+        "cython": getattr(extension, "cython_directives", None) or {},
+        "is_cxx": (extension.language or "").lower() == "c++",
         "objects": [os.path.abspath(path) for path in extension.extra_objects + compiler.objects],
     }
 
 
-def _watch(own_commands: bool) -> None:
+def _refuse_built_wheels() -> None:
+    """Some projects download a wheel of themselves if there is one, and compile only if not."""
+
+    def urlopen(original: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
+        if (address := str(getattr(url, "full_url", url))).endswith(".whl"):
+            raise urllib.error.HTTPError(address, 404, "Not Found", email.message.Message(), None)
+        return original(url, *args, **kwargs)
+
+    _wrap(urllib.request, "urlopen", urlopen)
+
+
+def _leave_cython_to_the_rules() -> None:
+    """Extensions then keep their .pyx files, with the directives that they would be given."""
+    extension = importlib.import_module("setuptools.extension").Extension
+    extension._convert_pyx_sources_to_lang = lambda _: None
+    if not importlib.util.find_spec("Cython"):
+        return
+    build, dependencies = map(importlib.import_module, ("Cython.Build", "Cython.Build.Dependencies"))
+    main = importlib.import_module("Cython.Compiler.Main")
+
+    def cythonize(modules: Any, exclude: Any = None, **keywords: Any) -> Any:
+        folders = keywords.get("include_path") or ["."]
+        context = main.Context.from_options(main.CompilationOptions(include_path=folders))
+        given = {name: keywords.get(name) for name in ("aliases", "language")}
+        extensions, _ = dependencies.create_extension_list(modules, exclude, context, **given)
+        for each in extensions:
+            own = getattr(each, "cython_directives", None) or {}
+            each.cython_directives = {**(keywords.get("compiler_directives") or {}), **own}
+            if level := keywords.get("language_level"):
+                each.cython_directives.setdefault("language_level", level)
+            each.include_dirs = [*each.include_dirs, *folders]
+        return extensions
+
+    build.cythonize = dependencies.cythonize = cythonize  # type: ignore[attr-defined]
+    if command := sys.modules.get("Cython.Distutils.build_ext"):  # setuptools has imported it.
+        vars(command)["cythonize"] = cythonize
+
+
+def _watch(own_commands: bool, has_cmake: bool) -> None:
     """Notes what setuptools would compile, and where it copies each file from."""
     import setuptools  # type: ignore[import-untyped]
 
@@ -166,8 +216,8 @@ def _watch(own_commands: bool) -> None:
                     del distribution.cmdclass[name]
         _facts["libraries"] = [name for name, _ in distribution.libraries or []]
         distribution.libraries = None
-        # An extension with no sources stands for a build by another program, such as CMake.
-        if not all(extension.sources for extension in distribution.ext_modules or []):
+        # An extension with no sources stands for a build by another program, such as Meson.
+        if not has_cmake and not all(each.sources for each in distribution.ext_modules or []):
             distribution.cmdclass.pop("build_ext", None)
         return original(distribution)
 
@@ -206,7 +256,9 @@ def _run(job: dict[str, Any]) -> int:
     sys.argv = ["setup.py"]
     try:
         _pretend(job["gpus"])
-        _watch(job["own_commands"])
+        _refuse_built_wheels()
+        _leave_cython_to_the_rules()
+        _watch(job["own_commands"], job["has_cmake"])
         module, _, attribute = job["backend"].partition(":")
         backend = importlib.import_module(module)
         backend = getattr(backend, attribute) if attribute else backend

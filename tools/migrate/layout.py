@@ -22,7 +22,7 @@ class Layout:
         """Files with those contents, by variant. `path` names any that has to be added."""
         contents = [origin for origin in origins.values() if isinstance(origin, bytes)]
         firsts: dict[bytes, str] = {}
-        result = {}
+        result, name = {}, path.removeprefix(".").removeprefix(f"{workspace.GENERATED}/")
         for variant, origin in origins.items():
             if isinstance(origin, str):
                 self.used.add(origin)
@@ -31,7 +31,7 @@ class Layout:
             first = firsts.setdefault(origin, variant)
             device = CPU if first == CPU else "cuda" if len(firsts) == 1 else f"cuda_{len(firsts)}"
             folder = workspace.GENERATED + (f"/{device}" if len(set(contents)) > 1 else "")
-            result[variant] = self._add(f"{folder}/{path.removeprefix('.')}", origin)
+            result[variant] = self._add(f"{folder}/{name}", origin)
         return result
 
     def _add(self, name: str, data: bytes) -> str:
@@ -44,6 +44,7 @@ class Layout:
         first, *others = origins.values()
         is_written = any(path in build.written for build in self._project.builds.values())
         is_free = not os.path.lexists(self._project.copy.original / path)
+        is_free |= path.startswith(f"{workspace.GENERATED}/")
         if isinstance(first, bytes) and is_written and is_free and set(others) <= {first}:
             self._add(path, first)
         elif set((files := self.labels(path, origins)).values()) != {path}:

@@ -1,4 +1,4 @@
-"""Gives a project that builds with setup.py a Bazel build. This runs the project's setup.py."""
+"""Gives a project that builds with setup.py or CMake a Bazel build. This runs its own build."""
 
 import argparse
 import os
@@ -33,6 +33,11 @@ def _arguments(argv: Sequence[str]) -> argparse.Namespace:
         metavar="PACKAGE",
         help="a package that setup.py imports and does not declare",
     )
+    for name, text in {
+        "add": "a package that the project or its tests import, and it does not declare",
+        "library": "a package of conda-forge with a C or C++ library that the project links",
+    }.items():
+        parser.add_argument(f"--{name}", action="append", default=[], metavar="PACKAGE", help=text)
     parser.add_argument(
         "--cuda_archs",
         action="append",

@@ -15,6 +15,7 @@ _IMPLIED = re.compile(
     r"(?:-Xcompiler=)?'?-fPIC'?|-pthread|-shared|-fdiagnostics-color.*|--expt-relaxed-constexpr"
     r"|-lgomp|-D(?:TORCH_EXTENSION_NAME=.*|TORCH_API_INCLUDE_EXTENSION_H|__CUDA_NO_\w+)"
     r"|-DAT_PARALLEL_OPENMP(?:=1)?"
+    r"|-U__CUDA_NO_BFLOAT16(?:2_\w+|_OPERATORS__)"  # Nothing has defined these.
 )
 
 # Pattern: why an option that matches it is dropped.
@@ -23,6 +24,7 @@ _DROPPED = {
     r"-s|-Wl,(?:-s|--strip-all)": "symbols are kept, and cost nothing at run time.",
     r"-D_GLIBCXX_USE_CXX11_ABI(?:=.*)?": "the C++ ABI is read from torch.",
     r"--?(?:t|threads|ccbin|compiler-bindir)=.*": "Bazel chooses the host compiler and the jobs.",
+    r"-Werror": "clang warns of other things than gcc does.",
     r"-L.*|-Wl,-rpath[,=]/.*": "no folder of this machine reaches a build.",
 }
 _GLUED = ("-D", "-U", "-I", "-isystem", "-iquote", "-include", "-L", "-l")

@@ -7,8 +7,9 @@ from pathlib import Path
 from tools.errors import UserError
 from tools.fetch import store
 from tools.migrate import archs, options
-from tools.migrate.builds import ANY_GPU, CPU, Build, Builder, Extension
+from tools.migrate.builds import ANY_GPU, CPU, Build, Builder
 from tools.migrate.environment import Environment
+from tools.migrate.extension import Extension
 from tools.migrate.report import Report
 from tools.migrate.scratch_copy import ScratchCopy
 
@@ -44,7 +45,14 @@ def _by_archs(
         archs.check(text)
     store.progress("it asks for the GPU, so running it for each architecture")
     lists = dict.fromkeys([*wanted, archs.DEFAULT, *archs.usual_lists(environment.supported_archs)])
-    builds = {variant: builder.run(variant) for variant in lists}
+    builds = {}
+    if unasked.parts:
+        # CMake takes many seconds each time, and seldom heeds the list. Three that differ tell.
+        probes = [*wanted, archs.DEFAULT, "torch", archs.with_suffixes(environment.supported_archs)]
+        builds = {variant: builder.run(variant) for variant in dict.fromkeys(probes)}
+        first, *others = ((build.error, build.extensions, build.parts) for build in builds.values())
+        lists = {} if all(other == first for other in others) else lists
+    builds |= {variant: builder.run(variant) for variant in lists if variant not in builds}
     for variant in wanted:
         if error := builds[variant].error:
             raise UserError(f"setup.py failed for the architectures {variant}:\n{error}")
@@ -101,15 +109,19 @@ def learn(
     if not builds:
         error = next(iter(errors.values()))
         hint = "\nName a package that it lacks with --requires." * ("No module named" in error)
-        hint += " That is in 'setuptools<80'." * ("named 'pkg_resources'" in error)
         raise UserError(f"setup.py failed:\n{error}{hint}")
     for device, error in errors.items():
-        report.untranslated(f"the {device} build", f"setup.py failed:\n{error}")
+        cause = error.splitlines()[-1] if device == "CPU" else error  # Many are for CUDA alone.
+        report.untranslated(f"the {device} build", f"setup.py failed:\n{cause}")
     if not any(build.extensions for build in builds.values()):
+        names = sorted({name for build in builds.values() for name in build.variables})
+        hint = f" It looks at {', '.join(names)}." if names else ""
         raise UserError(
             "setup.py lists no ext_modules, for the CPU or for CUDA. If a variable of the "
-            f"environment turns them on, set it.\n{report}".rstrip()
+            f"environment turns them on, set it.{hint}\n{report}".rstrip()
         )
+    for program in (name for build in builds.values() for name in build.programs):
+        report.untranslated(program, "CMake builds this, and it is no shared library.")
     for library in (name for build in builds.values() for name in build.libraries):
         report.untranslated(library, "a library of build_clib. Write a cc_library for it.")
     return builds

@@ -43,7 +43,7 @@ class PythonFiles:
     tests: list[str]
     test_folders: list[str]
     test_settings: list[str]
-    imported: dict[str, str]  # Module: the first file that imports it unconditionally.
+    imported: set[str]  # The modules that some file imports unconditionally.
     reads_metadata: bool  # Whether it asks for the version of its installed distribution.
 
 
@@ -70,6 +70,9 @@ def _tests(project: Project) -> tuple[list[str], list[str]]:
     files, folders = [], set()
     for folder, children, names in os.walk(project.root):
         children[:] = sorted(name for name in children if not _NOT_OURS.fullmatch(name))
+        if "setup.py" in names and not project.folder.is_relative_to(folder):
+            children.clear()  # Another project, whose package is not built here.
+            continue
         parts = Path(folder).relative_to(project.root).parts
         top = next((i + 1 for i, part in enumerate(parts) if part in _TEST_FOLDERS), 0)
         found = [n for n in sorted(names) if any(fnmatch.fnmatch(n, p) for p in TEST_PATTERNS)]
@@ -139,10 +142,7 @@ def find(project: Project, layout: Layout, report: Report) -> PythonFiles:
             )
     tests, test_folders = _tests(project)
     texts |= {path: (project.root / path).read_bytes() for path in tests}
-    imported: dict[str, str] = {}
-    for path, text in texts.items():
-        for name in _imports(text):
-            imported.setdefault(name, path)
+    imported = {name for text in texts.values() for name in _imports(text)}
     settings = [project.folder / name for name in _PYTEST_SETTINGS]
     return PythonFiles(
         roots,

@@ -22,11 +22,22 @@ class ScratchCopy:
         self._copy(".")
         git.hide_differences(original, scratch / "project")
         self._pristine = dict(self._states(self.root))
+        self._by_name: dict[str, list[str]] = {}
+        for name in sorted(self._pristine, key=len):
+            if (original / name).is_file():
+                self._by_name.setdefault(os.path.basename(name), []).append(name)
 
     def relative(self, path: str | Path) -> str | None:
         """The path from the root, or None for one that is outside."""
         result = os.path.relpath(path, self.root)
         return None if result.split("/")[0] == ".." else result
+
+    def find(self, ending: str, data: bytes) -> str | None:
+        """The project's file with those contents whose path has that ending."""
+        for name in self._by_name.get(os.path.basename(ending), ()):
+            if f"/{name}".endswith(f"/{ending}") and (self.original / name).read_bytes() == data:
+                return name
+        return None
 
     def _is_left_out(self, name: str) -> bool:
         path = self.original / name

@@ -16,18 +16,26 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:[<"]([^>"\n]+)[>"]|\w)', r
 class Sources:
     """Some files, and all that they include under any condition from `include_dirs`."""
 
-    def __init__(self, files: Sequence[str], include_dirs: Sequence[str]) -> None:
+    def __init__(
+        self, files: Sequence[str], include_dirs: Sequence[str], in_memory: Iterable[str] = ()
+    ) -> None:
+        """`in_memory` has the texts of further sources, which are in no folder."""
         self._files, self._include_dirs = files, include_dirs
         self.included: set[str] = set()
         texts, pending = [], list(files)
-        while pending:
-            path = pending.pop()
-            texts.append(scan.strip_comments(Path(path).read_text("utf-8-sig", "replace")))
-            folders = [os.path.dirname(path), *include_dirs]
+
+        def read(text: str, folders: Sequence[str]) -> None:
+            texts.append(scan.strip_comments(text))
             for name in _INCLUDE.findall(texts[-1]):
                 found = self.find(name, folders) if name else self._every_header(folders)
-                pending += found - self.included
+                pending.extend(found - self.included)
                 self.included |= found
+
+        for text in in_memory:
+            read(text, include_dirs)
+        while pending:
+            path = Path(pending.pop())
+            read(path.read_text("utf-8-sig", "replace"), [str(path.parent), *include_dirs])
         self.text = "\n".join(texts)
 
     @property

@@ -81,3 +81,23 @@ def bazelrc(deleted_packages: list[str], flags: Sequence[str], by_path: bool) ->
     if by_path and FATWOOD.is_relative_to("/tmp"):
         own.append("# The sandbox would hide Fatwood.\nbuild --sandbox_add_mount_pair=/tmp\n")
     return "\n".join(filter(None, [short_names, "".join(own), general]))
+
+
+def files(
+    name: str,
+    build_file: str,
+    override: str,
+    lock: str,
+    deleted_packages: list[str],
+    flags: Sequence[str],
+    by_path: bool,
+) -> dict[str, str]:
+    """All of `FILES` but the BUILD file."""
+    return {
+        "MODULE.bazel": module_file(name, build_file, override),
+        ".bazelrc": bazelrc(deleted_packages, flags, by_path),
+        ".bazelversion": (FATWOOD / ".bazelversion").read_text(),
+        LAUNCHER: Path(__file__).with_name("launcher.py").read_text(),
+        BACKEND: (FATWOOD / BACKEND).read_text(),
+        LOCK: lock,
+    }

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tempfile
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,18 @@ def conda_packages(requires: Sequence[str], platform: Platform) -> list[Package]
     ]
 
 
+def _pin(package: Package, folder: Path, may_stand_in: bool) -> str:
+    """pip downloads whatever it would install, so the largest wheels get an empty stand-in."""
+    if not (may_stand_in and package.name in ("torch", "triton")):
+        return f"{package.name}=={package.version}"
+    stem = f"{package.name}-{package.version}"
+    with zipfile.ZipFile(path := folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+        fields = f"Metadata-Version: 2.1\nName: {package.name}\nVersion: {package.version}\n"
+        wheel.writestr(f"{stem}.dist-info/METADATA", fields)
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    return f"{package.name} @ {path.as_uri()}"
+
+
 def _installs(
     requires: Sequence[str],
     options: Sequence[str],
@@ -60,7 +73,9 @@ def _installs(
     """
     with tempfile.TemporaryDirectory() as scratch:
         report, constraints = Path(scratch, "report.json"), Path(scratch, "constraints.txt")
-        constraints.write_text("".join(f"{p.name}=={p.version}\n" for p in pinned))
+        with_extras = {canonical_name(text.partition("[")[0]) for text in requires if "[" in text}
+        pins = [_pin(package, Path(scratch), package.name not in with_extras) for package in pinned]
+        constraints.write_text("".join(f"{pin}\n" for pin in pins))
         machine = platform.markers["platform_machine"]
         Path(scratch, "sitecustomize.py").write_text(
             f"import platform\nplatform.machine = lambda: {machine!r}\n"
@@ -121,7 +136,7 @@ def wheels(
     if packages is None:
         # pip takes sources only for this machine. Their wheels then stand in an ordinary solve.
         found = _installs(requires, [*alone, "--prefer-binary"], python, pinned, HOST)
-        sources = {package.name: package for package in found if package.source}
+        sources = {p.name: p for p in found if p.source and p.name not in known}
         for package in sources.values():
             wheel = source_wheels.build(package, python.executable, python.version)
             by_name.append(str(wheel))

@@ -1,0 +1,2 @@
+cdef enum:
+    STEP = 2
