@@ -1,4 +1,4 @@
-"""Our side: the same project in a workspace of its own, with the BUILD file from examples/ or from migration."""
+"""Our side: the same project in a workspace, with a BUILD file from examples/ or migration."""
 
 import shutil
 import subprocess

@@ -29,7 +29,9 @@ _RULES = Path(__file__).with_name("_rules.tar.gz")
 _IMPLICIT_FOR_CUDA = "#include <torch/types.h>\n#include <cuda.h>\n#include <cuda_runtime.h>"
 
 _lock = threading.Lock()
-_loaded: dict[str, dict[str, Any]] = {}  # By name and by digest of the sources, what `load` returned.
+_loaded: dict[
+    str, dict[str, Any]
+] = {}  # By name and by digest of the sources, what `load` returned.
 
 
 def _rules() -> Path:
@@ -159,13 +161,18 @@ def load(
     return _load(name, request, extra_include_paths, build_directory, verbose, is_python_module)
 
 
-def _bindings(functions: str | Sequence[str] | Mapping[str, str], wrap: bool, gil_not_used: bool) -> list[str]:
+def _bindings(
+    functions: str | Sequence[str] | Mapping[str, str], wrap: bool, gil_not_used: bool
+) -> list[str]:
     names = [functions] if isinstance(functions, str) else functions
     docs = names if isinstance(names, Mapping) else {name: name for name in names}
-    lines = [f"PYBIND11_MODULE(TORCH_EXTENSION_NAME, m{', pybind11::mod_gil_not_used()' * gil_not_used}) {{"]
+    tag = ", pybind11::mod_gil_not_used()" if gil_not_used else ""
+    lines = [f"PYBIND11_MODULE(TORCH_EXTENSION_NAME, m{tag}) {{"]
     for name, doc in docs.items():
         target = f"torch::wrap_pybind_function({name})" if wrap else name
-        literal = "".join(chr(c) if chr(c).isalnum() and c < 128 else f"\\{c:03o}" for c in doc.encode())
+        literal = "".join(
+            chr(c) if chr(c).isalnum() and c < 128 else f"\\{c:03o}" for c in doc.encode()
+        )
         lines.append(f'm.def("{name}", {target}, "{literal}");')
     return [*lines, "}"]
 

@@ -12,7 +12,10 @@ from torch.utils import cpp_extension as torchs
 from fatwood import cpp_extension
 from tools.fetch import store
 
-AFFINE = "at::Tensor affine(at::Tensor x, double b) { TORCH_CHECK(b > 0, \"b is \", b); return x.sin() * %d + b; }"
+AFFINE = """at::Tensor affine(at::Tensor x, double b) {
+  TORCH_CHECK(b > 0, "b is ", b);
+  return x.sin() * %d + b;
+}"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -24,7 +27,9 @@ def fresh_workspace():
     launcher = cpp_extension._rules() / "tools/bazel"
     for path in set(folder.glob("*/.bazelignore")):
         if path.parent not in before:
-            variables = {k: v for k, v in os.environ.items() if not k.startswith(("TEST_", "PYTHON"))}
+            variables = {
+                k: v for k, v in os.environ.items() if not k.startswith(("TEST_", "PYTHON"))
+            }
             subprocess.check_call([launcher, "clean", "--expunge"], cwd=path.parent, env=variables)
             shutil.rmtree(path.parent)
 
@@ -97,6 +102,11 @@ def test_errors_name_the_cause(tmp_path):
 def test_cuda_sources(monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.6")
     kernel = """__global__ void fill(float* x) { x[threadIdx.x] = 1; }
-int64_t run(at::Tensor x) { if (x.is_cuda()) fill<<<1, 1>>>(x.data_ptr<float>()); return __CUDA_ARCH_LIST__; }"""
-    module = cpp_extension.load_inline("filler", "int64_t run(at::Tensor);", kernel, functions="run")
+int64_t run(at::Tensor x) {
+  if (x.is_cuda()) fill<<<1, 1>>>(x.data_ptr<float>());
+  return __CUDA_ARCH_LIST__;
+}"""
+    module = cpp_extension.load_inline(
+        "filler", "int64_t run(at::Tensor);", kernel, functions="run"
+    )
     assert module.run(torch.zeros(1)) == 860

@@ -160,7 +160,8 @@ find_package(Torch REQUIRED)
 find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
 set(FACTOR 6)
 configure_file(config.h.in config.h)
-add_custom_command(OUTPUT made.c COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_SOURCE_DIR}/made.txt made.c)
+add_custom_command(OUTPUT made.c
+  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_SOURCE_DIR}/made.txt made.c)
 add_library(helper STATIC helper.c made.c)
 target_compile_definitions(helper PRIVATE BASE=7)
 Python_add_library(_C MODULE WITH_SOABI ops.cpp)
@@ -175,7 +176,9 @@ install(TARGETS _C DESTINATION demo)
 
 def test_scikit_build_with_a_static_library_and_generated_files(bench):
     pyproject = '[build-system]\nrequires = ["scikit-build-core"]\n'
-    pyproject += 'build-backend = "scikit_build_core.build"\n[project]\nname = "demo"\nversion = "1"'
+    pyproject += (
+        'build-backend = "scikit_build_core.build"\n[project]\nname = "demo"\nversion = "1"'
+    )
     files = {"CMakeLists.txt": CMAKE, "pyproject.toml": pyproject, "src/demo/__init__.py": "A = 1"}
     files |= {"config.h.in": "#define FACTOR @FACTOR@", "made.txt": "int made = 100;"}
     files |= {"helper.c": "extern int made;\nint base(void) { return BASE + made; }"}
@@ -196,8 +199,10 @@ def test_cython_with_numpy_and_a_header(bench):
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
-module = Extension("demo.fast", ["demo/fast.pyx"], include_dirs=[numpy.get_include()], language="c++")
-setup(name="demo", version="1", packages=["demo"], ext_modules=cythonize([module], compiler_directives={"cdivision": True}))
+module = Extension("demo.fast", ["demo/fast.pyx"],
+                   include_dirs=[numpy.get_include()], language="c++")
+setup(name="demo", version="1", packages=["demo"],
+      ext_modules=cythonize([module], compiler_directives={"cdivision": True}))
 """
     source = """
 cimport numpy
@@ -210,7 +215,10 @@ def run(numpy.ndarray[double] values, int number):
     return items[0] // items[1], values[0]
 """
     files = {"setup.py": setup, "demo/__init__.py": "", "demo/fast.pyx": source}
-    files |= {"demo/three.h": "#define THREE 3", "pyproject.toml": '[build-system]\nrequires = ["cython"]'}
+    files |= {
+        "demo/three.h": "#define THREE 3",
+        "pyproject.toml": '[build-system]\nrequires = ["cython"]',
+    }
     bench.start(files | {"demo/shared.pxd": "cdef inline int twice(int x):\n    return 2 * x\n"})
     bench.migrate()
     assert not list(bench.after.rglob("*.cpp"))
@@ -221,10 +229,15 @@ def run(numpy.ndarray[double] values, int number):
 def test_requirements_from_git_and_without_a_wheel(bench):
     origin = bench.folder / "origin"
     origin.mkdir()
-    (origin / "setup.py").write_text("from setuptools import setup\nsetup(name='far', version='2', py_modules=['far'])")
+    (origin / "setup.py").write_text(
+        "from setuptools import setup\nsetup(name='far', version='2', py_modules=['far'])"
+    )
     (origin / "far.py").write_text("WORD = 'first'")
     commit = commit_all(origin)
-    requires = [f"far @ git+{origin.as_uri().replace('//', '//localhost')}", "antlr4-python3-runtime==4.9.3"]
+    requires = [
+        f"far @ git+{origin.as_uri().replace('//', '//localhost')}",
+        "antlr4-python3-runtime==4.9.3",
+    ]
     bench.start(ONE_FILE | {"setup.py": PLAIN % f'version="1", install_requires={requires}'})
     assert "Not translated" not in bench.migrate()
     assert f"origin@{commit}" in (bench.after / "locks/torch.json").read_text()
@@ -234,15 +247,21 @@ def test_requirements_from_git_and_without_a_wheel(bench):
 
 def test_a_library_from_the_lock_reaches_tests_and_the_wheel(bench):
     setup = PLAIN.replace('["a.cpp"]', '["a.cpp"], libraries=["webp"]') % 'version="1"'
-    source = '#include <webp/decode.h>\nextern "C" int major() { return WebPGetDecoderVersion() >> 16; }'
+    source = (
+        '#include <webp/decode.h>\nextern "C" int major() { return WebPGetDecoderVersion() >> 16; }'
+    )
     bench.start({"setup.py": setup, "a.cpp": source})
     assert "libwebp-base: this library comes from conda-forge" in bench.migrate()
-    code = "import a, ctypes; print('major', ctypes.CDLL(a.__file__).major(), open('/proc/self/maps').read())"
+    code = "import a, ctypes; print('major', ctypes.CDLL(a.__file__).major())\n"
+    code += "print(open('/proc/self/maps').read())"
     output = bench.workspace.run("run", "//:python", "--", "-c", code)
     assert "major 1" in output
     assert "locked_lib/libwebp.so" in output
     shipped = [name for name in wheel_contents(bench.build_wheel()) if ".libs/" in name]
-    assert sorted(name.partition(".so")[0] for name in shipped) == ["demo.libs/libsharpyuv", "demo.libs/libwebp"]
+    assert sorted(name.partition(".so")[0] for name in shipped) == [
+        "demo.libs/libsharpyuv",
+        "demo.libs/libwebp",
+    ]
 
 
 def test_fatwood_and_the_project_under_tmp():

@@ -1,4 +1,4 @@
-"""A project from `//tools:new`, through a day's work: tests, pip, a debugger and a matrix of wheels."""
+"""A project from `//tools:new`, with its tests, pip, a debugger and a matrix of wheels."""
 
 import json
 import os
@@ -11,14 +11,16 @@ import pytest
 
 from tests.e2e.installs import INSTALL, venv_with_torch
 from tests.e2e.workspace import CHECKOUT, Workspace, compiled
-from tools.fetch import lockfile, pip, store, support
 from tools.fetch import interpreter as interpreters
+from tools.fetch import lockfile, pip, store, support
 from tools.migrate.environment import Environment
 from tools.new.main import main as new
 
 KERNEL = "csrc/scale_add.cpp"
 SUM = "left[i] + right[i];"
-CALL = "import torch, my_ops; print('got', my_ops.scale_add(torch.ones(1), torch.ones(1), 5).item())"
+CALL = (
+    "import torch, my_ops; print('got', my_ops.scale_add(torch.ones(1), torch.ones(1), 5).item())"
+)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +50,9 @@ def test_its_tests_pass_and_its_files_are_tidy(project):
 
 def test_its_cuda_kernel_is_registered(project):
     code = "import torch, my_ops; print(torch._C._dispatch_dump('my_ops::scale_add'))"
-    assert "CUDA: registered at" in project.run("run", "--config=cuda", "//:python", "--", "-c", code)
+    assert "CUDA: registered at" in project.run(
+        "run", "--config=cuda", "//:python", "--", "-c", code
+    )
 
 
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
@@ -56,7 +60,12 @@ def test_its_cuda_kernel_is_registered(project):
 def test_gdb_stops_at_a_line_and_shows_it(project, target):
     lines = (project.root / KERNEL).read_text().splitlines()
     number = next(n for n, line in enumerate(lines, 1) if SUM in line)
-    commands = ["set breakpoint pending on", f"break scale_add.cpp:{number}", "run", "print scale + 0"]
+    commands = [
+        "set breakpoint pending on",
+        f"break scale_add.cpp:{number}",
+        "run",
+        "print scale + 0",
+    ]
     gdb = " ".join(["gdb -batch -nx", *(f"-ex '{command}'" for command in commands), "--args"])
     output = project.run("run", "--config=debug", f"--run_under={gdb}", *target)
     assert f"{number}\t{lines[number - 1]}" in output
@@ -89,7 +98,9 @@ def test_an_editable_install_follows_edits(project):
             assert "Version: 0.1.0" in venv.run("-m", "pip", "show", "my-ops")
         finally:
             start = json.loads(settings)["command"][:2]
-            subprocess.check_call([*start, "clean", "--expunge"], cwd=project.root, env=venv.variables)
+            subprocess.check_call(
+                [*start, "clean", "--expunge"], cwd=project.root, env=venv.variables
+            )
 
 
 def test_pip_installs_it(project):
@@ -98,12 +109,20 @@ def test_pip_installs_it(project):
         assert "got 6.0" in venv.run("-c", CALL)
 
 
-@pytest.mark.parametrize("torches", [["2.16.0"], ["2.16.0", "2.14.1", "2.11.0"]], ids=["one", "three"])
+@pytest.mark.parametrize(
+    "torches", [["2.16.0"], ["2.16.0", "2.14.1", "2.11.0"]], ids=["one", "three"]
+)
 def test_a_matrix_of_wheels(project, torches):
-    """Each is installed into an environment of its own, where it runs if torch is for its Python."""
-    project.write({"csrc/version.cpp": "#include <Python.h>\nextern \"C\" int minor() { return PY_MINOR_VERSION; }"})
+    """Each is installed into a new environment, where it runs if the lock is for its Python."""
+    project.write(
+        {"csrc/version.cpp": '#include <Python.h>\nextern "C" int minor = PY_MINOR_VERSION;'}
+    )
     axes = f'torch = {torches}, python = ["3.11", "3.12"], devices = ["cpu"]'
-    project.replace("BUILD.bazel", "torch_compile_commands(", f'torch_wheel_index(name = "matrix", wheels = [":wheel"], {axes})\ntorch_compile_commands(')
+    project.replace(
+        "BUILD.bazel",
+        "torch_compile_commands(",
+        f'torch_wheel_index(name = "matrix", wheels = [":wheel"], {axes})\ntorch_compile_commands(',
+    )
     spawns = project.spawns("build", "//:matrix")
     (project.root / "csrc/version.cpp").unlink()
     fresh = [s for s in spawns if not any(w.startswith("--earlier_") for w in s["commandArgs"])]
@@ -116,13 +135,22 @@ def test_a_matrix_of_wheels(project, torches):
             with tempfile.TemporaryDirectory(dir=store.cache_folder()) as folder:
                 base = interpreters.fetch(support.python(python)).executable
                 subprocess.check_call([base, "-B", "-m", "venv", "--without-pip", folder], env={})
-                options = ["--no-deps", "--isolated", f"--index-url={(index / channel / 'cpu').as_uri()}"]
+                options = [
+                    "--no-deps",
+                    "--isolated",
+                    f"--index-url={(index / channel / 'cpu').as_uri()}",
+                ]
                 pip.run(["install", *options, "my-ops"], "my-ops", Path(folder, "bin/python"))
                 (site,) = Path(folder).glob("lib/*/site-packages")
                 assert (site / f"my_ops-0.1.0+{channel}.cpu.dist-info").is_dir()
                 (library,) = site.glob(f"my_ops/_C.cpython-{python.replace('.', '')}-*.so")
-                if interpreters.release(lock := lockfile.read(CHECKOUT / f"locks/torch-{torch}.json")).startswith(python):
+                if interpreters.release(
+                    lock := lockfile.read(CHECKOUT / f"locks/torch-{torch}.json")
+                ).startswith(python):
                     Environment(lock, [], site.parent)
-                    code = f"{CALL}; import ctypes; print(ctypes.CDLL({str(library)!r}).minor())"
-                    output = subprocess.check_output([f"{folder}/bin/python", "-Bc", code], env={}, text=True)
+                    minor = f"ctypes.c_int.in_dll(ctypes.CDLL({str(library)!r}), 'minor').value"
+                    code = f"{CALL}; import ctypes; print({minor})"
+                    output = subprocess.check_output(
+                        [f"{folder}/bin/python", "-Bc", code], env={}, text=True
+                    )
                     assert output.split()[-2:] == ["6.0", python[2:]]

@@ -8,8 +8,9 @@ HEADERS = {
     "ATen/Functions.h": "#include <a.h>\n#include <ATen/ops/add.h>\n#include <ATen/ops/var.h>\n"
     "#include <ATen/ops/and.h>\ninline T var(int) { return at::var(0.0); }\n",
     "ATen/NativeFunctions.h": "#include <ATen/ops/add_native.h>\n",
-    "ATen/ops/add.h": "inline at::Tensor add(T a);\ninline at::Tensor & add_out(T a);\n",
-    "ATen/ops/add_ops.h": "struct TORCH_API add_Tensor {\n",
+    "ATen/ops/add.h": "#include <ATen/ops/add_ops.h>\ninline at::Tensor add(T a);\n"
+    "inline at::Tensor & add_out(T a);\n",
+    "ATen/ops/add_ops.h": "#include <beneath.h>\nstruct TORCH_API add_Tensor {\n",
     "ATen/ops/add_native.h": "TORCH_API at::Tensor add_sparse(T a);\n",
     "ATen/ops/and.h": "inline at::Tensor __and__(T a);\n",
     "ATen/ops/var.h": "inline ::std::tuple<T,T> var(T a);\n",
@@ -46,5 +47,6 @@ def test_torchs_headers_include_what_they_use_and_the_wheels_stay_as_they_are(in
     lean, _, whole = (include / "torch/ATen/Functions.h").read_text().partition("#else")
     assert [name in lean for name in ("add.h", "var.h", "and.h")] == [False, True, False]
     assert [name in whole for name in ("add.h", "var.h", "and.h")] == [True, True, True]
+    assert "<beneath.h>" in lean
     assert "<ATen/ops/add.h>" in (include / "torch/torch/user.h").read_text()
     assert (include / "wheels_own.h").read_text() == HEADERS["torch/user.h"]

@@ -19,12 +19,24 @@ def pruned(text, marker=TORCH):
     ("text", "expected"),
     [
         ("inline int f(int a = g()) {\n return '}' + \"{\"[0];\n}", "inline int f(int a = g()) ;"),
-        ("namespace a { inline void f(T t = {}) noexcept { { } } }", "namespace a { inline void f(T t = {}) noexcept ; }"),
-        ("struct A : B { public: int f() const & { return 1; } };", "struct A : B { public: int f() const & ; };"),
+        (
+            "namespace a { inline void f(T t = {}) noexcept { { } } }",
+            "namespace a { inline void f(T t = {}) noexcept ; }",
+        ),
+        (
+            "struct A : B { public: int f() const & { return 1; } };",
+            "struct A : B { public: int f() const & ; };",
+        ),
         ("struct A { A(int a) : x{a}, y(a) { f(); } int x; };", "struct A { A(int a) ; int x; };"),
-        ("struct A { bool operator()(int) const { f(); } ~A() { g(); } };", "struct A { bool operator()(int) const ; ~A() ; };"),
+        (
+            "struct A { bool operator()(int) const { f(); } ~A() { g(); } };",
+            "struct A { bool operator()(int) const ; ~A() ; };",
+        ),
         ("inline T A::f() const {\n#pragma unroll\n g(); }\nint x;", "int x;"),
-        ("template <> inline int A::to<int>() && { f(); }", "template <> inline int A::to<int>() && ;"),
+        (
+            "template <> inline int A::to<int>() && { f(); }",
+            "template <> inline int A::to<int>() && ;",
+        ),
     ],
 )
 def test_a_host_function_loses_its_body(text, expected):
@@ -47,7 +59,9 @@ KEPT = [
 @pytest.mark.parametrize("seed", range(20))
 def test_all_else_stays_among_functions_that_do_not(seed):
     chance = random.Random(seed)
-    pairs = [(text, text) for text in KEPT] + [("inline void h() {\n i();\n}", "inline void h() ;")] * 4
+    pairs = [(text, text) for text in KEPT] + [
+        ("inline void h() {\n i();\n}", "inline void h() ;")
+    ] * 4
     chance.shuffle(pairs)
     texts, expected = zip(*pairs, strict=True)
     assert pruned("\n".join(texts)) == " ".join(expected)

@@ -65,7 +65,7 @@ class Module:
         return len(dropped)
 
     def add_attributes(self, pattern: re.Pattern[bytes], attributes: Sequence[str]) -> None:
-        """Gives them to the functions with a body whose names match, unless those must be inlined."""
+        """Gives them to the defined functions whose names match, unless those must be inlined."""
         llvm, context = self._library, self._get("GetModuleContext", self._module)
         llvm.LLVMGetValueName2.restype = ctypes.c_char_p
         always, *kinds = (

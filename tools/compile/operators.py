@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 WITHOUT = "FATWOOD_WITHOUT_OPERATORS"
@@ -18,6 +18,7 @@ TIER = "aten"  # The precompiled header that has those.
 
 _NAMED = "FATWOOD_NAMED_OPERATORS"
 _INCLUDES = re.compile(r"(?:^#include <ATen/ops/\w+\.h>\n)+", re.MULTILINE)
+_ANY_INCLUDE = re.compile(r"^#include <(.*)>", re.MULTILINE)
 _HEADER = re.compile(r"ATen/ops/\w+\.h")
 _DECLARED = re.compile(
     r"^(?:inline|TORCH_\w*API) [^(=]*?(\w+)\(|^struct TORCH_\w*API (\w+)", re.MULTILINE
@@ -51,6 +52,16 @@ def _table(root: Path, headers: Iterable[str]) -> Table:
     return table
 
 
+def _beneath(root: Path, headers: Sequence[str]) -> set[str]:
+    """The other headers that those of operators lead to, on which files have come to rely."""
+    found, pending = set(headers), list(headers)
+    while pending:
+        for header in set(_ANY_INCLUDE.findall((root / pending.pop()).read_text())) - found:
+            found.add(header)
+            pending += [header] if _HEADER.fullmatch(header) else []
+    return {header for header in found if not _HEADER.fullmatch(header)}
+
+
 def _replace(path: Path, text: str) -> None:
     path.unlink()  # It may be a hard link to the wheel's own file.
     path.write_text(text)
@@ -71,6 +82,7 @@ def prepare(include: Path, users: Mapping[str, str]) -> None:
         own = [header for header in own if header in headers]
         lines = _lines(own + _needed(table, _QUALIFIED.findall(rest), rest))
         if name in LISTS and runs[name]:
+            lines += _lines(_beneath(root, _HEADER.findall(runs[name])))
             lines += f"#ifdef {_NAMED}\n#include {_NAMED}\n#endif\n"
             marked = _INCLUDES.sub("\0", text, count=1)
             block = f"#ifdef {WITHOUT}\n{lines}#else\n{runs[name]}#endif\n"

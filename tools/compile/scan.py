@@ -26,7 +26,9 @@ _HARMLESS_PRAGMA = re.compile(r"\s*(?:once|(?:GCC|clang)\s+diagnostic|warning|nv
 _REACHES_FORWARD = re.compile(
     r"\boperator\b|\busing\s+namespace\b|\bnamespace\s+(?:at|c10|torch|std|pybind11)\b|\b_Pragma\b"
 )
-_NEVER_DEFINED = frozenset({"_WIN32", "_WIN64", "_MSC_VER", "__APPLE__", "USE_ROCM"})
+_NEVER_DEFINED = frozenset(
+    {"_WIN32", "_WIN64", "_MSC_VER", "__APPLE__", "__CUDACC_RTC__", "USE_ROCM"}
+)
 
 
 class Kind(enum.Enum):

@@ -101,24 +101,23 @@ class _Passes:
     def run_from_source(self, preprocess: Step, *later: Step) -> clang.Result:
         unit = self._unit
 
-        def attempt(*shortcuts: str) -> clang.Result:
+        def attempt(lean: Sequence[str], prune: bool) -> clang.Result:
             compiler, *rest = preprocess
-            flags = [*shortcuts, *unit.options.include_flag, "-MD", "-MF", unit.depfile]
-            result = run([[compiler, *flags, *rest]])
-            if result.returncode:
+            flags = [*lean, *unit.options.include_flag, "-MD", "-MF", unit.depfile]
+            if (result := run([[compiler, *flags, *rest]])).returncode:
                 return result
-            if shortcuts and preprocess is self.device_preprocess:
+            sys.stderr.write(result.stdout)
+            if prune:
                 path = Path(operand(preprocess, "-o"))
                 text = path.read_text("utf-8", "surrogateescape")
                 text = pruning.prune(text, f"{unit.options.torch_include}/torch")
                 path.write_text(text, "utf-8", "surrogateescape")
-            sys.stderr.write(result.stdout)
             return run(later)
 
-        lean = unit.lean_flags()
-        result = attempt(*lean)
-        if lean and result.returncode:
-            result = attempt()
+        lean, prune = unit.lean_flags(), unit.options.lean and preprocess is self.device_preprocess
+        result = attempt(lean, prune)
+        if (lean or prune) and result.returncode:
+            result = attempt([], prune=False)
             if result.returncode == 0:
                 clang.note_full_headers(unit)
         return result

@@ -56,7 +56,9 @@ class _Finder:
             settings = json.load(handle)
         project, program = settings["project"], settings["program"]
         if not os.path.isdir(project):
-            raise ImportError(f"{name} was installed from {project}, which is gone. Install it again.")
+            raise ImportError(
+                f"{name} was installed from {project}, which is gone. Install it again."
+            )
         if os.environ.get("FATWOOD_REBUILD") != "0":
             os.makedirs(os.path.dirname(settings["stamp"]), exist_ok=True)
             # Ranks that start together wait for the first one's build.

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from tools.errors import UserError
 from tools.fetch import conda, store, support
@@ -24,8 +25,8 @@ def _soname(path: Path) -> str:
     with path.open("rb") as handle:
         if handle.read(4) != b"\x7fELF":
             return ""
-        elf = ELFFile(handle)  # type: ignore[no-untyped-call]
-        sections = elf.iter_sections("SHT_DYNAMIC")  # type: ignore[no-untyped-call]
+        elf: Any = ELFFile(handle)
+        sections = elf.iter_sections("SHT_DYNAMIC")
         names = [tag.soname for section in sections for tag in section.iter_tags("DT_SONAME")]
         return str(names[0]) if names else path.name
 

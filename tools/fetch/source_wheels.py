@@ -1,4 +1,4 @@
-"""Builds the wheel of a locked package that has none: from its source release, an archive or git."""
+"""Builds the wheel of a locked package that has none: from a source release, an archive or git."""
 
 import os
 import tempfile

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tools.compile import glue
 
 # What survives as a function of its own is what files can do without. A call costs little beside
-# the work of any that is larger than this, and inlining them is what makes bindings slow to compile.
+# the work of any that is larger than this, and inlining them makes bindings slow to compile.
 _INLINING = ["-mllvm", "-inline-threshold=40", "-mllvm", "-inlinehint-threshold=50"]
 # The rest of the standard library, and the accessors that kernels call in loops, stay inline.
 _SHARED = re.compile(r"3c10|2at|5torch|8pybind11|3ska|12basic_string")

@@ -32,7 +32,9 @@ def _wheel_link(wheel: Path, page: Path) -> str:
 
 def _write_page(folder: Path, links: Iterable[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "index.html").write_text(f"<!DOCTYPE html>\n<html><body>\n{''.join(links)}</body></html>\n")
+    (folder / "index.html").write_text(
+        f"<!DOCTYPE html>\n<html><body>\n{''.join(links)}</body></html>\n"
+    )
 
 
 def main(argv: Sequence[str]) -> int:
@@ -48,5 +50,7 @@ def main(argv: Sequence[str]) -> int:
     for index, projects in indexes.items():
         _write_page(index, (_link(index / name, index, "/") for name in sorted(projects)))
         for name, wheels in projects.items():
-            _write_page(index / name, (_wheel_link(wheel, index / name) for wheel in sorted(wheels)))
+            _write_page(
+                index / name, (_wheel_link(wheel, index / name) for wheel in sorted(wheels))
+            )
     return 0

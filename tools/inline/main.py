@@ -1,8 +1,8 @@
 """Builds an extension for `fatwood.cpp_extension`, in a workspace in the cache folder.
 
-It reads a job as JSON, and prints the module's name, a digest of its sources and its file. Each interpreter has one workspace, and
-each module a package in it, with copies of its sources. So the first build leaves a running Bazel
-and precompiled headers for the next.
+It reads a job as JSON, and prints the module's name, a digest of its sources and its file. Each
+interpreter has one workspace, and each module a package in it, with copies of its sources. So the
+first build leaves a running Bazel and precompiled headers for the next.
 """
 
 import contextlib
@@ -54,7 +54,9 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def _settings(python: str, torch: Path) -> dict[str, bytes]:
     """The workspace's own files. Its `python` finds the torch that the caller has imported."""
-    script = f"#!/bin/sh\nPYTHONPATH={shlex.quote(str(torch.parent))} exec {shlex.quote(python)} \"$@\"\n"
+    script = (
+        f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(torch.parent))} exec {shlex.quote(python)} "$@"\n'
+    )
     files = {
         "MODULE.bazel": _MODULE.format(fatwood=quote(str(workspace.FATWOOD))),
         ".bazelrc": workspace.bazelrc([], [], by_path=True),
@@ -90,7 +92,7 @@ def _build(root: Path, request: package.Request, verbose: bool) -> Path:
         raise UserError(log)
     if verbose:
         sys.stderr.write(log)
-    return root / re.findall(r"^  (bazel-bin/\S+\.so)$", log, re.MULTILINE)[-1]
+    return Path(root, re.findall(r"^  (bazel-bin/\S+\.so)$", log, re.MULTILINE)[-1])
 
 
 def main(_: Sequence[str]) -> int:

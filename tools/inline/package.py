@@ -78,7 +78,11 @@ def files(request: Request) -> dict[str, bytes]:
     ]
     searched = [os.getcwd(), *folders]
     forced = {n: min(Sources.find(n, searched), default="") for n in (*cxx.forced, *cuda.forced)}
-    sources = Sources([*request.sources, *filter(None, forced.values())], folders, request.texts.values())
+    sources = Sources(
+        [*request.sources, *filter(None, forced.values())],
+        folders,
+        in_memory=request.texts.values(),
+    )
     headers = sorted({*sources.included, *filter(None, forced.values())} - {*request.sources})
 
     words = [part for word in request.ldflags for part in shlex.split(word)]
@@ -91,7 +95,9 @@ def files(request: Request) -> dict[str, bytes]:
     linkopts += _literal([f"-Wl,-rpath,{os.path.dirname(path)}" for path in linked])
 
     def flags(own: options.Options) -> list[str]:
-        includes = [w for n in own.forced for w in ("-include", _place(forced[n]) if forced[n] else n)]
+        includes = [
+            w for n in own.forced for w in ("-include", _place(forced[n]) if forced[n] else n)
+        ]
         return _literal([*own.flags, *(f"-D{define}" for define in own.defines), *includes])
 
     # torch gives neither compiler NDEBUG, nor nvcc the other's defines.
@@ -106,7 +112,8 @@ def files(request: Request) -> dict[str, bytes]:
         "linkopts": linkopts,
         "additional_linker_inputs": [*map(_place, dict.fromkeys(linked))],
     }
-    attributes |= cuda.attributes | cxx.attributes
+    attributes.update(cuda.attributes)
+    attributes.update(cxx.attributes)
     if request.with_cuda:
         undefined = [f"-U{define.partition('=')[0]}" for define in cxx.defines]
         attributes["cuda_copts"] = _literal(undefined) + flags(cuda)
@@ -115,4 +122,6 @@ def files(request: Request) -> dict[str, bytes]:
     call = Call("torch_extension", [], {k: v for k, v in attributes.items() if v})
     build = f'load("@fatwood//:torch_libs.bzl", "torch_extension")\n\n{render(call)}\n'
     result = {_place(p): Path(p).read_bytes() for p in (*request.sources, *headers, *linked)}
-    return result | {name: text.encode() for name, text in {**request.texts, "BUILD": build}.items()}
+    return result | {
+        name: text.encode() for name, text in {**request.texts, "BUILD": build}.items()
+    }

@@ -275,7 +275,10 @@ class BuildFile:
         tests = [path for path in files.tests if os.path.basename(path) != "conftest.py"]
         name = Code('test.removesuffix(".py")')
         each = Call("torch_py_test", [], attributes | {"name": name, "srcs": [Code("test")]})
-        suite = {"name": "pytest", "tests": Code(f"[{name.text} for test in TESTS]")}
+        suite: dict[str, Value] = {
+            "name": "pytest",
+            "tests": Code(f"[{name.text} for test in TESTS]"),
+        }
         return [
             f"TESTS = {render(_files(tests, files.test_folders, TEST_PATTERNS))}",
             Comprehension(each, "for test in TESTS"),

@@ -76,7 +76,7 @@ class Environment:
         return torch_headers.tier_table(self.site_packages / "torch/include")
 
     def supplies(self, path: str) -> bool:
-        """Whether `path` is part of torch, pybind11, numpy, CUDA or Python, which the rules have."""
+        """Whether the rules have `path`, as part of torch, pybind11, numpy, CUDA or Python."""
         folders = [self.site_packages / name for name in ("torch", "pybind11", "nvidia", "numpy")]
         return any(
             Path(path).is_relative_to(f)

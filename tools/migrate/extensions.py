@@ -20,7 +20,14 @@ from tools.migrate.starlark import Call, Sum, Value, joined
 
 _COMPILED = (".C", ".c", ".c++", ".cc", ".cpp", ".cu", ".cxx", ".pyx")
 _FEW = 4  # So many sources read better as a list than as globs.
-_UNORDERED = ("srcs", "deps", "local_defines", "cuda_defines", "cuda_deps", "additional_linker_inputs")
+_UNORDERED = (
+    "srcs",
+    "deps",
+    "local_defines",
+    "cuda_defines",
+    "cuda_deps",
+    "additional_linker_inputs",
+)
 _OF_PARTS = ("rdc", "torch_target_version")
 _ONLY_WITH_CUDA = ("cuda_copts", "cuda_defines", "cuda_deps")
 
@@ -158,11 +165,11 @@ class Translator:
                 self._report.dropped(f"-L{shown}", "libraries come from deps.")
 
         root = self._project.root
-        searched = tuple(os.path.normpath(root / folder) for folder in [*includes, "."])
+        searched = tuple(os.path.normpath(root / folder) for folder in includes)
         forced = {
             path
             for name in [*cxx.forced, *nvcc.forced]
-            for path in Sources.find(name, [str(self._project.folder), *searched])
+            for path in Sources.find(name, [str(self._project.folder), *searched, str(root)])
         }
 
         pyx = [name for name in srcs if name.endswith(".pyx")]
@@ -171,7 +178,8 @@ class Translator:
             forced |= Sources.find(name, (str(root / folder) for folder in includes))
 
         def read(names: list[str]) -> Sources:
-            return self._sources((*(str(root / name) for name in names), *sorted(forced)), searched)
+            files = (*(str(root / name) for name in names), *sorted(forced))
+            return self._sources(files, searched, str(root))
 
         sources = read([name for name in srcs if name not in pyx])
         if extension.is_from_cmake and "torch/csrc/distributed" not in sources.text:
@@ -282,7 +290,9 @@ class Translator:
         included = {name for view in views.values() for name in view.included}
         folders = {folder for folder in folders if folder.strip(".") and folder[0] != ":"}
         translated = next(iter(views.values())).cython
-        return Target(module, srcs, attributes, pch, list(views), included, folders, is_part, translated)
+        return Target(
+            module, srcs, attributes, pch, list(views), included, folders, is_part, translated
+        )
 
     def _as_globs(self, srcs: Value) -> Value:
         """The sources that all variants share then take in the files that are added beside them."""

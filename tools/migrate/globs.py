@@ -47,7 +47,7 @@ def exact(root: Path, files: Iterable[str], folders: Iterable[str]) -> Value:
 
 
 def compact(root: Path, files: Iterable[str]) -> Value:
-    """A glob for each folder all of whose files with some ending are among `files`, and the rest."""
+    """Globs for the folders whose files with some ending are all among `files`, and the rest."""
     rest, patterns = set(files), []
     wanted = frozenset(rest)
     pairs = {(str(p), _pattern(f)) for f in rest if _pattern(f) for p in Path(f).parents[:-1]}

@@ -29,7 +29,15 @@ ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 
 _LISTS = ("libraries", "library_dirs", "include_dirs")
 _ENVIRON = re.compile(r"(?:\bos|_collections_abc)(?:>|\.py)$")  # The code behind os.getenv.
-_KNOWN_COMMANDS = ("setuptools.", "torch.", "pybind11.", "distutils.", "wheel.", "Cython.", "skbuild.")
+_KNOWN_COMMANDS = (
+    "setuptools.",
+    "torch.",
+    "pybind11.",
+    "distutils.",
+    "wheel.",
+    "Cython.",
+    "skbuild.",
+)
 
 # What a child learns. It is written down even if the build fails.
 _facts: dict[str, Any] = {
@@ -154,7 +162,9 @@ def _leave_cython_to_the_rules() -> None:
     extension._convert_pyx_sources_to_lang = lambda _: None
     if not importlib.util.find_spec("Cython"):
         return
-    build, dependencies = map(importlib.import_module, ("Cython.Build", "Cython.Build.Dependencies"))
+    build, dependencies = map(
+        importlib.import_module, ("Cython.Build", "Cython.Build.Dependencies")
+    )
     main = importlib.import_module("Cython.Compiler.Main")
 
     def cythonize(modules: Any, exclude: Any = None, **keywords: Any) -> Any:

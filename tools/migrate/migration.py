@@ -10,7 +10,16 @@ from typing import Any
 from tools.errors import UserError
 from tools.fetch import libraries, lockfile, store
 from tools.fetch.lockfile import Lock, Package
-from tools.migrate import archs, clang_check, dependencies, git, metadata, python_files, system_libraries, workspace
+from tools.migrate import (
+    archs,
+    clang_check,
+    dependencies,
+    git,
+    metadata,
+    python_files,
+    system_libraries,
+    workspace,
+)
 from tools.migrate.build_file import BuildFile
 from tools.migrate.builds import ANY_GPU, CPU, Backend, Builder
 from tools.migrate.choices import Choices
@@ -180,7 +189,13 @@ def migrate(options: argparse.Namespace, scratch: Path) -> str:
     written = {
         "BUILD.bazel": build,
         **workspace.files(
-            build_file.package, build, override, lockfile.text(lock), packages, flags, not options.git
+            build_file.package,
+            build,
+            override,
+            lockfile.text(lock),
+            packages,
+            flags,
+            not options.git,
         ),
     }
     added = layout.generated | {name: text.encode() for name, text in written.items()}

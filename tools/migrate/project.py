@@ -50,8 +50,8 @@ def _by_archs(
         # CMake takes many seconds each time, and seldom heeds the list. Three that differ tell.
         probes = [*wanted, archs.DEFAULT, "torch", archs.with_suffixes(environment.supported_archs)]
         builds = {variant: builder.run(variant) for variant in dict.fromkeys(probes)}
-        first, *others = ((build.error, build.extensions, build.parts) for build in builds.values())
-        lists = {} if all(other == first for other in others) else lists
+        first, *rest = ((build.error, build.extensions, build.parts) for build in builds.values())
+        lists = {} if all(other == first for other in rest) else lists
     builds |= {variant: builder.run(variant) for variant in lists if variant not in builds}
     for variant in wanted:
         if error := builds[variant].error:

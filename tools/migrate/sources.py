@@ -17,17 +17,25 @@ class Sources:
     """Some files, and all that they include under any condition from `include_dirs`."""
 
     def __init__(
-        self, files: Sequence[str], include_dirs: Sequence[str], in_memory: Iterable[str] = ()
+        self,
+        files: Sequence[str],
+        include_dirs: Sequence[str],
+        root: str = "",
+        in_memory: Iterable[str] = (),
     ) -> None:
-        """`in_memory` has the texts of further sources, which are in no folder."""
-        self._files, self._include_dirs = files, include_dirs
+        """Headers may also be named from `root`. `in_memory` has the texts of further sources."""
+        self._files, self._include_dirs = files, [*include_dirs, *filter(None, [root])]
         self.included: set[str] = set()
         texts, pending = [], list(files)
 
         def read(text: str, folders: Sequence[str]) -> None:
             texts.append(scan.strip_comments(text))
             for name in _INCLUDE.findall(texts[-1]):
-                found = self.find(name, folders) if name else self._every_header(folders)
+                found = (
+                    self.find(name, [*folders, *self._include_dirs])
+                    if name
+                    else self._every_header(folders)
+                )
                 pending.extend(found - self.included)
                 self.included |= found
 

@@ -59,7 +59,11 @@ def _label_order(label: str) -> tuple[int, list[str]]:
 
 
 def _keyword(name: str, value: Value) -> str:
-    if name in ("srcs", "hdrs", "deps") and isinstance(value, list) and Code not in map(type, value):
+    if (
+        name in ("srcs", "hdrs", "deps")
+        and isinstance(value, list)
+        and Code not in map(type, value)
+    ):
         value = joined([value])
     # buildifier would sort include folders, whose order decides which header is found.
     text = f"{name} = {render(value)}"

@@ -48,13 +48,17 @@ def mentioned(root: Path) -> list[str]:
         present |= {*names, *(f"{name}/" for name in children)}
         for path in (Path(folder, name) for name in names if name.endswith(_SOURCES)):
             starts |= set(_INCLUDE.findall(path.read_bytes())) if path.is_file() else set()
-    return sorted({_WELL_KNOWN[start.decode()] for start in starts if start.decode() not in present})
+    return sorted(
+        {_WELL_KNOWN[start.decode()] for start in starts if start.decode() not in present}
+    )
 
 
 class Libraries:
-    """Packages in a prefix that the project's build finds, and which of them it turns out to use."""
+    """Packages in a prefix that the project's build finds, and which of them it uses."""
 
-    def __init__(self, base: Lock, guessed: Sequence[str], named: Sequence[str], prefix: Path) -> None:
+    def __init__(
+        self, base: Lock, guessed: Sequence[str], named: Sequence[str], prefix: Path
+    ) -> None:
         self.prefix, self._base = prefix, base
         self._wanted = [*base.conda.get(libraries.GROUP, Group([])).requires, *named]
         self._trees: dict[str, Path] = {}

@@ -1,4 +1,4 @@
-"""Starts a project with one operator for the CPU and for CUDA, its test, and all that builds them."""
+"""Starts a project with one operator for the CPU and CUDA, its test, and all that builds them."""
 
 import argparse
 import dataclasses
@@ -72,7 +72,9 @@ def _files(package: str, options: argparse.Namespace) -> dict[str, str]:
     wheels = {name: group for name, group in lock.wheels.items() if name != "extra"}
     text = lockfile.text(dataclasses.replace(lock, wheels=wheels, others={}))
     override = workspace.override(options.git)
-    return files | workspace.files(package, files["BUILD.bazel"], override, text, [], [], not options.git)
+    return files | workspace.files(
+        package, files["BUILD.bazel"], override, text, [], [], not options.git
+    )
 
 
 def main(argv: Sequence[str]) -> int:

@@ -139,7 +139,7 @@ def wheels(
         sources = {p.name: p for p in found if p.source and p.name not in known}
         for package in sources.values():
             wheel = source_wheels.build(package, python.executable, python.version)
-            by_name.append(str(wheel))
+            by_name.insert(0, str(wheel))  # pip gives up on a name that it meets before its file.
         solved = _installs(by_name, options, python, pinned, platform)
         packages = [sources.get(package.name, package) for package in solved]
     return [package for package in packages if package.name not in known]

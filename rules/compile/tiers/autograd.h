@@ -4,7 +4,8 @@
 #include <torch/custom_class.h>
 #include <torch/types.h>
 
-// Uses custom functions and operator registration as extensions do, so that the templates which they share are instantiated here, and compiled with the glue. It never runs.
+// Uses custom functions and operator registration as extensions do, so that the templates which
+// they share are instantiated here, and compiled with the glue. It never runs.
 #ifndef __CUDA__
 namespace fatwood_autograd_sample {
 
@@ -40,8 +41,9 @@ struct Single : torch::autograd::Function<Single> {
   static variable_list backward(AutogradContext*, variable_list gradients) { return gradients; }
 };
 
-inline std::tuple<Tensor, Tensor> several(Tensor input, std::optional<Tensor> out, std::optional<int64_t>,
-                                   int64_t number, double, bool, std::string name) {
+inline std::tuple<Tensor, Tensor> several(Tensor input, std::optional<Tensor> out,
+                                          std::optional<int64_t>, int64_t number, double, bool,
+                                          std::string name) {
   TORCH_CHECK(input.dim() == 1, "text", number);
   TORCH_CHECK(number, "text", name, "text");
   const auto results = Several::apply(input, out, number);

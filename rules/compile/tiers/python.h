@@ -3,7 +3,8 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
 
-// Uses pybind11 as extensions do, so that the templates which they share are instantiated here, and compiled with the glue. It never runs.
+// Uses pybind11 as extensions do, so that the templates which they share are instantiated here, and
+// compiled with the glue. It never runs.
 #ifndef __CUDA__
 namespace fatwood_python_sample {
 
@@ -16,8 +17,8 @@ struct Thing {
 inline Tensor unary(Tensor input) { return input; }
 inline Tensor binary(Tensor input, Tensor) { return input; }
 
-inline std::vector<Tensor> mixed(const Tensor& input, std::optional<Tensor>, int64_t, int, double, float,
-                          bool, const std::string&, std::vector<int64_t>) {
+inline std::vector<Tensor> mixed(const Tensor& input, std::optional<Tensor>, int64_t, int, double,
+                                 float, bool, const std::string&, std::vector<int64_t>) {
   return {input};
 }
 

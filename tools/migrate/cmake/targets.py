@@ -42,7 +42,8 @@ def read(targets: list[Target]) -> tuple[list[Extension], dict[str, Extension]]:
     """Returns the shared libraries, and by name the parts that those are linked from."""
     by_id = {target["id"]: target for target in targets}
     own_files = {target.get("nameOnDisk") for target in targets}
-    extensions, parts = [], {}
+    extensions = []
+    parts: dict[str, Extension] = {}
     for target in targets:
         if target["type"] not in (*_LINKED, "MODULE_LIBRARY"):
             continue
