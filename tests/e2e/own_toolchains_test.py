@@ -80,12 +80,16 @@ def test_the_machines_gcc(tmp_path):
 
 def test_zigs_clang_with_musl_and_libcxx(tmp_path):
     compiler = tmp_path / "cc"
+    # zig's own runtime lacks what tells the processor's features.
+    libgcc = subprocess.check_output(["gcc", "-print-libgcc-file-name"], text=True).strip()
+    subprocess.check_call(["ar", "x", libgcc, "cpuinfo.o"], cwd=tmp_path)
     compiler.write_text(
         f"#!/bin/sh\nexport ZIG_GLOBAL_CACHE_DIR={tmp_path} ZIG_LOCAL_CACHE_DIR={tmp_path}\n"
         f'exec {ZIG} cc -target x86_64-linux-musl -mcpu=baseline+evex512 -g0 "$@" -lc++\n'
     )
     compiler.chmod(0o755)
-    build_and_train(tmp_path, compiler, "--spawn_strategy=local", "--disk_cache=")
+    options = ["--spawn_strategy=local", "--disk_cache=", f"--linkopt={tmp_path}/cpuinfo.o"]
+    build_and_train(tmp_path, compiler, *options)
     loader = subprocess.run(
         ["ldd", tmp_path / "train"], capture_output=True, text=True, check=False
     )

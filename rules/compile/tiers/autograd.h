@@ -7,6 +7,8 @@
 // Uses custom functions and operator registration as extensions do, so that the templates which
 // they share are instantiated here, and compiled with the glue. It never runs.
 #ifndef __CUDA__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Weverything"
 namespace fatwood_autograd_sample {
 
 using at::Tensor;
@@ -60,4 +62,5 @@ inline void use(torch::Library& library) {
 }
 
 }  // namespace fatwood_autograd_sample
+#pragma clang diagnostic pop
 #endif

@@ -6,6 +6,8 @@
 // Uses pybind11 as extensions do, so that the templates which they share are instantiated here, and
 // compiled with the glue. It never runs.
 #ifndef __CUDA__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Weverything"
 namespace fatwood_python_sample {
 
 using at::Tensor;
@@ -44,4 +46,5 @@ inline PyObject* use(PyModuleDef& definition, PyObject* object) {
 }
 
 }  // namespace fatwood_python_sample
+#pragma clang diagnostic pop
 #endif
