@@ -5,7 +5,10 @@ numpy.import_array()
 
 
 def every_other(numpy.ndarray[double] values):
-    return sum(values[i] for i in range(0, values.shape[0], STEP))
+    cdef double total = 0
+    for i in range(0, values.shape[0], STEP):
+        total += values[i]
+    return total
 
 
 def divide(int left, int right):
