@@ -75,6 +75,8 @@ def _locked(root: Path) -> Iterator[None]:
 
 def _build(root: Path, request: package.Request, verbose: bool) -> Path:
     command = [str(workspace.FATWOOD / "tools/bazel"), *_STARTUP, "build", "--noshow_progress"]
+    # The workspace keeps all that it builds, and a disk cache would cost a third of each build.
+    command += ["--disk_cache="]
     command += ["--config=cuda"] if request.with_cuda else []
     result = subprocess.run(
         [*command, "--show_result=1", f"//modules/{request.module}:{package.TARGET}"],
