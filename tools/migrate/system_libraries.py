@@ -101,7 +101,8 @@ class Libraries:
 
     def links(self, name: str) -> bool:
         """Whether a package has the library of `-lNAME`. If so, the lock will have that."""
-        return bool(re.fullmatch(r"[\w.+-]+", name)) and self._use([f"lib/lib{name}.so"])
+        # With a wildcard, a glob also finds a link into another package, as zlib's is.
+        return bool(re.fullmatch(r"[\w.+-]+", name)) and self._use([f"lib/lib{name}.s[o]"])
 
     def includes(self, text: str) -> bool:
         """The same for the headers that `text` includes, of packages with nothing to link."""
