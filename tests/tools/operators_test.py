@@ -6,13 +6,15 @@ from tools.compile import operators
 
 HEADERS = {
     "ATen/Functions.h": "#include <a.h>\n#include <ATen/ops/add.h>\n#include <ATen/ops/var.h>\n"
-    "#include <ATen/ops/and.h>\ninline T var(int) { return at::var(0.0); }\n",
+    "#include <ATen/ops/and.h>\n#include <ATen/ops/tensor.h>\n"
+    "inline T var(int) { return at::var(0.0); }\n",
     "ATen/NativeFunctions.h": "#include <ATen/ops/add_native.h>\n",
     "ATen/ops/add.h": "#include <ATen/ops/add_ops.h>\ninline at::Tensor add(T a);\n"
     "inline at::Tensor & add_out(T a);\n",
     "ATen/ops/add_ops.h": "#include <beneath.h>\nstruct TORCH_API add_Tensor {\n",
     "ATen/ops/add_native.h": "TORCH_API at::Tensor add_sparse(T a);\n",
     "ATen/ops/and.h": "inline at::Tensor __and__(T a);\n",
+    "ATen/ops/tensor.h": "#define TENSOR(T) \\\n  TORCH_API Tensor tensor(T a);\n",
     "ATen/ops/var.h": "inline ::std::tuple<T,T> var(T a);\n",
     "torch/user.h": "#include <ATen/Functions.h>\ninline T f() { return torch::add_out(); }\n",
 }
@@ -34,6 +36,7 @@ def include(tmp_path):
         ("x = add_out (a); padding(b);", ["add"]),
         ("using namespace at; __and__(a), var(b)", ["and", "var"]),
         ("add_sparse(a)", []),
+        ("at::tensor({1})", ["tensor"]),
         ("using namespace at::native; add_sparse(a)", ["add_native"]),
         ("at::_ops::add_Tensor::call()", ["add"]),
     ],

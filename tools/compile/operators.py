@@ -43,6 +43,9 @@ def _table(root: Path, headers: Iterable[str]) -> Table:
     table: Table = [defaultdict(list), defaultdict(list)]
     for header in headers:
         stem = header.removesuffix("_native.h")
+        if stem == header and not (root / f"{header[:-2]}_ops.h").exists():
+            # It is written by hand, and may declare its function by a macro.
+            table[0][Path(header).stem].append(header)
         own = [(header, stem != header)]
         own.append((f"{stem}_meta.h" if stem != header else header[:-2] + "_ops.h", True))
         for name, is_inner in own:

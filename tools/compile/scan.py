@@ -21,7 +21,9 @@ _HEADER = re.compile(r'\s*(?:<([^>]+)>|"([^"]+)")')
 _DEFINED = re.compile(r"\s*(!?)\s*defined\s*(?:\(\s*(\w+)\s*\)|\s(\w+))\s*")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _OPENMP = re.compile(r'\bpragma\s+omp\b|\(\s*"?omp\s+\w|\b_OPENMP\b|[<"]omp\.h[>"]')
-_HARMLESS_PRAGMA = re.compile(r"\s*(?:once|(?:GCC|clang)\s+diagnostic|message|warning|(?:nv_)?diag_)")
+_HARMLESS_PRAGMA = re.compile(
+    r"\s*(?:once|(?:GCC|clang)\s+diagnostic|message|warning|(?:nv_)?diag_)"
+)
 # Declarations that the templates in a later header could pick up.
 _REACHES_FORWARD = re.compile(
     r"\boperator\b|\busing\s+namespace\b|\bnamespace\s+(?:at|c10|torch|std|pybind11)\b|\b_Pragma\b"
