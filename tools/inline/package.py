@@ -59,10 +59,6 @@ def _place(path: str) -> str:
     return "root" + re.sub(r"[^\w./+=,@~-]", lambda c: f"_{ord(c[0]):x}_", path, flags=re.ASCII)
 
 
-def _literal(words: Sequence[str]) -> list[str]:
-    return [word.replace("$", "$$") for word in words]
-
-
 def files(request: Request) -> dict[str, bytes]:
     """By their names in the package, with its BUILD file."""
     for path in request.sources:
@@ -91,14 +87,14 @@ def files(request: Request) -> dict[str, bytes]:
     linked = [os.path.abspath(flag) for flag in link.flags if os.path.isfile(flag)]
     linked += [_library(name, library_folders) for name in others]
     linkopts = [f"$(location {_place(path)})" for path in linked]
-    linkopts += _literal([flag for flag in link.flags if not os.path.isfile(flag)])
-    linkopts += _literal([f"-Wl,-rpath,{os.path.dirname(path)}" for path in linked])
+    linkopts += options.literal([flag for flag in link.flags if not os.path.isfile(flag)])
+    linkopts += options.literal([f"-Wl,-rpath,{os.path.dirname(path)}" for path in linked])
 
     def flags(own: options.Options) -> list[str]:
         includes = [
             w for n in own.forced for w in ("-include", _place(forced[n]) if forced[n] else n)
         ]
-        return _literal([*own.flags, *(f"-D{define}" for define in own.defines), *includes])
+        return options.literal([*own.flags, *(f"-D{define}" for define in own.defines), *includes])
 
     # torch gives neither compiler NDEBUG, nor nvcc the other's defines.
     named = archs.spell(archs.of_options(options.whole(request.cuda_cflags), [80]))
@@ -116,7 +112,7 @@ def files(request: Request) -> dict[str, bytes]:
     attributes.update(cxx.attributes)
     if request.with_cuda:
         undefined = [f"-U{define.partition('=')[0]}" for define in cxx.defines]
-        attributes["cuda_copts"] = _literal(undefined) + flags(cuda)
+        attributes["cuda_copts"] = options.literal(undefined) + flags(cuda)
         attributes["cuda_deps"] = labels or ["@fatwood//libs:cudart"]
         attributes["archs"] = named or request.archs
     call = Call("torch_extension", [], {k: v for k, v in attributes.items() if v})

@@ -217,14 +217,16 @@ class Translator:
         view.lists = {
             "srcs": sorted(srcs),
             "includes": includes,
-            "local_defines": _literal([d for d in dict.fromkeys(cxx.defines) if d != "NDEBUG"]),
-            "copts": _literal(copts),
-            "cuda_copts": _literal(cuda_copts),
+            "local_defines": options.literal(
+                [d for d in dict.fromkeys(cxx.defines) if d != "NDEBUG"]
+            ),
+            "copts": options.literal(copts),
+            "cuda_copts": options.literal(cuda_copts),
             "cuda_deps": cuda_deps,
             "deps": deps,
             "linkopts": [
                 *(f"$(location {name})" for name in objects),
-                *_literal(link.flags + linkopts),
+                *options.literal(link.flags + linkopts),
             ],
             "additional_linker_inputs": objects,
         }
@@ -325,11 +327,6 @@ class Translator:
 def part_name(name: str) -> str:
     """That of the target for a library of CMake's."""
     return re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII) + "_library"
-
-
-def _literal(words: list[str]) -> list[str]:
-    """Keeps Bazel from taking a dollar for a Make variable."""
-    return [word.replace("$", "$$") for word in words]
 
 
 def _device_options(cxx: options.Options, nvcc: options.Options) -> list[str]:

@@ -113,3 +113,8 @@ def translate(options: Sequence[str], folder: str, standard: int, report: Report
             result.flags.append(option)
         previous = option
     return result
+
+
+def literal(words: Sequence[str]) -> list[str]:
+    """Keeps Bazel from taking a dollar for a Make variable."""
+    return [word.replace("$", "$$") for word in words]
