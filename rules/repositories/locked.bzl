@@ -8,6 +8,8 @@ def _locked_repository_impl(rctx):
     rctx.watch(rctx.attr.lock)
     options = ["--python_version", rctx.attr.python_version] if rctx.attr.python_version else []
     options += ["--platform", rctx.attr.platform] if rctx.attr.platform else []
+    if rctx.attr.kind == "torch" and rctx.getenv("FATWOOD_HARD_LINKS") == "1":
+        options.append("--hard_links")
     if rctx.attr.kind == "runner":
         rctx.getenv("FATWOOD_DEBIAN_MIRROR")
         recipe.append(rctx.path(Label("//locks:wine.lock")))

@@ -122,6 +122,15 @@ def test_pins_hold_for_setup_py_and_in_the_lock(bench):
     assert "numpy 1." in bench.workspace.run("run", "//:python", "--", "-c", code)
 
 
+def test_the_text_of_a_licence_stays_out_of_the_build_file(bench):
+    arguments = 'version="1", license=open("LICENSE").read(), license_files=["LICENSE"]'
+    bench.start(ONE_FILE | {"setup.py": PLAIN % arguments, "LICENSE": "  Take it\n\nas it is.\n"})
+    assert "License" in bench.migrate().partition("Dropped")[2]
+    text = (bench.after / "BUILD.bazel").read_text()
+    assert ".dist-info/licenses/LICENSE" in text
+    assert "Take it" not in text
+
+
 def test_a_project_for_one_gpu_with_a_version_that_follows_it(bench):
     setup = """
 archs = os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "9.0;10.0")

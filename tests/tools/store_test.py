@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import os
 import signal
@@ -73,3 +74,23 @@ def test_where_a_wheels_files_go(tmp_path):
 def test_a_wheel_cannot_write_outside_its_folder(tmp_path):
     with pytest.raises(UserError, match="outside its own folder"):
         unpack(tmp_path, ["x/../../../y"])
+
+
+@pytest.mark.parametrize(("prefer", "possible"), [(True, True), (True, False), (False, True)])
+def test_a_repository_has_hard_links_only_where_wanted_and_possible(
+    tmp_path, monkeypatch, prefer, possible
+):
+    def refuse(*_, **__):
+        raise OSError(errno.EXDEV, "another mount")
+
+    source, repository = tmp_path / "entry/tree/include/a.h", tmp_path / "repository"
+    source.parent.mkdir(parents=True)
+    source.touch()
+    repository.mkdir()
+    monkeypatch.setattr(type(tmp_path), "is_relative_to", lambda *_: False)  # Not under /tmp.
+    if not possible:
+        monkeypatch.setattr(os, "link", refuse)
+    store.expose(tmp_path / "entry", repository, prefer)
+    assert (os.listdir(repository), os.listdir(tmp_path / "entry")) == (["include"], ["tree"])
+    assert (repository / "include/a.h").samefile(source)
+    assert (repository / "include").is_symlink() != (prefer and possible)

@@ -31,6 +31,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--platform", choices=PLATFORMS, default=HOST.name)
     parser.add_argument("--recipe", type=Path, nargs="*", default=[], help="code that shapes it")
     parser.add_argument("--python_version", help="given if the lock is a requirements file")
+    parser.add_argument("--hard_links", action="store_true", help="where they are possible")
     options = parser.parse_args(argv)
     lock = cuda_compiler.borrow(_read(options))
 
@@ -46,13 +47,6 @@ def main(argv: Sequence[str]) -> int:
     keys += [repr(apt_sources.mirrors())] if options.kind == "runner" else []
     keys += [path.read_text() for path in sorted(options.recipe)]
     folder = store.ensure(store.entry(f"repository-{options.kind}", *keys), fill)
-
-    # Symbolic links, because each new hard link would make every other workspace's Bazel take the
-    # file for changed. But a sandbox has its own /tmp, and links into the real one would dangle.
-    if folder.resolve().is_relative_to("/tmp"):
-        store.link_tree(folder / "tree", options.target)
-    else:
-        for item in (folder / "tree").iterdir():
-            (options.target / item.name).symlink_to(item)
+    store.expose(folder, options.target, options.hard_links)
     print(folder / "facts.json")
     return 0

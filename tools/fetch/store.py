@@ -7,6 +7,7 @@ import hashlib
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def ensure(folder: Path, fill: Callable[[Path], None]) -> Path:
     if folder.is_dir():
         return folder
     try:
-        with _locked(folder.with_name(f".{folder.name}.lock")):
+        with locked(folder.with_name(f".{folder.name}.lock")):
             if not folder.is_dir():
                 partial = folder.with_name(f".{folder.name}.partial")
                 shutil.rmtree(partial, ignore_errors=True)
@@ -54,7 +55,8 @@ def ensure(folder: Path, fill: Callable[[Path], None]) -> Path:
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other processes that name the same file waiting."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w") as handle:
         fcntl.flock(handle, fcntl.LOCK_EX)
@@ -101,6 +103,33 @@ def link_tree(source: Path, target: Path) -> None:
             link_tree(Path(item.path), target / item.name)
         else:
             link_file(item.path, os.path.join(target, item.name))
+
+
+def expose(folder: Path, repository: Path, prefer_hard_links: bool) -> None:
+    """Gives a repository the contents of the `tree` in one of the store's folders.
+
+    Symbolic links are the default, because each new hard link makes any other workspace that checks
+    the file take it for changed. But Bazel looks at all that lies behind them on every build.
+    """
+    # A sandbox has its own /tmp, and links into the real one would dangle.
+    if folder.resolve().is_relative_to("/tmp") or (
+        prefer_hard_links and _can_link(folder, repository)
+    ):
+        link_tree(folder / "tree", repository)
+    else:
+        for item in (folder / "tree").iterdir():
+            (repository / item.name).symlink_to(item)
+
+
+def _can_link(source: Path, target: Path) -> bool:
+    """Two mounts of one device cannot share a file, so only a trial tells."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=source) as trial:
+            os.link(trial.name, target / ".trial")
+    except OSError:
+        return False
+    (target / ".trial").unlink()
+    return True
 
 
 def link_resolved(source: Path, target: Path) -> None:

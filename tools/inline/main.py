@@ -5,9 +5,7 @@ interpreter has one workspace, and each module a package in it, with copies of i
 first build leaves a running Bazel and precompiled headers for the next.
 """
 
-import contextlib
 import dataclasses
-import fcntl
 import hashlib
 import json
 import os
@@ -16,7 +14,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tools.errors import UserError
@@ -65,14 +63,6 @@ def _settings(python: str, torch: Path) -> dict[str, bytes]:
     return {name: text.encode() for name, text in files.items()}
 
 
-@contextlib.contextmanager
-def _locked(root: Path) -> Iterator[None]:
-    root.mkdir(parents=True, exist_ok=True)
-    with (root / "lock").open("w") as handle:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-
-
 def _build(root: Path, request: package.Request, verbose: bool) -> Path:
     command = [str(workspace.FATWOOD / "tools/bazel"), *_STARTUP, "build", "--noshow_progress"]
     # The workspace keeps all that it builds, and a disk cache would cost a third of each build.
@@ -110,7 +100,7 @@ def main(_: Sequence[str]) -> int:
     root = store.cache_folder() / "inline" / _digest(settings | {"rules": job["rules"].encode()})
 
     def fill(folder: Path) -> None:
-        with _locked(root):
+        with store.locked(root / "lock"):
             if not (root / "bazel-bin").exists():
                 store.progress("setting up its compilers and torch's headers, which is done once")
             _write(root, settings | {".bazelignore": b"built\n"})

@@ -25,7 +25,18 @@ def _readme(project: Project, description: str) -> Origin:
     return description.encode()
 
 
-def _further_fields(own: Metadata, readme: str) -> dict[str, list[str]]:
+def _repeats_a_licence_file(project: Project, own: Metadata) -> bool:
+    """Whether the field License is the whole text of one, as with `license = {file = ...}`."""
+    words = "".join(own.further.get("License", [])).split()
+    paths = (project.folder / name for name in own.further.get("License-File", []))
+    return bool(words) and any(
+        path.is_file() and path.read_text("utf-8-sig", "replace").split() == words for path in paths
+    )
+
+
+def _further_fields(
+    project: Project, own: Metadata, readme: str, report: Report
+) -> dict[str, list[str]]:
     """The fields that the rule would not write by itself, and those that it must leave out."""
     usual = {"Metadata-Version": ["2.4"], "Requires-Python": ["from the build"]}
     if readme:
@@ -33,6 +44,9 @@ def _further_fields(own: Metadata, readme: str) -> dict[str, list[str]]:
         usual["Description-Content-Type"] = [kind]
     fields: dict[str, list[str]] = {name: [] for name in usual}
     fields |= own.further
+    if _repeats_a_licence_file(project, own):
+        del fields["License"]
+        report.dropped("the metadata's License", "it repeats a file that the wheel has.")
     return {name: fields[name] for name in sorted(fields) if fields[name] != usual.get(name)}
 
 
@@ -72,7 +86,7 @@ def wheel_target(
             "readme": readmes.get(variant, ""),
             "extras": {name: _without_torch(own.extras[name], report) for name in own.extras},
             "entry_points": own.entry_points,
-            "metadata": _further_fields(own, readmes.get(variant, "")),
+            "metadata": _further_fields(project, own, readmes.get(variant, ""), report),
             "files": {label: "\n".join(files[variant][label]) for label in sorted(files[variant])},
         }
         for variant, own in described.items()
