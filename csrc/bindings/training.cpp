@@ -168,20 +168,18 @@ const Registration registration([](py::module_& m) {
         return std::make_shared<Optimizer>(path, module);
       }))
       .def("step", &Optimizer::step, Released())
+      .def("steps_taken", &Optimizer::steps_taken, Released())
       .def("learning_rate", &Optimizer::learning_rate, Released())
       .def("set_learning_rate", &Optimizer::set_learning_rate, Released());
 
-  py::enum_<Scheduler::Shape>(m, "ScheduleShape")
-      .value("linear", Scheduler::Shape::kLinear)
-      .value("cosine", Scheduler::Shape::kCosine)
-      .value("constant", Scheduler::Shape::kConstant);
-  py::class_<Scheduler>(m, "Scheduler")
-      .def(py::init([](std::shared_ptr<Optimizer> optimizer, Scheduler::Shape shape,
-                       int64_t warmup_steps, int64_t total_steps, double peak) {
-        const py::gil_scoped_release release;
-        return Scheduler(optimizer, shape, warmup_steps, total_steps, peak);
-      }))
-      .def("step", &Scheduler::step, Released());
+  py::enum_<Schedule::Shape>(m, "ScheduleShape")
+      .value("linear", Schedule::Shape::kLinear)
+      .value("cosine", Schedule::Shape::kCosine)
+      .value("constant", Schedule::Shape::kConstant);
+  py::class_<Schedule>(m, "Schedule")
+      .def(py::init<Schedule::Shape, int64_t, int64_t, double>())
+      .def("first_rate", &Schedule::first_rate)
+      .def("rate_after", &Schedule::rate_after);
 });
 
 }  // namespace

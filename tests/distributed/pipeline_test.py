@@ -90,11 +90,12 @@ def follows(folder, model, x, micro_batches=4):
         fd.Trainer(plan, folder / "checkpoint"),
         torch.optim.SGD(model.parameters(), 1),
     )
-    for labels in LABELS, LABELS.flip(0):
+    # The micro-batches are even, then uneven, and then one has no rows.
+    for labels in LABELS, LABELS.flip(0)[:7], LABELS[2:5]:
         optimizer.zero_grad()
-        (loss := model(x, labels)).backward()
+        (loss := model(x[: len(labels)], labels)).backward()
         optimizer.step()
-        assert_close(trainer.step(x, labels), loss)
+        assert_close(trainer.step(x[: len(labels)], labels), loss)
     trainer.save_checkpoint(folder / "last")
     state = fatwood.training.api.CheckpointState.load_checkpoint(folder / "last")
     assert_close(state.state_dict(), dict(model.state_dict()))

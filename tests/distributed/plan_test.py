@@ -112,7 +112,7 @@ def test_data_parallelism_moves_only_gradients_and_the_loss(encoder):
     pins = {"*": broadcast, "tokens": split(0), "labels": split(0)}
     large = [each.new_empty(4096, *each.shape[1:], device="meta") for each in encoder[1]]
     text = fd.plan(encoder[0], large, LINE, pins=pins).show_program(1)
-    assert "%tokens: int64[1024, 6]" in text
+    assert "%tokens: int64[(s0 + 2) // 4, 6]" in text
     calls = re.findall(r"float64\[(\d*)\] = fatwood_comm::(\w+)\((.*)", text)
     assert len(calls) == text.count("fatwood_comm::")
     moves = [(size, op) for size, op, arguments in calls if not arguments.endswith(" [1])")]
@@ -159,7 +159,9 @@ def test_a_plan_for_many_gpus_needs_none(name, tmp_path):
         plan.cost < fd.plan(tmp_path, large, fd.placement("cuda", [0]), costs=FAST_LINKS).cost / 8
     )
     assert "fatwood_comm::" in plan.show_program(63)
-    assert f"[64, {batch[0].shape[1]}" in fd.pipeline(tmp_path, large, gpus, 2).show_program(0)
+    assert f"[micro_batch, {batch[0].shape[1]}" in fd.pipeline(
+        tmp_path, large, gpus, 2
+    ).show_program(0)
 
 
 def test_slow_links_are_avoided(encoder):
@@ -198,7 +200,7 @@ def test_stages_are_balanced_and_hold_their_own_weights(tmp_path):
         (lambda f, b: fd.plan(f, (b[0], b[1][:3]), LINE), r"`labels` has the shape \[3\]"),
         (lambda f, b: fd.plan(f, b, [0, 1]), "Make one with"),
         (lambda f, b: fd.plan(f, b, LINE, math.nan), "above 0"),
-        (lambda f, b: fd.pipeline(f, b, LINE, 3), "does not divide into 3"),
+        (lambda f, b: fd.pipeline(f, [x[:0] for x in b], LINE, 3), "is empty"),
         (lambda f, b: fd.pipeline(f, b, fd.placement("cpu", range(200)), 1), "too short"),
         (lambda f, b: fd.placement("cpu", [[0, 1], [2]]), "one length"),
         (lambda f, b: fd.placement("cpu", [0, 0]), "Name each once"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 import fatwood
@@ -44,6 +45,59 @@ def test_plans_and_pipelines(tmp_path):
         assert sorted(way, key=starts.get) == way
 
 
+def test_what_a_real_job_needs(tmp_path):
+    workloads.generate_speaker(tmp_path / "speaker")
+    workloads.generate_speaker(tmp_path / "on_meta", "meta")
+    model, [(x, _)] = workloads.workload("resnet", 1)
+    workloads.generate(tmp_path / "resnet", model, x)
+
+    # Of two tied weights, the files have the second. They are in two parts, with an index.
+    weights = {f"lm.{name}": x for name, x in workloads.speaker().state_dict().items()}
+    del weights["lm.embedding.weight"]
+    files = {name: f"model-{i % 2}.safetensors" for i, name in enumerate(weights)}
+    (folder := tmp_path / "pretrained").mkdir()
+    for file in set(files.values()):
+        save_file({name: x for name, x in weights.items() if files[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    launch.on_each_rank(tmp_path, HERE / "jobs_on_ranks.py")
+
+
+# Each attempt but the last has a rank that is killed, at some point of a save.
+RESTARTED = """
+import os, signal, sys, torch
+from pathlib import Path
+from fatwood import _C, distributed as fd
+
+folder, attempt = Path(sys.argv[1]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+batches, expected = torch.load(folder / "run.pt")
+plan = fd.pipeline(folder, batches[0], fd.placement("cpu", [0, 1]), 2)
+trainer = fd.Trainer(plan, folder / "checkpoint", resume=folder / "saved")
+assert trainer.steps == [0, 0, 1, 3][attempt]
+victim, owner, name, step = [
+    (0, _C, "write_file", 1),  # The first save has its parts, and no index.
+    (1, _C, "write_safetensors", 2),  # A later one has only the other rank's part.
+    (0, Path, "unlink", 3),  # One has its index, and the old parts are still there.
+    (None, None, None, None),
+][attempt]
+while trainer.steps < len(batches):
+    loss = expected[trainer.steps]
+    torch.testing.assert_close(trainer.step(*batches[trainer.steps]), loss)
+    if (fd.rank(), trainer.steps) == (victim, step):
+        setattr(owner, name, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    trainer.save_checkpoint(folder / "saved", sharded=True)
+assert attempt == 3
+"""
+
+
+def test_torchrun_restarts_a_job_that_is_killed_in_its_saves(tmp_path):
+    model, batches = workloads.workload("mlp", 4)
+    workloads.generate(tmp_path, model, batches[0][0])
+    torch.save((batches, workloads.eager_run(model, batches)[0]), tmp_path / "run.pt")
+    (tmp_path / "script.py").write_text(RESTARTED)
+    launch.torchrun(tmp_path, "--max-restarts=3", tmp_path / "script.py", tmp_path, ranks=2)
+    assert len(list((tmp_path / "saved").iterdir())) == 3
+
+
 UNDER_A_LAUNCHER = """
 import sys, torch
 from fatwood import distributed as fd
@@ -62,10 +116,6 @@ def script_and_folder(tmp_path):
     torch.save((batches, workloads.eager_run(model, batches)[0]), tmp_path / "run.pt")
     (tmp_path / "script.py").write_text(UNDER_A_LAUNCHER)
     return tmp_path / "script.py", tmp_path
-
-
-def test_torchrun(script_and_folder, tmp_path):
-    launch.torchrun(tmp_path, *script_and_folder, ranks=2)
 
 
 def test_mpirun(script_and_folder):

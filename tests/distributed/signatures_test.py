@@ -70,7 +70,7 @@ def check_signatures(call, expected, positional):
     random, row = np.random.default_rng(0), _patterns.row_for(call)
     pattern, operands = _patterns.pattern_of(call, row), [each for _, each in call.operands()]
     values = list(range(len(pattern.shapes)))
-    factored = factors.factor(dict(enumerate(pattern.shapes)), [(pattern, values)])
+    factored = factors.factor(dict(enumerate(pattern.shapes)), [(pattern, values)], {})
     splits = list(factors.splits_of(pattern, list(factored.values())))
     count = 0
     for ranks in [0, 1, 2], [[0, 1], [2, 3]]:

@@ -219,7 +219,7 @@ def test_every_rank_hears_of_a_mistake():
         trainer.step(x[:8] if fd.rank() == 2 else x, labels)
     with pytest.raises(ValueError, match=r"checksums .* and rank 3 has"):
         trainer.step(x.flip(0) if fd.rank() == 3 else x, labels)
-    with pytest.raises(ValueError, match="smaller batch"):
-        trainer.step(x[:8], labels[:8])
+    with pytest.raises(ValueError, match="dynamic_shapes"):
+        trainer.step(x[:, :8], labels)
     with pytest.raises((OSError, RuntimeError), match="missing"):
         trainer.save_checkpoint(FOLDER / "missing/checkpoint")

@@ -49,6 +49,66 @@ class Mixing(nn.Module):
         return x
 
 
+class Speaker(nn.Module):
+    """A language model for rows of any length. It also returns its logits, and its hits."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.norm = nn.Embedding(12, 16), nn.LayerNorm(16)
+        self.qkv, self.mlp = nn.Linear(16, 48), models.mlp(16, 32, 32, 16)
+        self.head = nn.Linear(16, 12, bias=False)
+        self.head.weight = self.embedding.weight
+        self.register_buffer("waves", torch.arange(16.0), persistent=False)
+
+    def forward(self, tokens):
+        places = torch.arange(tokens.size(1), device=tokens.device)[:, None]
+        x = self.embedding(tokens.clamp(min=0)) + (places * self.waves).sin()
+        heads = [each.unflatten(2, (4, 4)).transpose(1, 2) for each in self.qkv(x).split(16, 2)]
+        mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = self.norm(x + mixed.transpose(1, 2).flatten(2))
+        logits = self.head(x + self.mlp(x) * (1 if self.training else 0.5))[:, :-1]
+        loss = functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+        hits = (logits.argmax(2) == tokens[:, 1:]).sum()
+        return {"loss": loss + x.square().mean(), "logits": logits, "hits": hits}
+
+
+def speaker(device="cpu"):
+    torch.manual_seed(0)
+    model = Speaker().double()
+    model.norm.bias.requires_grad_(False)
+    waves = model.waves
+    model.to(device).waves = waves
+    model.head.weight = model.embedding.weight
+    return model
+
+
+def padded(rows, length):
+    """Tokens, with -100 after the end of each row."""
+    generator = torch.Generator().manual_seed(rows * 100 + length)
+    ends = torch.randint(2, length + 1, (rows, 1), generator=generator)
+    tokens = torch.randint(12, (rows, length), generator=generator)
+    return tokens.masked_fill(torch.arange(length) >= ends, -100)
+
+
+def generate_speaker(folder, device="cpu"):
+    groups = [artifacts.Group("mlp.*", lr=1e-2, weight_decay=0)]
+    return generate(
+        folder,
+        speaker(device),
+        padded(8, 7),
+        loss=None,
+        optimizer=artifacts.AdamW(**SETTINGS, max_grad_norm=1.0, groups=groups),
+        additional_output_names=["logits", "hits"],
+        dynamic_shapes=[(torch.export.Dim("rows"), torch.export.Dim("length"))],
+    )
+
+
+def speakers_optimizer(model):
+    others = [x for name, x in model.named_parameters() if not name.startswith("mlp.")]
+    groups = [{"params": others}, {"params": model.mlp.parameters(), "lr": 1e-2, "weight_decay": 0}]
+    return torch.optim.AdamW(groups, **SETTINGS)
+
+
 def small_resnet():
     stem = models._convolution(3, 8, 3), nn.ReLU(inplace=True), nn.MaxPool2d(2)
     blocks = models._Residual(8, 8), models._Residual(8, 16)

@@ -54,7 +54,9 @@ class Subject:
     fuses_attention: bool = False  # That with dropout.
 
     def tensors(self) -> list[torch.Tensor]:
-        return [*(weight.tensor for weight in self.held), *(x.example for x in self.inputs)]
+        """Those that have values."""
+        held = [weight.tensor for weight in self.held if not weight.tensor.is_meta]
+        return [*held, *(x.example for x in self.inputs)]
 
 
 class Capture(NamedTuple):

@@ -82,7 +82,12 @@ class StandIns:
     ) -> torch.Tensor:
         """Wherever code uses `real`, it gets the result."""
         shape, like = dense(real, name).shape, real if keeps_layout else None
-        fake = self.add_given(name, role, shape, real.dtype, real.device, like)
+        if real.is_meta and role == "constant":
+            raise CaptureError(
+                "It uses a meta tensor that is no parameter or buffer. Give that one values."
+            )
+        device = self._device if real.is_meta else real.device
+        fake = self.add_given(name, role, shape, real.dtype, device, like)
         self._graph.tensors[name] = real
         self._of_real[id(real)] = (real, fake)
         return fake

@@ -47,7 +47,7 @@ def _plain_parts(name: str, tensor: Any) -> Iterator[tuple[str, torch.Tensor]]:
         yield name, tensor
 
 
-def weights_of(model: torch.nn.Module) -> list[Weight]:
+def weights_of(model: torch.nn.Module, may_be_meta: bool = False) -> list[Weight]:
     """In the order of the model's state_dict."""
     found: dict[int, Weight] = {}
     for prefix, module in model.named_modules(remove_duplicate=False):
@@ -57,7 +57,7 @@ def weights_of(model: torch.nn.Module) -> list[Weight]:
                 if tensor is None:
                     continue
                 whole = f"{prefix}.{key}" if prefix else key
-                if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+                if torch.nn.parameter.is_lazy(tensor) or (tensor.is_meta and not may_be_meta):
                     raise CaptureError(f"`{whole}` has no values yet. Initialise the model first.")
                 role: Role = "parameter" if tensor.requires_grad else "frozen"
                 role = role if holder is parameters else "buffer"

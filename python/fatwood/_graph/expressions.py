@@ -44,11 +44,22 @@ def symbols_in(expression: Expression) -> Iterator[str]:
             yield from symbols_in(operand)
 
 
-def evaluate(expression: Expression, symbols: Mapping[str, int]) -> Any:
+def substituted(expression: Expression, others: Mapping[str, Expression]) -> Expression:
+    """With each of `others` in place of the symbol that is its key."""
+    if isinstance(expression, tuple):
+        return expression[0], *(substituted(operand, others) for operand in expression[1:])
+    return others.get(expression, expression) if isinstance(expression, str) else expression
+
+
+def evaluate(
+    expression: Expression, symbols: Mapping[str, Any], own: Mapping[str, Any] | None = None
+) -> Any:
+    """`own` has functions to use in place of Python's."""
     if isinstance(expression, str):
         return symbols[expression]
     if not isinstance(expression, tuple):
         return expression
     name, *operands = expression
-    numbers = [evaluate(operand, symbols) for operand in operands]
-    return _UNARY[name](*numbers) if name in _UNARY else functools.reduce(_FOLDED[name], numbers)
+    numbers = [evaluate(operand, symbols, own) for operand in operands]
+    function: Any = (own or {}).get(name) or _UNARY.get(name) or _FOLDED[name]
+    return function(*numbers) if name in _UNARY else functools.reduce(function, numbers)

@@ -20,6 +20,7 @@ class Sizes:
         self.symbol = sympy.Symbol("the batch size")
         self._primes: dict[Any, int] = {}
         self._known: dict[str, int] = {}
+        self._opaque: dict[Any, Expression] = {}  # By their symbols.
         self._irregular = {self.symbol}  # Symbols for what follows from the batch size.
         self._uneven = 1  # The product of the primes that do, other than its own.
         self.batch = self._prime(self.symbol)
@@ -36,6 +37,23 @@ class Sizes:
             primes = (self._prime(factor) ** int(power) for factor, power in factors)
             self._known[key] = abs(int(scale)) * math.prod(primes)
         return self._known[key]
+
+    def factors_of(self, size: int) -> list[Expression]:
+        """The reverse of `of`, but for signs: a whole number, and what it is multiplied by."""
+        found = []
+        for factor, prime in self._primes.items():
+            while size and size % prime == 0:
+                size //= prime
+                found.append(self._expression(factor))
+        return [size, *found]
+
+    def _expression(self, polynomial: Any) -> Expression:
+        if polynomial.is_Integer:
+            return int(polynomial)
+        if polynomial.is_Symbol:
+            return self._opaque.get(polynomial, polynomial.name)
+        function = "+" if polynomial.is_Add else "*" if polynomial.is_Mul else "pow"
+        return function, *map(self._expression, polynomial.args)
 
     def mentions_batch(self, expression: Expression) -> bool:
         return not self._names.isdisjoint(symbols_in(expression))
@@ -74,6 +92,7 @@ class Sizes:
                 if quotient.as_numer_denom()[1] == 1:
                     return quotient
         symbol = sympy.Symbol(repr(expression))
+        self._opaque[symbol] = expression
         if self.mentions_batch(expression):
             self._irregular.add(symbol)
         return symbol

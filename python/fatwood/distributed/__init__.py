@@ -1,6 +1,7 @@
 """Tensors and training across processes. docs/distributed.md and parallelism.md are the guides."""
 
 from fatwood.distributed import sbp
+from fatwood.distributed._checkpoints.whole import join_checkpoint
 from fatwood.distributed._collectives import (
     all_gather,
     all_reduce,
@@ -33,6 +34,7 @@ __all__ = [
     "broadcast",
     "from_dtensor",
     "init",
+    "join_checkpoint",
     "measure_costs",
     "pipeline",
     "placement",

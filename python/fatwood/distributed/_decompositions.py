@@ -48,7 +48,7 @@ def _nll_loss(op: Any, given: dict[str, Any]) -> Any:
 def _loss(op: Any, given: dict[str, Any]) -> Any:
     if given["reduction"] != MEAN:
         return NotImplemented
-    count = torch.broadcast_shapes(given["self"].shape, given["target"].shape).numel()
+    count = math.prod(torch.broadcast_shapes(given["self"].shape, given["target"].shape))
     return (_summed(op, given) / count).to(torch.result_type(given["self"], given["target"]))
 
 
@@ -71,7 +71,8 @@ def _batch_norm(op: Any, given: dict[str, Any]) -> Any:
     variance = (centred * centred).sum(others) / count if given["training"] else running[1]
     if given["training"] and running[0] is not None:
         momentum = _either(given, "momentum", "exponential_average_factor")
-        for old, new in zip(running, (mean, variance * (count / max(count - 1, 1))), strict=True):
+        unbiased = variance * (count / torch.sym_max(count - 1, 1))
+        for old, new in zip(running, (mean, unbiased), strict=True):
             old.copy_(old * (1 - momentum) + new * momentum)
     inverse = torch.rsqrt(variance + _either(given, "eps", "epsilon"))
     y = centred * (inverse if given["weight"] is None else inverse * given["weight"]).reshape(shape)

@@ -200,18 +200,23 @@ def gathered(item: Any) -> list[Any]:
     return [json.loads(row.numpy().tobytes()) for row in gather(own[None], 0, everyone())]
 
 
-def from_first_rank(function: Callable[[], Any]) -> Any:
-    """Rank 0 calls it. Every rank gets its result, which is JSON, or an error with its message."""
-    outcome: list[Any] = []
+def from_each_rank(function: Callable[[], Any]) -> list[Any]:
+    """Every rank gets all their results, which are JSON, or an error with the first's message."""
     try:
-        outcome = ["result", function()] if rank() == 0 else []
+        outcome = ["result", function()]
     except Exception as error:
         gathered(["value" if isinstance(error, ValueError) else "other", str(error)])
         raise
-    kind, content = gathered(outcome)[0]
-    if kind != "result":
-        raise (ValueError if kind == "value" else RuntimeError)(f"On rank 0: {content}")
-    return content
+    outcomes = gathered(outcome)
+    for other, (kind, content) in enumerate(outcomes):
+        if kind != "result":
+            raise (ValueError if kind == "value" else RuntimeError)(f"On rank {other}: {content}")
+    return [content for _, content in outcomes]
+
+
+def from_first_rank(function: Callable[[], Any]) -> Any:
+    """The same, where only rank 0 calls it."""
+    return from_each_rank(lambda: function() if rank() == 0 else None)[0]
 
 
 def _connect(ranks: Sequence[int]) -> None:

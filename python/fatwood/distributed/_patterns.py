@@ -335,7 +335,9 @@ def pattern_of(call: Call, row: Row | None) -> Pattern:
     )
 
 
-def for_pieces(call: Call, row: Row | None, shapes: Sequence[Shape]) -> tuple[Any, dict[str, Any]]:
+def for_pieces(
+    call: Call, row: Row | None, shapes: Sequence[Sequence[Any]]
+) -> tuple[Any, dict[str, Any]]:
     """The op that makes results of those shapes from pieces, and the arguments that change."""
     if row is None or not shapes:
         return call.op, {}

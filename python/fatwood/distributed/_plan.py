@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING
 import torch
 
 from fatwood import _C
-from fatwood._graph import Given, Graph, file
+from fatwood._graph import Graph, file
 from fatwood._passes import Passes, optimize
-from fatwood.distributed import _transfer
-from fatwood.distributed._layout import Layout, Placement
+from fatwood.distributed import _sizes, _transfer
+from fatwood.distributed._layout import Layout, Placement, Shape
 from fatwood.distributed._tensor import GlobalTensor
 
 if TYPE_CHECKING:
+    from fatwood.distributed._planning.artifacts import Artifacts
     from fatwood.distributed._planning.factors import Tiling
+    from fatwood.distributed._planning.step import Prepared
 
 
 def in_seconds(seconds: float) -> str:
@@ -38,7 +40,7 @@ class Plan(abc.ABC):
 
     Attributes:
         placement: Its ranks.
-        cost: The seconds that a step is estimated to take.
+        cost: The seconds that a step of the example's sizes is estimated to take.
         memory: The bytes that the fullest rank keeps: weights, gradients, the optimizer's state,
             and what the backward pass needs of the forward pass.
         gap: The fraction of `cost` by which another plan might be better.
@@ -51,18 +53,19 @@ class Plan(abc.ABC):
         cost: float,
         memory: int,
         gap: float,
-        step: Graph,
-        optimizer: Graph,
-        inputs: Sequence[Given],
+        artifacts: "Artifacts",
+        prepared: "Prepared",
         homes: Mapping[str, "Tiling"],
     ) -> None:
         """Private."""
         self.placement, self.cost, self.memory, self.gap = placement, cost, memory, gap
-        self._optimizer, self._inputs, self._homes = optimizer, inputs, homes
+        self._artifacts, self._homes, step = artifacts, homes, prepared.graph
+        self._optimizer, self._inputs = artifacts.optimizer, artifacts.inputs
+        self._outputs = artifacts.step.stages[0].returned
+        self._stored_guards = [node for node in artifacts.step.nodes if node.is_guard]
+        self._guards = prepared.guards
         self._weights = {weight.name: weight for weight in step.weights if weight.name in homes}
-        forward, backward = step.stages
-        self._gradients = [output.name for output in backward.outputs]
-        self._loss_type, self._loss_shape = forward.returned[0].dtype, forward.returned[0].shape
+        self._gradients = [output.name for output in step.stages[1].outputs]
         self._is_direct = bool(step.settings.get("direct"))
 
     def show_program(self, rank: int) -> str:
@@ -89,7 +92,21 @@ class Plan(abc.ABC):
         facts = [self._signature(), kinds, file.write(self._optimizer)]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
-    def _piece_of_input(self, name: str, given: torch.Tensor) -> torch.Tensor:
+    def _symbols(self, shapes: Sequence[Shape]) -> dict[str, int]:
+        """The sizes of a batch, if it is one that the plan takes."""
+        symbols = _sizes.bind(self._inputs, shapes)
+        _sizes.check(self._stored_guards, symbols)
+        for each in self._traced_sizes(symbols):
+            _sizes.check(self._guards, each)
+        return symbols
+
+    def _traced_sizes(self, symbols: _sizes.Symbols) -> list[_sizes.Symbols]:
+        """Those with which the programs will run, for such a batch."""
+        return [symbols]
+
+    def _piece_of_input(
+        self, name: str, given: torch.Tensor, symbols: _sizes.Symbols
+    ) -> torch.Tensor:
         """What `_run` takes on this rank: by default the whole."""
         if not isinstance(given, GlobalTensor):
             return given
@@ -107,7 +124,15 @@ class Plan(abc.ABC):
     def _details(self) -> list[str]: ...
 
     @abc.abstractmethod
+    def _for_evaluation(self) -> "Plan":
+        """One for the eval step, with the weights where they are. Every rank calls this."""
+
+    @abc.abstractmethod
     def _run(
-        self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
-    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """The loss, and this rank's piece of each of `_gradients`."""
+        self,
+        program: _C.RankProgram,
+        inputs: Sequence[torch.Tensor],
+        symbols: _sizes.Symbols,
+        seed: int,
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """The whole of each output, and this rank's piece of each of `_gradients`."""

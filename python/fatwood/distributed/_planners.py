@@ -39,7 +39,8 @@ def plan(
 
     Args:
         artifact_directory: What `generate_artifacts` wrote, with a loss and an optimizer.
-        example_inputs: A whole batch, with its targets. Only the shapes count, so meta tensors do.
+        example_inputs: The largest batch, with its targets. Only the shapes count, so meta tensors
+            do. The costs and the memory are for these sizes, and steps may have others.
         placement: The ranks that share the step.
         memory_limit: Bytes for each rank, counted as in `Plan.memory`.
         pins: Layouts for inputs and weights, by name or by a pattern such as "*.bias".
@@ -48,7 +49,8 @@ def plan(
         prefix: As for `generate_artifacts`.
     """
     _build.require_training_apis("distributed.plan")
-    from fatwood.distributed._planning import sharded, step
+    from fatwood.distributed._planning import sharded
+    from fatwood.distributed._planning.artifacts import Artifacts
 
     limit = math.inf if memory_limit is None else memory_limit
     if not (limit >= 0 and time_limit > 0):
@@ -57,9 +59,10 @@ def plan(
         )
     costs = _costs.costs_for(_layout.checked(placement), costs)
     _meet(placement)
-    artifacts = step.Artifacts.read(artifact_directory, prefix)
+    artifacts = Artifacts.read(artifact_directory, prefix)
+    shapes = artifacts.shapes_of(example_inputs)
     return sharded.ShardedPlan(
-        artifacts, example_inputs, placement, costs, limit, pins or {}, float(time_limit)
+        artifacts, shapes, placement, costs, limit, pins or {}, float(time_limit)
     )
 
 
@@ -81,7 +84,8 @@ def pipeline(
     whether its loss is a "mean" or a "sum". The other arguments are as for `plan`.
     """
     _build.require_training_apis("distributed.pipeline")
-    from fatwood.distributed._planning import pipeline, step
+    from fatwood.distributed._planning import pipeline
+    from fatwood.distributed._planning.artifacts import Artifacts
 
     if operator.index(micro_batches) < 1:
         raise ValueError(f"micro_batches is {micro_batches}, and must be at least 1.")
@@ -89,5 +93,6 @@ def pipeline(
         raise ValueError(f"reduction is {reduction!r}. Give 'mean' or 'sum'.")
     costs = _costs.costs_for(_layout.checked(placement), costs)
     _meet(placement)
-    artifacts = step.Artifacts.read(artifact_directory, prefix)
-    return pipeline.PipelinePlan(artifacts, example_inputs, placement, costs, micro_batches)
+    artifacts = Artifacts.read(artifact_directory, prefix)
+    shapes = artifacts.shapes_of(example_inputs)
+    return pipeline.PipelinePlan(artifacts, shapes, placement, costs, micro_batches)

@@ -3,13 +3,17 @@
 import math
 import os
 import zlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from fatwood import _C, _build, _trees
 from fatwood._graph import file
 from fatwood._graph.values import torch_name
-from fatwood.distributed import _job
+from fatwood.distributed import _job, _sizes
+from fatwood.distributed._checkpoints import sharded as folders
 from fatwood.distributed._plan import Plan
 from fatwood.distributed._tensor import GlobalTensor
 from fatwood.profiler import span
@@ -17,6 +21,13 @@ from fatwood.training._arrays import Array, to_tensor
 
 _SEED_STRIDE = 0x9E3779B97F4A7C15  # Odd, so that each step and rank has other low bits.
 _SAMPLED = 1 << 14  # About how many elements of an input the ranks compare.
+
+_Path = str | os.PathLike[str]
+_Input = Array | torch.Tensor
+
+
+def _is_saved(path: Path) -> bool:
+    return path.is_file() or (path / folders.INDEX).is_file()
 
 
 def _checksum(tensor: torch.Tensor) -> int:
@@ -28,29 +39,56 @@ def _checksum(tensor: torch.Tensor) -> int:
 class Trainer:
     """Runs this rank's programs of a plan. Every rank of the job makes the same calls on one.
 
-    The checkpoint may come from `generate_artifacts`, from one process, or from any other plan.
-    Rank 0 reads it, and each rank keeps only its own pieces.
+    Args:
+        plan: From `plan` or `pipeline`.
+        checkpoint: From `generate_artifacts`, from one process, or from any other plan.
+        pretrained: A safetensors file, or a Hugging Face model's folder. Unless the checkpoint
+            has taken a step, each weight that these have comes from there.
+        rename: Gives a weight's name in those files, from its name in the model.
+        resume: Where this run saves. If a checkpoint is there, it is used in place of the first.
     """
 
-    def __init__(self, plan: Plan, checkpoint: str | os.PathLike[str]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        checkpoint: _Path,
+        *,
+        pretrained: _Path | None = None,
+        rename: Callable[[str], str] = str,
+        resume: _Path | None = None,
+    ) -> None:
         _build.require_training_apis("distributed.Trainer")
-        from fatwood.distributed import _state
+        from fatwood.distributed._checkpoints.state import State
         from fatwood.distributed._planning import optimizer
 
         if not isinstance(plan, Plan):
             raise TypeError("The plan must come from distributed.plan or distributed.pipeline.")
-        rank, ranks = _job.rank(), plan.placement._flat
+        ranks = plan.placement._flat
         _job.check_ranks(ranks)
         _job.agree(f"the plan {plan._fingerprint()} on {plan.placement}", _job.everyone())
         self._plan, self._device = plan, _job.device_for(plan.placement.type)
-        self._state = _state.State.load(checkpoint, plan)
-        self._programs: list[_C.RankProgram] = []
-        if rank in ranks:
-            update = file.assemble(optimizer.lower(plan._optimizer, plan._homes, rank, ranks))
-            self._programs = [
-                _C.RankProgram(each, str(self._device), self._state.pieces)
-                for each in (plan._program(rank), update)
-            ]
+        if resume and _job.from_first_rank(lambda: _is_saved(Path(resume))):
+            checkpoint = resume
+        self._state = State(
+            plan, Path(checkpoint), Path(pretrained) if pretrained else None, rename
+        )
+        self._sums: list[torch.Tensor] | None = None  # Of the gradients that `accumulate` has left.
+        self._training = plan, self._load(plan._program)
+        self._evaluation: tuple[Plan, _C.RankProgram | None] | None = None
+        self._optimizer = self._load(
+            lambda rank: file.assemble(optimizer.lower(plan._optimizer, plan._homes, rank, ranks))
+        )
+
+    def _load(self, make: Callable[[int], _C.StoredProgram]) -> "_C.RankProgram | None":
+        """None on a rank that the plan does not use."""
+        if _job.rank() not in self._plan.placement._flat:
+            return None
+        return _C.RankProgram(make(_job.rank()), str(self._device), self._state.pieces)
+
+    @property
+    def steps(self) -> int:
+        """How many the optimizer has taken, in earlier runs too."""
+        return self._state.optimizer_steps
 
     @property
     def properties(self) -> dict[str, int | float | str]:
@@ -67,32 +105,66 @@ class Trainer:
             )
         self._state.learning_rate = float(learning_rate)
 
-    def _pieces(self, given: list[Array | torch.Tensor]) -> list[torch.Tensor]:
-        wanted = self._plan._inputs
-        tensors = [
-            x if isinstance(x, torch.Tensor) else to_tensor(x, input.name)
-            for x, input in zip(given, wanted, strict=True)
-        ]
+    def _agree_on(self, call: str, tensors: Sequence[torch.Tensor]) -> None:
         kinds = [f"{torch_name(each.dtype)}{list(each.shape)}" for each in tensors]
         # Ranks that each shuffled for themselves would pair one's rows with another's labels.
         is_shared = len(_job.everyone()) > 1
         sums = [_checksum(x) for x in tensors if is_shared and not isinstance(x, GlobalTensor)]
-        claim = (
-            f"a step at the rate {self.get_learning_rate()} on {kinds}, with the checksums {sums}"
+        rate = self.get_learning_rate()
+        _job.agree(
+            f"{call} at the rate {rate} on {kinds}, with the checksums {sums}", _job.everyone()
         )
-        _job.agree(claim, _job.everyone())
-        pieces = []
-        for input, kind, tensor in zip(wanted, kinds, tensors, strict=True):
-            if kind != (planned := f"{torch_name(input.value.dtype)}{list(input.value.shape)}"):
-                raise ValueError(
-                    f"The input `{input.name}` is {kind}, and the plan is for {planned}. Drop or "
-                    "pad a last, smaller batch."
-                )
-            piece = self._plan._piece_of_input(input.name, tensor).detach()
-            pieces.append(piece.to("cpu" if input.on_host else self._device))
-        return pieces
 
-    def _update(self, gradients: list[torch.Tensor]) -> None:
+    def _run(
+        self,
+        call: str,
+        plan: Plan,
+        program: "_C.RankProgram | None",
+        inputs: Sequence[_Input],
+        named: Mapping[str, _Input],
+    ) -> tuple[Any, list[torch.Tensor]]:
+        """What the call returns, and this rank's pieces of the gradients."""
+        given = _trees.bind([x.name for x in plan._inputs], inputs, named)
+        tensors = [
+            x if isinstance(x, torch.Tensor) else to_tensor(x, input.name)
+            for x, input in zip(given, plan._inputs, strict=True)
+        ]
+        self._agree_on(call, tensors)
+        symbols, pieces = plan._symbols([tuple(each.shape) for each in tensors]), []
+        for input, tensor in zip(plan._inputs, tensors, strict=True):
+            if tensor.dtype != input.value.dtype:
+                raise ValueError(
+                    f"The input `{input.name}` is {torch_name(tensor.dtype)}, and the plan is for "
+                    f"{torch_name(input.value.dtype)}. Convert it."
+                )
+            piece = plan._piece_of_input(input.name, tensor, symbols).detach()
+            pieces.append(piece.to("cpu" if input.on_host else self._device))
+
+        everyone, ranks, gradients = _job.everyone(), plan.placement._flat, []
+        if program:
+            turn = self._state.train_steps * len(everyone) + _job.rank()
+            seed = (self._state.seed + turn * _SEED_STRIDE) % 2**62  # Micro-batches count on.
+            outputs, gradients = plan._run(program, pieces, symbols, seed)
+        else:
+            outputs = [
+                torch.empty(_sizes.shape_at(x.shape, symbols), dtype=x.dtype, device=self._device)
+                for x in plan._outputs
+            ]
+        if len(everyone) > len(ranks):
+            outputs = [torch.ops.fatwood_comm.broadcast(x, ranks[0], everyone) for x in outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs), gradients
+
+    def _train(
+        self, call: str, inputs: Sequence[_Input], named: Mapping[str, _Input]
+    ) -> tuple[Any, list[torch.Tensor]]:
+        """The gradients include those that were accumulated."""
+        outputs, gradients = self._run(call, *self._training, inputs, named)
+        self._state.train_steps += 1
+        if self._sums is not None:
+            gradients = [total.add_(x) for total, x in zip(self._sums, gradients, strict=True)]
+        return outputs, gradients
+
+    def _update(self, program: _C.RankProgram, gradients: list[torch.Tensor]) -> None:
         by_name = dict(zip(self._plan._gradients, gradients, strict=True))
         taken: list[torch.Tensor] = []
         memories = set()
@@ -101,35 +173,52 @@ class Trainer:
             gradient = by_name[input.name].contiguous()
             taken.append(gradient.clone() if gradient.data_ptr() in memories else gradient)
             memories.add(gradient.data_ptr())
-        run = self._programs[1].start(0)
+        run = program.start(0)
         run.next_stage(taken)
         run.next_stage([self._state.learning_rate, self._state.optimizer_steps + 1])
 
-    def step(self, /, *inputs: Array | torch.Tensor, **named: Array | torch.Tensor) -> torch.Tensor:
-        """Runs the forward pass, the backward pass and the optimizer. Every rank gets the loss.
+    def step(self, /, *inputs: _Input, **named: _Input) -> Any:
+        """Runs the forward pass, the backward pass and the optimizer.
 
-        Each input is a global tensor, or the whole batch on every rank.
+        Each input is a global tensor, or the whole batch on every rank. Every rank gets the loss,
+        or a tuple if the artifacts have further outputs.
         """
-        plan, state, everyone = self._plan, self._state, _job.everyone()
-        pieces = self._pieces(list(_trees.bind([x.name for x in plan._inputs], inputs, named)))
-        if self._programs:
-            turn = state.train_steps * len(everyone) + _job.rank()
-            seed = (state.seed + turn * _SEED_STRIDE) % 2**62  # Micro-batches count on from it.
-            loss, gradients = plan._run(self._programs[0], pieces, seed)
+        outputs, gradients = self._train("a step", inputs, named)
+        self._sums = None
+        if self._optimizer:
             with span("optimizer"):
-                self._update(gradients)
-        else:
-            loss = torch.empty(plan._loss_shape, dtype=plan._loss_type, device=self._device)
-        state.train_steps += 1
-        state.optimizer_steps += 1
-        if len(everyone) > len(plan.placement._flat):
-            loss = torch.ops.fatwood_comm.broadcast(loss, plan.placement._flat[0], everyone)
-        return loss
+                self._update(self._optimizer, gradients)
+        self._state.optimizer_steps += 1
+        return outputs
+
+    def accumulate(self, /, *inputs: _Input, **named: _Input) -> Any:
+        """As `step`, without the optimizer. The next step adds these gradients to its own."""
+        outputs, gradients = self._train("an accumulation", inputs, named)
+        # Two parameters may have been given one gradient.
+        self._sums = [each.clone() for each in gradients] if self._sums is None else gradients
+        return outputs
+
+    def evaluate(self, /, *inputs: _Input, **named: _Input) -> Any:
+        """As `step`, with the model in eval mode and no training. The first call plans that."""
+        if not self._evaluation:
+            _job.agree("an evaluation", _job.everyone())
+            plan = self._plan._for_evaluation()
+            self._evaluation = plan, self._load(plan._program)
+        return self._run("an evaluation", *self._evaluation, inputs, named)[0]
 
     def save_checkpoint(
-        self, path: str | os.PathLike[str], include_optimizer_state: bool = True
+        self, path: _Path, include_optimizer_state: bool = True, *, sharded: bool = False
     ) -> None:
-        """Rank 0 collects the weights and writes the file, which one process can load too."""
-        with_optimizer = bool(include_optimizer_state)
-        _job.agree(f"save_checkpoint(include_optimizer_state={with_optimizer})", _job.everyone())
-        self._state.save(path, with_optimizer)
+        """A failure or a kill leaves the last one whole.
+
+        By default rank 0 collects the weights and writes a file, which one process can load too.
+        With `sharded`, each rank writes its own pieces into a folder that they share.
+        """
+        with_optimizer, is_sharded = bool(include_optimizer_state), bool(sharded)
+        call = f"save_checkpoint(include_optimizer_state={with_optimizer}, sharded={is_sharded})"
+        _job.agree(call, _job.everyone())
+        if with_optimizer and self._sums is not None:
+            raise RuntimeError(
+                "The checkpoint would lack the accumulated gradients. Save after `step`."
+            )
+        self._state.save(Path(path), with_optimizer, is_sharded)

@@ -14,6 +14,8 @@ from fatwood.training._arrays import Array, to_numpy, to_tensor
 
 Value = int | float | str
 
+ON_META = "meta"  # The `base` of a checkpoint in which weights that had no values are empty.
+
 
 class Parameter:
     """One parameter of a state. `data` and `grad` are copies, so assign to `data` to change it."""
@@ -130,9 +132,17 @@ class CheckpointState:
     def load_checkpoint(cls, checkpoint_uri: str | os.PathLike[str]) -> "CheckpointState":
         """Reads one of ours, or one that onnxruntime.training saved."""
         _build.require_training_apis("CheckpointState")
-        if _sniffing.is_ort_checkpoint(checkpoint_uri):
-            return cls(_imported(checkpoint_uri))
-        return cls(_C.load_checkpoint(os.fsencode(checkpoint_uri)))
+        if os.path.isfile(Path(checkpoint_uri, "checkpoint.json")):
+            raise _C.FormatError(
+                f"Cannot load `{checkpoint_uri}`. It is a sharded checkpoint. Make one file of it "
+                "with fatwood.distributed.join_checkpoint."
+            )
+        if (native := load_native(checkpoint_uri)).base() == ON_META:
+            raise _C.FormatError(
+                f"Cannot load `{checkpoint_uri}`. It is of a model on the meta device, and lacks "
+                "values. Give it to a fatwood.distributed.Trainer, with `pretrained`."
+            )
+        return cls(native)
 
     @classmethod
     def save_checkpoint(
@@ -193,6 +203,11 @@ def new_checkpoint(
 ) -> "_C.Checkpoint":
     """Each weight has its name, its aliases and its role."""
     return _C.new_checkpoint(weights, signed(torch.initial_seed()), base)
+
+
+def load_native(path: str | os.PathLike[str]) -> "_C.Checkpoint":
+    is_theirs = _sniffing.is_ort_checkpoint(path)
+    return _imported(path) if is_theirs else _C.load_checkpoint(os.fsencode(path))
 
 
 def _imported(path: str | os.PathLike[str]) -> "_C.Checkpoint":

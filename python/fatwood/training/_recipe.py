@@ -13,7 +13,7 @@ from fatwood._capture.weights import snapshot
 from fatwood._passes import Passes
 from fatwood._passes.storage import Storage
 from fatwood.training import _losses, _optimizers
-from fatwood.training._checkpoint import new_checkpoint
+from fatwood.training._checkpoint import ON_META, new_checkpoint
 from fatwood.training._steps import Steps
 
 TRAINING, EVAL, OPTIMIZER = "training_model.fw", "eval_model.fw", "optimizer_model.fw"
@@ -56,12 +56,33 @@ def _choose_trained(
             wanted = weight.role == "parameter" if trained is None else is_listed
             weight.role = "parameter" if wanted and not is_frozen else "frozen"
         first = memories.setdefault(weight.tensor.data_ptr(), weight.name)
-        if first != weight.name and weight.role == "parameter" and weight.tensor.numel():
+        if (
+            first != weight.name
+            and weight.role == "parameter"
+            and weight.tensor.data_ptr()
+            and weight.tensor.numel()
+        ):
             raise ValueError(
                 f"`{first}` and `{weight.name}` share memory, and are two parameters. To tie them, "
                 "assign the same Parameter to both."
             )
     return {name for name in listed if name not in by_name}
+
+
+def _is_on_meta(held: Sequence[weights.Weight], separate_base: bool) -> bool:
+    lacking = [weight for weight in held if weight.tensor.is_meta]
+    for weight in (weight for weight in lacking if not weight.persistent):
+        raise ValueError(
+            f"`{weight.name}` is on the meta device, and is not in the state_dict, so no file will "
+            "give it values. Make its module again on the CPU, or use accelerate's "
+            "init_empty_weights, which leaves buffers there."
+        )
+    if lacking and separate_base:
+        raise ValueError(
+            f"`{lacking[0].name}` is on the meta device, and separate_base and quantize need its "
+            "values. Give separate_base=False."
+        )
+    return bool(lacking)
 
 
 @dataclass(frozen=True)
@@ -82,7 +103,8 @@ class Recipe:
     wanted: Collection[str] = (TRAINING, EVAL, CHECKPOINT)
 
     def make(self, model: torch.nn.Module, examples: Examples) -> Artifacts:
-        held = weights.weights_of(model)
+        held = weights.weights_of(model, may_be_meta=True)
+        is_on_meta = _is_on_meta(held, self.separate_base)
         inputs = {each.name: each.example for each in examples.inputs}
         differentiated = _choose_trained(held, inputs, self.requires_grad, self.frozen)
         if self.separate_base:
@@ -116,12 +138,14 @@ class Recipe:
                         w.name,
                         w.names[1:],
                         w.role if w.persistent else "transient",
-                        snapshot(w.tensor),
+                        torch.empty(0, dtype=w.tensor.dtype, device="cpu")
+                        if w.tensor.is_meta
+                        else snapshot(w.tensor),
                     )
                     for w in held
                     if w.role != "frozen" or not storage.base
                 ],
-                storage.base,
+                ON_META if is_on_meta else storage.base,
             )
         if TRAINING in self.wanted:
             moments = _optimizers.moment_count(self.optimizer)

@@ -75,7 +75,8 @@ class Steps:
             self.storage,
         )
         examples = [given.example for given in self._inputs()]
-        device = session.device_of([*examples, *(weight.tensor for weight in self.weights)])
+        held = [weight.tensor for weight in self.weights if not weight.tensor.is_meta]
+        device = session.device_of([*examples, *held])
         step = memory.Step([x.shape for x in examples], limit, moments, device.type == "cpu")
         if (fitted := fit_memory(graph, self.passes or Passes(), step)) is not graph:
             stored = file.assemble(fitted)

@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -154,6 +154,11 @@ class Optimizer:
     def step(self) -> None:
         self._native.step()
 
+    @property
+    def steps(self) -> int:
+        """How many it has taken, in earlier runs too."""
+        return self._native.steps_taken()
+
     def get_learning_rate(self) -> float:
         return self._native.learning_rate()
 
@@ -161,16 +166,27 @@ class Optimizer:
         self._native.set_learning_rate(learning_rate)
 
 
+class _Scheduled(Protocol):
+    """An Optimizer, or a `distributed.Trainer`."""
+
+    @property
+    def steps(self) -> int: ...
+
+    def set_learning_rate(self, learning_rate: float) -> None: ...
+
+
 class _Scheduler:
     def __init__(
-        self, optimizer: Optimizer, shape: str, warmup: int, total: int, lr: float
+        self, optimizer: _Scheduled, shape: str, warmup: int, total: int, lr: float
     ) -> None:
-        kind = _C.ScheduleShape.__members__[shape]
-        self._native = _C.Scheduler(optimizer._native, kind, warmup, total, lr)
+        self._optimizer = optimizer
+        self._schedule = _C.Schedule(_C.ScheduleShape.__members__[shape], warmup, total, lr)
+        if not optimizer.steps:
+            optimizer.set_learning_rate(self._schedule.first_rate())
 
     def step(self) -> None:
         """Sets the rate for the number of steps that the optimizer has taken."""
-        self._native.step()
+        self._optimizer.set_learning_rate(self._schedule.rate_after(self._optimizer.steps))
 
 
 class LinearLRScheduler(_Scheduler):
@@ -180,7 +196,11 @@ class LinearLRScheduler(_Scheduler):
     """
 
     def __init__(
-        self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
+        self,
+        optimizer: _Scheduled,
+        warmup_step_count: int,
+        total_step_count: int,
+        initial_lr: float,
     ) -> None:
         super().__init__(optimizer, "linear", warmup_step_count, total_step_count, initial_lr)
 
@@ -192,7 +212,11 @@ class CosineLRScheduler(_Scheduler):
     """
 
     def __init__(
-        self, optimizer: Optimizer, warmup_step_count: int, total_step_count: int, initial_lr: float
+        self,
+        optimizer: _Scheduled,
+        warmup_step_count: int,
+        total_step_count: int,
+        initial_lr: float,
     ) -> None:
         super().__init__(optimizer, "cosine", warmup_step_count, total_step_count, initial_lr)
 
@@ -200,5 +224,5 @@ class CosineLRScheduler(_Scheduler):
 class ConstantLRScheduler(_Scheduler):
     """Raises the learning rate from 0 to `initial_lr` over the warm-up, and then keeps it."""
 
-    def __init__(self, optimizer: Optimizer, warmup_step_count: int, initial_lr: float) -> None:
+    def __init__(self, optimizer: _Scheduled, warmup_step_count: int, initial_lr: float) -> None:
         super().__init__(optimizer, "constant", warmup_step_count, 2**63 - 1, initial_lr)

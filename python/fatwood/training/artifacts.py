@@ -119,7 +119,8 @@ def generate_artifacts(
     """Writes training_model.fw, eval_model.fw, checkpoint and, if asked, optimizer_model.fw.
 
     Args:
-        model: An nn.Module, or an ONNX file or ModelProto. It is left as it was.
+        model: An nn.Module, or an ONNX file or ModelProto. It is left as it was. Weights on the
+            meta device get their values later, from a `distributed.Trainer`.
         requires_grad: The parameters to train, and the inputs that get a gradient. By default, the
             parameters that require one, or an ONNX model's initializers that look like weights.
         frozen_params: Parameters not to train.

@@ -1,8 +1,7 @@
-"""One rank's part of a checkpoint. Rank 0 alone reads and writes the file, in the usual format."""
+"""One rank's part of a checkpoint."""
 
-import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,107 +10,172 @@ from fatwood import _C
 from fatwood._graph import Given
 from fatwood._graph.values import torch_name
 from fatwood.distributed import _job, _transfer
-from fatwood.distributed._layout import ABSENT, Layout, Placement
+from fatwood.distributed._checkpoints import pieces, sharded, whole
+from fatwood.distributed._layout import ABSENT, Layout, Placement, Shape
 from fatwood.distributed._plan import Plan
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.distributed._planning.optimizer import parameter_of
-from fatwood.training._checkpoint import CheckpointState, Properties
+from fatwood.training._checkpoint import ON_META
+
+_Kind = tuple[torch.dtype, Shape]
 
 
 def _on_rank_0(home: Tiling) -> Layout:
     return Layout.whole(home.layout.shape, Placement("cpu", [0]))
 
 
-def _moments(plan: Plan) -> list[Given]:
-    return [weight for weight in plan._optimizer.weights if weight.role == "moment"]
+def _shown(kind: _Kind | None) -> str:
+    return f"{torch_name(kind[0])}{list(kind[1])}" if kind else "nothing"
 
 
-def _check_fit(path: Any, held: Mapping[str, torch.Tensor], wanted: Iterable[Given]) -> None:
-    have = {name: [torch_name(each.dtype), list(each.shape)] for name, each in held.items()}
-    need = {x.name: [torch_name(x.value.dtype), list(x.value.shape)] for x in wanted}
-    for name in sorted(have.keys() | need.keys()):
-        if (has := have.get(name, "nothing")) != (needs := need.get(name, "nothing")):
+class State:
+    """`pieces` has those of the weights and of the moments."""
+
+    def __init__(
+        self, plan: Plan, path: Path, pretrained: Path | None, rename: Callable[[str], str]
+    ) -> None:
+        self._plan, self._path, self._device = plan, path, _job.device_for(plan.placement.type)
+        moments = [weight for weight in plan._optimizer.weights if weight.role == "moment"]
+        self._held = {x.name: x for x in [*plan._weights.values(), *moments]}
+        self._homes = {name: plan._homes[parameter_of(x)] for name, x in self._held.items()}
+        self.pieces: dict[str, torch.Tensor] = {}
+
+        tensors: dict[str, torch.Tensor] = {}
+        folder = None
+        if _job.from_first_rank(path.is_dir):
+            opened: list[sharded.Folder] = []
+            _job.from_each_rank(lambda: opened.append(sharded.Folder(path)))
+            (folder,) = opened
+            facts, kinds = folder.facts, folder.kinds()
+        else:
+            facts = _job.from_first_rank(lambda: whole.read(path, tensors))
+            kinds = {name: (each.dtype, tuple(each.shape)) for name, each in tensors.items()}
+        self._take(facts)
+        stored = [x for x in self._held if facts["optimizer"] or x in plan._weights]
+        lacking = _job.from_first_rank(lambda: self._lacking(kinds, stored, facts["base"]))
+        if pretrained and not self.train_steps:
+            _job.from_each_rank(lambda: self._read_pretrained(pretrained, rename, lacking))
+        elif lacking:
+            raise ValueError(
+                f"`{path}` is of a model on the meta device, and has no values for `{lacking[0]}`. "
+                "Give the Trainer `pretrained`, the folder of the model's safetensors files."
+            )
+        stored = [name for name in stored if name not in self.pieces]
+        if folder:
+            _job.from_each_rank(lambda: self._read_sharded(folder, stored))
+        else:
+            self.pieces |= {name: self._spread(name, tensors.pop(name, None)) for name in stored}
+        for moment in (moment for moment in moments if moment.name not in self.pieces):
+            self.pieces[moment.name] = torch.zeros_like(self.pieces[parameter_of(moment)])
+
+    def _take(self, facts: Mapping[str, Any]) -> None:
+        self._weights: list[dict[str, Any]] = facts["weights"]
+        self.properties: dict[str, int | float | str] = facts["properties"]
+        self.seed: int = facts["seed"]
+        self.train_steps: int = facts["train_steps"]
+        optimizer = facts["optimizer"] or {**self._plan._optimizer.settings, "step": 0}
+        self.optimizer_steps: int = optimizer["step"]
+        self.learning_rate: float = optimizer["learning_rate"]
+
+    def _base(self) -> str:
+        return str(self._plan._artifacts.step.settings.get("base", ""))
+
+    def _lacking(self, kinds: Mapping[str, _Kind], names: list[str], base: str) -> list[str]:
+        """The weights that have no values. It raises unless the checkpoint is the plan's."""
+        needs = {x: (self._held[x].value.dtype, self._held[x].value.shape) for x in names}
+        wrong = [x for x in sorted(kinds.keys() | needs.keys()) if kinds.get(x) != needs.get(x)]
+        for name in wrong:
+            if not (
+                base == ON_META and name in needs and kinds.get(name) == (needs[name][0], (0,))
+            ):
+                raise _C.FormatError(
+                    f"Cannot load `{self._path}`. For `{name}` it has {_shown(kinds.get(name))}, "
+                    f"and the plan has {_shown(needs.get(name))}. Use files that were made "
+                    "together."
+                )
+        if base.replace(ON_META, "") != self._base():
             raise _C.FormatError(
-                f"Cannot load `{os.fsdecode(path)}`. For `{name}` it has {has}, and the plan has "
-                f"{needs}. Use files that were made together."
+                f"Cannot load `{self._path}`. It was made over other frozen weights than the "
+                "plan's. Use files that were made together."
+            )
+        return wrong
+
+    def _own(self, name: str) -> pieces.Indices | None:
+        """None if this rank has no piece."""
+        home = self._homes[name]
+        piece = home.layout.piece(_job.rank())
+        return piece and pieces.indices_of(home.factored, piece.box)
+
+    def _empty(self, name: str, shape: Shape) -> torch.Tensor:
+        return torch.empty(shape, dtype=self._held[name].value.dtype, device="cpu")
+
+    def _read_sharded(self, folder: sharded.Folder, names: list[str]) -> None:
+        for name in names:
+            piece = self._empty(name, self._homes[name].local_shape(_job.rank()))
+            if (own := self._own(name)) is not None:
+                folder.read(name, own, piece)
+            self.pieces[name] = piece.to(self._device)
+
+    def _read_pretrained(
+        self, path: Path, rename: Callable[[str], str], lacking: list[str]
+    ) -> None:
+        files = pieces.pretrained(path)
+        for weight in self._weights:
+            name, keys = weight["name"], map(rename, [weight["name"], *weight["aliases"]])
+            if stored := next((files[key] for key in keys if key in files), None):
+                _check_convertible(stored, self._held[name])
+                own = self._own(name)
+                piece = self._empty(name, ABSENT) if own is None else stored.read(own)
+                self.pieces[name] = piece.to(self._device, self._held[name].value.dtype)
+        if missing := [x for x in lacking if x not in self.pieces] or (
+            not self.pieces and [*self._held]
+        ):
+            raise ValueError(
+                f"`{path}` has no tensor `{rename(missing[0])}`. It has names such as "
+                f"{[*files][:3]}. Give `rename`, or give that weight values in the model."
             )
 
+    def _spread(self, name: str, tensor: torch.Tensor | None) -> torch.Tensor:
+        """From the whole, which only rank 0 has."""
+        home = self._homes[name]
+        own = self._empty(name, ABSENT) if tensor is None else tensor.reshape(home.layout.shape)
+        own = _transfer.convert(own, _on_rank_0(home), home.layout)
+        return own.reshape(home.local_shape(_job.rank()))
 
-def _read(path: Any, plan: Plan, whole: dict[str, torch.Tensor]) -> dict[str, Any]:
-    """Puts the tensors in `whole`, and returns the rest."""
-    native = CheckpointState.load_checkpoint(path)._native
-    weights = native.weights()
-    whole.update({name: native.data(name) for name, _, _ in weights})
-    _check_fit(path, whole, plan._weights.values())
-    if any(native.gradient(name) is not None for name in whole):
-        raise ValueError(
-            f"`{os.fsdecode(path)}` was saved between a backward pass and its optimizer's step. "
-            "Take that step in one process, and save it again."
-        )
-    steps, rate = 0, plan._optimizer.settings["learning_rate"]
-    if saved := native.optimizer():
-        steps, rate, moments = saved
-        _check_fit(path, moments, _moments(plan))
-        whole.update(moments)
-    roles = {name: weight.role for name, weight in plan._weights.items()}
-    return {
-        "weights": [(n, x, role if role == "transient" else roles[n]) for n, x, role in weights],
-        "properties": native.properties(),
-        "base": native.base(),
-        "seed": native.seed(),
-        "train_steps": native.train_steps(),
-        "optimizer_steps": steps,
-        "learning_rate": rate,
-        "has_moments": saved is not None,
-    }
-
-
-@dataclass
-class State:
-    plan: Plan
-    pieces: dict[str, torch.Tensor]  # Of the weights and the moments.
-    weights: list[tuple[str, list[str], str]]  # Each one's name, aliases and role.
-    properties: dict[str, int | float | str]
-    base: str
-    seed: int
-    train_steps: int
-    optimizer_steps: int
-    learning_rate: float
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], plan: Plan) -> "State":
-        whole: dict[str, torch.Tensor] = {}
-        facts = _job.from_first_rank(lambda: _read(path, plan, whole))
-        has_moments, rank = facts.pop("has_moments"), _job.rank()
-        pieces: dict[str, torch.Tensor] = {}
-        for weight in [*plan._weights.values(), *_moments(plan)]:
-            name, home = weight.name, plan._homes[parameter_of(weight)]
-            if weight.role == "moment" and not has_moments:
-                pieces[name] = torch.zeros_like(pieces[parameter_of(weight)])
-                continue
-            nothing = torch.empty(ABSENT, dtype=weight.value.dtype)
-            own = whole.pop(name).reshape(home.layout.shape) if rank == 0 else nothing
-            own = _transfer.convert(own, _on_rank_0(home), home.layout)
-            pieces[name] = own.reshape(home.local_shape(rank))
-        return cls(plan, pieces, **facts)
-
-    def _collect(self, weight: Given) -> torch.Tensor:
+    def _collect(self, name: str) -> torch.Tensor:
         """The whole on rank 0, and nothing on the others."""
-        home, rank = self.plan._homes[parameter_of(weight)], _job.rank()
-        own = self.pieces[weight.name].reshape(home.layout.local_shape(rank))
-        whole = _transfer.convert(own, home.layout, _on_rank_0(home))
-        return whole.reshape(home.shape) if rank == 0 else whole
+        home, rank = self._homes[name], _job.rank()
+        own = self.pieces[name].reshape(home.layout.local_shape(rank))
+        tensor = _transfer.convert(own, home.layout, _on_rank_0(home))
+        return tensor.reshape(home.shape) if rank == 0 else tensor
 
-    def save(self, path: str | os.PathLike[str], with_optimizer: bool) -> None:
-        weights = [(*each, self._collect(self.plan._weights[each[0]])) for each in self.weights]
-        moments = {x.name: self._collect(x) for x in _moments(self.plan) if with_optimizer}
+    def save(self, path: Path, with_optimizer: bool, is_sharded: bool) -> None:
+        roles = {name: weight.role for name, weight in self._plan._weights.items()}
+        optimizer = {"step": self.optimizer_steps, "learning_rate": self.learning_rate}
+        facts = {
+            "weights": [
+                x if x["role"] == "transient" else x | {"role": roles[x["name"]]}
+                for x in self._weights
+            ],
+            "properties": _job.from_first_rank(lambda: whole.checked_properties(self.properties)),
+            "seed": self.seed,
+            "train_steps": self.train_steps,
+            "optimizer": optimizer if with_optimizer else None,
+            "base": self._base(),
+        }
+        names = [name for name in self._held if with_optimizer or name in roles]
+        if is_sharded:
+            sharded.save(path, facts, {name: self.pieces[name] for name in names}, self._homes)
+        else:
+            tensors = {name: self._collect(name) for name in names}
+            _job.from_first_rank(lambda: whole.write(path, facts, tensors))
 
-        def write() -> None:
-            native = _C.new_checkpoint(weights, self.seed, self.base)
-            for name, value in self.properties.items():
-                Properties(native)[name] = value
-            native.set_train_steps(self.train_steps)
-            native.set_optimizer(self.optimizer_steps, self.learning_rate, moments)
-            native.save(os.fsencode(path), with_optimizer)
 
-        _job.from_first_rank(write)
+def _check_convertible(stored: pieces.Stored, weight: Given) -> None:
+    have, need = (stored.dtype, stored.shape), (weight.value.dtype, weight.value.shape)
+    are_floats = have[0].is_floating_point and need[0].is_floating_point and have[0].itemsize > 1
+    if have[1] != need[1] or not (are_floats or have[0] == need[0]):
+        raise ValueError(
+            f"For `{weight.name}`, `{stored.path}` has {_shown(have)}, and the plan has "
+            f"{_shown(need)}. Use the files of the model that the artifacts were made from."
+        )

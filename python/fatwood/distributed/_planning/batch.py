@@ -10,7 +10,7 @@ The backward pass of a micro-batch then has the whole batch's gradients for its 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from fatwood._graph import Graph, Node, Value
+from fatwood._graph import Graph, Node, Output, Value
 from fatwood._graph.operators import CHECK_STRIDES
 from fatwood._rows.checks import Checks
 from fatwood._rows.flow import Descendants, described, has_rule
@@ -26,7 +26,7 @@ _FIXES = {
 }
 
 
-def batch_symbols(graph: Graph, shapes: Sequence[Shape], parts: int) -> set[str]:
+def batch_symbols(graph: Graph, shapes: Sequence[Shape]) -> list[str]:
     """The first size to vary in dimension 0 of an input, and the others there that equal it."""
     firsts = [
         (given.value.shape[0], shape[0])
@@ -38,12 +38,7 @@ def batch_symbols(graph: Graph, shapes: Sequence[Shape], parts: int) -> set[str]
             "No input's first dimension varies, so there are no micro-batches. Generate the "
             "artifacts without dynamic_shapes."
         )
-    if (batch := firsts[0][1]) % parts or not batch:
-        raise ValueError(
-            f"A batch of {batch} does not divide into {parts} parts, one for each micro-batch of "
-            "each replica. Change either."
-        )
-    return {symbol for symbol, size in firsts if size == batch}
+    return list(dict.fromkeys(symbol for symbol, size in firsts if size == firsts[0][1]))
 
 
 def _refuse(fault: Mixed | str) -> ValueError:
@@ -76,6 +71,7 @@ class Division:
     Attributes:
         handlings: One for each node of both passes.
         cuts: For each input, the dimension that has the batch, if one does.
+        joins: The same for each output.
         state: The weights that it changes.
         needs_totals: Whether estimates do not suffice.
         averages_gradients: Or else they are added. It is so if a part of one comes from no row.
@@ -102,9 +98,17 @@ class Division:
         for value in [*forward.returned, *self.state, *backward.returned]:
             if isinstance(fault := walk.settled(value), Mixed):
                 raise _refuse(fault)
+        self.joins = list(map(self._join_of, forward.outputs))
         self.needs_totals |= any(value in self._estimates for value in self.state)
         self.needs_totals |= any(value in self._estimates for value in backward.returned)
         self.averages_gradients |= any(value not in self._terms for value in backward.returned)
+
+    def _join_of(self, output: Output) -> int | None:
+        if not isinstance(state := self._walk.settled(output.value), Rows):
+            return None
+        if state.outer > 1:
+            raise _refuse(f"the output `{output.name}` has the batch inside another dimension")
+        return state.dim
 
     def _has_batch(self, value: Value) -> bool:
         return any(map(self._walk.sizes.mentions_batch, value.shape))

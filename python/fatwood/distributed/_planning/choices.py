@@ -2,6 +2,8 @@
 
 Each node chooses a signature, and each weight and input a layout. A value that several nodes read
 also chooses a layout to be boxed to once, and so does one that is kept for the backward pass.
+
+The options follow from stand-ins for the sizes, and so hold for any batch. An example gives costs.
 """
 
 import collections
@@ -16,11 +18,13 @@ import numpy as np
 import torch
 
 from fatwood._graph import Given, Graph, Node, Stage, Value, values_in
-from fatwood.distributed import _costs, _patterns, _signatures
+from fatwood._graph.expressions import Expression, evaluate
+from fatwood._rows.sizes import Sizes
+from fatwood.distributed import _costs, _patterns, _signatures, _sizes
 from fatwood.distributed._costs import Costs, Times
 from fatwood.distributed._layout import BROADCAST, PARTIAL, Codes, Layout, Placement, largest_piece
 from fatwood.distributed._planning import buckets, factors, nodes, work
-from fatwood.distributed._planning.factors import Tiling, finer
+from fatwood.distributed._planning.factors import Factored, Tiling, finer
 from fatwood.distributed._planning.problem import Problem
 from fatwood.distributed._planning.step import UPDATE
 
@@ -54,9 +58,19 @@ def read_by(node: Node) -> list[Value]:
 
 
 class Choices:
-    def __init__(self, step: Graph, placement: Placement, costs: Costs, moments: int) -> None:
-        """The optimizer keeps `moments` tensors for each parameter."""
-        self.step, self.placement, self._costs = step, placement, costs
+    def __init__(
+        self,
+        step: Graph,
+        example: _sizes.Symbols,
+        placement: Placement,
+        costs: Costs,
+        moments: int,
+        homes: Mapping[str, Tiling],
+    ) -> None:
+        """The optimizer keeps `moments` tensors for each parameter. `homes` leave no choice."""
+        self.step, self.example, self.placement, self._costs = step, example, placement, costs
+        self._stand_ins = Sizes(())
+        self._extent = functools.cache(self._extent_of)
         self.problem = Problem()
         self.all: list[Choice] = []
         self.stages: list[list[int | Delivery]] = []  # What each does, in order.
@@ -68,10 +82,17 @@ class Choices:
         forward, backward = step.stages
         self._weights = {weight.value: weight for weight in step.weights}
         by_name = {weight.name: weight for weight in step.weights}
-        self.calls = {node: nodes.call_of(node) for node in step.nodes}
+        self.calls = {node: nodes.call_of(node, example) for node in step.nodes}
         self.rows = {node: _patterns.row_for(call) for node, call in self.calls.items()}
-        self._patterns = {n: _patterns.pattern_of(c, self.rows[n]) for n, c in self.calls.items()}
-        self._factor([(output.value, by_name[output.name].value) for output in backward.outputs])
+        self._patterns = {
+            node: _patterns.pattern_of(nodes.call_of(node, example, self._shaped), row)
+            for node, row in self.rows.items()
+        }
+        self._factors = self._factor(
+            [(output.value, by_name[output.name].value) for output in backward.outputs],
+            {x.value: homes[x.name].factored for x in step.weights if x.name in homes},
+        )
+        self.factored = {value: self._factored_at(value, example) for value in self._factors}
 
         trained = {output.name for output in backward.outputs}
         for held in step.given:
@@ -79,6 +100,8 @@ class Choices:
             layouts = self._layouts(finer(self.factored[held.value]), False)
             if held.role == "constant":
                 layouts = layouts[:1]
+            elif held.role != "input" and held.name in homes:
+                layouts = [homes[held.name].layout.codes]
             self.given[held.value] = self._hold(held.value, layouts, copies).choice
         given = {value: Port(choice, 0) for value, choice in self.given.items()}
 
@@ -89,24 +112,41 @@ class Choices:
         self._ports = dict(given)
         self._saved: dict[Value, Port] = {}
         self._add_stage(forward, readers[0], readers[1].keys() - given.keys())
-        loss = forward.returned[0]
         whole = [(BROADCAST,) * len(placement.shape)]
-        self.loss = self._hold(loss, whole, 0, self._ports[loss])
+        self.outputs = [self._hold(x, whole, 0, self._ports[x]) for x in forward.returned]
         self._ports = given | self._saved
         self._add_stage(backward, readers[1], set())
         for output in backward.outputs:
             self._deliver(self._ports[output.value], by_name[output.name], True)
 
-    def _factor(self, gradients: list[tuple[Value, Value]]) -> None:
+    def _shaped(self, value: Value) -> _patterns.Shaped:
+        return _patterns.Shaped(value, tuple(map(self._stand_ins.of, value.shape)), value.dtype)
+
+    def _extent_of(self, stand_in: int) -> Expression:
+        found = self._stand_ins.factors_of(stand_in)
+        return _sizes.product(
+            [*found, -1 if math.prod(_sizes.shape_at(found, self.example)) < 0 else 1]
+        )
+
+    def extents(self, value: Value) -> list[list[Expression]]:
+        """The factors of each of its dimensions, for any batch."""
+        return [list(map(self._extent, own)) for own in self._factors[value]]
+
+    def _factored_at(self, value: Value, symbols: _sizes.Symbols) -> Factored:
+        return tuple(_sizes.shape_at(own, symbols) for own in self.extents(value))
+
+    def _factor(
+        self, gradients: list[tuple[Value, Value]], settled: Mapping[Value, Factored]
+    ) -> dict[Value, Factored]:
         uses: list[factors.Use] = [
             (self._patterns[node], read_by(node) + node.defines) for node in self.step.nodes
         ]
-        shapes = {value: value.shape for value in self.step.defined_at}
+        shapes = {value: self._shaped(value).shape for value in self.step.defined_at}
         for pair in gradients:
             shape = shapes[pair[0]]
             labels = tuple((d, n, ((0, d, 1), (1, d, 1))) for d, n in enumerate(shape) if n > 1)
             uses.append((_patterns.Pattern((shape, shape), 1, labels), pair))
-        self.factored = factors.factor(shapes, uses)
+        return factors.factor(shapes, uses, settled)
 
     def _add_stage(self, stage: Stage, readers: Mapping[Value, int], saved: set[Value]) -> None:
         self.stages.append([])
@@ -165,7 +205,7 @@ class Choices:
         return elements * value.dtype.itemsize
 
     def _link(self, source: Port, target: Port, is_gradient: bool = False) -> None:
-        value = self.all[source.choice].values[source.tensor]
+        value = self.value_at(source)
         shape, width = finer(self.factored[value]), value.dtype.itemsize
         places, times = self._boxing_times(shape, width, is_gradient)
         rows, columns = (
@@ -193,7 +233,7 @@ class Choices:
         return Port(self._add(choice, times, [copies * n for n in sizes]), 0)
 
     def _deliver(self, port: Port, weight: Given, is_gradient: bool) -> None:
-        if self.factored[weight.value] != self.factored[self.all[port.choice].values[port.tensor]]:
+        if self.factored[weight.value] != self.factored[self.value_at(port)]:
             raise ValueError(
                 f"The step reshapes `{weight.name}` in ways that have no common split."
             )
@@ -203,7 +243,10 @@ class Choices:
     def _add_node(self, node: Node) -> None:
         call, pattern, costs = self.calls[node], self._patterns[node], self._costs
         values = read_by(node) + node.defines
-        splits = factors.splits_of(pattern, [self.factored[value] for value in values])
+        splits = [
+            split._replace(size=evaluate(self._extent(split.size), self.example))
+            for split in factors.splits_of(pattern, [self._factors[value] for value in values])
+        ]
         found = list(_signatures.signatures(pattern, splits, self.placement.shape, False))
         if self.rows[node] is None:
             self.unsplit.add(node.op)
@@ -226,8 +269,11 @@ class Choices:
         for tensor in range(pattern.operands, len(values)):
             self._ports[values[tensor]] = Port(index, tensor)
 
-    def tiling(self, port: Port, option: int) -> Tiling:
-        choice = self.all[port.choice]
-        factored = self.factored[choice.values[port.tensor]]
-        codes = choice.options[option][port.tensor]
+    def value_at(self, port: Port) -> Value:
+        return self.all[port.choice].values[port.tensor]
+
+    def tiling(self, port: Port, option: int, symbols: _sizes.Symbols | None = None) -> Tiling:
+        """By default at the example's sizes."""
+        value, codes = self.value_at(port), self.all[port.choice].options[option][port.tensor]
+        factored = self._factored_at(value, symbols) if symbols else self.factored[value]
         return Tiling(factored, Layout(finer(factored), self.placement, codes))

@@ -7,8 +7,10 @@ dimension for each factor, so plans choose layouts for that finer shape.
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import TypeVar
 
 import torch
 
@@ -17,17 +19,24 @@ from fatwood.distributed._layout import ABSENT, Layout, Shape, brief
 from fatwood.distributed._patterns import Pattern
 from fatwood.distributed._signatures import Split
 
+T = TypeVar("T")
 Factored = tuple[Shape, ...]  # The factors of each dimension, the outermost first.
 Use = tuple[Pattern, Sequence[Value]]  # A pattern, and the value of each of its tensors.
 
 
-def finer(factored: Factored) -> Shape:
+def finer(factored: Iterable[Iterable[T]]) -> tuple[T, ...]:
     return tuple(size for factors in factored for size in factors)
 
 
-def factor(shapes: Mapping[Value, Shape], uses: Sequence[Use]) -> dict[Value, Factored]:
+def factor(
+    shapes: Mapping[Value, Shape], uses: Sequence[Use], settled: Mapping[Value, Factored]
+) -> dict[Value, Factored]:
+    """The values in `settled` keep the factors that they have there."""
     # A cut is the product of the factors before it. Those of a dimension divide one another.
     cuts = {value: [{1, size or 1} for size in shape] for value, shape in shapes.items()}
+    for value, factored in settled.items():
+        cuts[value] = [{1, *itertools.accumulate(filter(None, x), int.__mul__)} for x in factored]
+    closed = {id(own) for value in settled for own in cuts[value]}
     labels = [
         (size, [(cuts[values[tensor]][dim], outer) for tensor, dim, outer in places])
         for pattern, values in uses
@@ -45,7 +54,8 @@ def factor(shapes: Mapping[Value, Shape], uses: Sequence[Use]) -> dict[Value, Fa
             }
             for (own, outer), cut in itertools.product(places, [1, size, *sorted(inside)]):
                 new = cut * outer
-                if new not in own and all(new % old == 0 or old % new == 0 for old in own):
+                is_open = new not in own and id(own) not in closed
+                if is_open and all(new % old == 0 or old % new == 0 for old in own):
                     own.add(new)
                     has_changed = True
         labels.reverse()
@@ -58,10 +68,10 @@ def factor(shapes: Mapping[Value, Shape], uses: Sequence[Use]) -> dict[Value, Fa
     }
 
 
-def _positions(factored: Factored, dim: int, outer: int) -> dict[tuple[float, int], int]:
+def _positions(factored: Factored, dim: int, outer: int) -> dict[tuple[Fraction, int], int]:
     """Each factor's in the finer shape, by the product of those from `outer` on, and its size."""
     first, factors = len(finer(factored[:dim])), factored[dim]
-    return {(math.prod(factors[:i]) / outer, size): first + i for i, size in enumerate(factors)}
+    return {(Fraction(math.prod(factors[:i]), outer), n): first + i for i, n in enumerate(factors)}
 
 
 def splits_of(pattern: Pattern, tensors: Sequence[Factored]) -> Iterator[Split]:

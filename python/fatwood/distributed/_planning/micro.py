@@ -1,7 +1,7 @@
-"""Writes the step of one micro-batch, with fixed sizes. batch.py says how it adds up to the whole.
+"""Writes the step of one micro-batch. batch.py says how it adds up to the whole.
 
 It takes the micro-batch, the whole of each input that was cut, whether it is the last micro-batch,
-and any totals. It returns the loss, and an estimate of each of those totals.
+and any totals. It returns the step's outputs, and an estimate of each of those totals.
 """
 
 from collections import ChainMap
@@ -10,61 +10,63 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from fatwood._graph import Computed, Given, Graph, Node, Output, Place, Value, mapped
-from fatwood._graph.expressions import evaluate
+from fatwood._graph import Computed, Given, Graph, Node, Output, Place, Value, as_sizes, mapped
+from fatwood._graph.expressions import Expression, substituted
 from fatwood._graph.values import Operand
 from fatwood._passes import dead_code
 from fatwood.distributed._layout import Shape
 from fatwood.distributed._planning import batch, loss, step
 
+ROWS = "micro_batch"  # The symbol for its number of rows.
+
+_Sizes = Mapping[str, Expression]  # In place of the whole batch's symbols.
+
 
 @dataclass(frozen=True)
 class MicroStep:
     graph: Graph
+    batch: list[str]  # The symbols for the whole batch's number of rows.
     cuts: list[int | None]  # For each of the step's inputs: the dimension, if it is cut.
+    joins: list[int | None]  # The same for its outputs.
     totals: list[Given]
     averages_gradients: bool
 
-    @property
-    def shapes(self) -> list[Shape]:
-        return [given.value.shape for given in self.graph.stages[0].inputs]
+
+def _shape(value: Value, sizes: _Sizes) -> tuple[Expression, ...]:
+    return tuple(substituted(size, sizes) for size in value.shape)
 
 
-def _shape(value: Value, symbols: Mapping[str, int]) -> Shape:
-    return tuple(max(int(evaluate(size, symbols)), 0) for size in value.shape)
+def _resized(value: Value, sizes: _Sizes, number: int | None = None) -> Value:
+    return Value(value.number if number is None else number, value.dtype, _shape(value, sizes))
 
 
-def _fixed(value: Value, symbols: Mapping[str, int], number: int | None = None) -> Value:
-    return Value(value.number if number is None else number, value.dtype, _shape(value, symbols))
-
-
-def _sized(node: Node, sizes: Mapping[str, int], numbers: Mapping[str, int]) -> Node:
+def _sized(node: Node, sizes: _Sizes) -> Node:
     """Where the batch size is a number to compute with, it is the whole batch's."""
     if node.name == "squeeze":  # A micro-batch of one row must stay.
-        args = [node.args[0], list(_shape(node.defines[0], sizes))]
+        args = [node.args[0], as_sizes(_shape(node.defines[0], sizes))]
         return replace(node, op="aten::reshape", args=args, kwargs={})
 
-    def fixed(name: str, operand: Operand) -> Operand:
-        symbols = numbers if name in node.operator.numeric and node.name != "arange" else sizes
-        return mapped(
-            operand, lambda x: evaluate(x.expression, symbols) if isinstance(x, Computed) else x
-        )
+    def resized(leaf: Operand) -> Operand:
+        return Computed(substituted(leaf.expression, sizes)) if isinstance(leaf, Computed) else leaf
 
-    args = list(map(fixed, node.operator.defaults, node.args))
-    return replace(node, args=args, kwargs={key: fixed(key, x) for key, x in node.kwargs.items()})
+    def own(name: str, operand: Operand) -> Operand:
+        is_number = name in node.operator.numeric and node.name != "arange"
+        return operand if is_number else mapped(operand, resized)
+
+    args = list(map(own, node.operator.defaults, node.args))
+    return replace(node, args=args, kwargs={key: own(key, x) for key, x in node.kwargs.items()})
 
 
 class _Writer:
     """Its dicts lead from the step's values to those that it writes."""
 
     def __init__(
-        self,
-        graph: Graph,
-        division: batch.Division,
-        whole: Mapping[str, int],
-        part: Mapping[str, int],
+        self, graph: Graph, division: batch.Division, symbols: Sequence[str], parts: int
     ) -> None:
-        self._graph, self._division, self._whole, self._part = graph, division, whole, part
+        self._graph, self._division = graph, division
+        self._part = part = dict.fromkeys(symbols, ROWS)
+        self._count = "min", parts, symbols[0]  # Of the micro-batches that have rows.
+        self._share = "/", ROWS, symbols[0]
         self._numbers = graph.unused_numbers()
         self.own: dict[Value, Value] = {weight.value: weight.value for weight in graph.weights}
         self._in_whole: dict[Value, Value] = {}  # Where the whole batch has another version.
@@ -74,10 +76,10 @@ class _Writer:
         self.estimates: list[Output] = []
 
         inputs = list(zip(graph.stages[0].inputs, division.cuts, strict=True))
-        self.own |= {x.value: _fixed(x.value, whole if dim is None else part) for x, dim in inputs}
+        self.own |= {x.value: _resized(x.value, {} if dim is None else part) for x, dim in inputs}
         self.inputs = [replace(given, value=self.own[given.value]) for given, _ in inputs]
         for given in (given for given, dim in inputs if dim is not None):
-            value = self._in_whole[given.value] = _fixed(given.value, whole, next(self._numbers))
+            value = self._in_whole[given.value] = _resized(given.value, {}, next(self._numbers))
             self.inputs.append(replace(given, name=f"whole/{given.name}", value=value))
         self._is_last = Value(next(self._numbers), torch.bool, ())
         self.inputs.append(Given("micro/is_last", self._is_last))
@@ -93,12 +95,12 @@ class _Writer:
 
     def _add(self, op: str, *args: Operand, like: Value | None = None) -> Value:
         """With no `like`, it works in place."""
-        result = like and _fixed(like, self._part, next(self._numbers))
+        result = like and _resized(like, self._part, next(self._numbers))
         self._nodes.append(Node(op, list(args), [result]))
         made: Value = result or args[0]
         return made
 
-    def nodes(self, times: range, parts: int, is_backward: bool) -> list[Node]:
+    def nodes(self, times: range, is_backward: bool) -> list[Node]:
         self._nodes = []
         for time in times:
             node, handling = self._graph.nodes[time], self._division.handlings[time]
@@ -108,9 +110,12 @@ class _Writer:
                 self._add_part(node, handling.is_void)
             is_scaled = not is_backward or self._division.averages_gradients
             for value in handling.sums * is_scaled:
-                self._add("aten::mul_.Scalar", self.own[value], parts)
+                self._add("aten::mul_.Scalar", self.own[value], Computed(self._count))
+            for value in handling.means:
+                weight = Computed(("*", self._count, self._share))
+                self._add("aten::mul_.Scalar", self.own[value], weight)
             for value in handling.shares:
-                self._add("aten::div_.Scalar", self.own[value], parts)
+                self._add("aten::mul_.Scalar", self.own[value], Computed(self._share))
             if self._division.needs_totals and not is_backward:
                 for value in handling.sums + handling.means:
                     self._take_total(self.own[value])
@@ -123,29 +128,31 @@ class _Writer:
     def _add_whole(self, node: Node, is_second: bool) -> None:
         made = self._in_whole if is_second else self.own
         for value in node.defines:
-            made[value] = _fixed(value, self._whole, next(self._numbers) if is_second else None)
+            made[value] = _resized(value, {}, next(self._numbers) if is_second else None)
         versions = ChainMap({}, self._in_whole, self._copies)
         for value in node.reads:  # It may read the shape of what it has no version of.
-            if value not in versions and _shape(value, self._whole) != _shape(value, self._part):
-                versions[value] = self._add_void(_fixed(value, self._whole, next(self._numbers)))
-        sized = _sized(node, self._whole, self._whole)
+            if value not in versions and value.shape != _shape(value, self._part):
+                versions[value] = self._add_void(_resized(value, {}, next(self._numbers)))
+        sized = _sized(node, {})
         self._nodes.append(sized.reading(ChainMap(versions, self.own)).defining(made))
 
     def _add_void(self, value: Value) -> Value:
         options = {"dtype": value.dtype, "device": Place.MAIN}
-        self._nodes.append(Node("aten::zeros", [list(value.shape)], [value], options))
+        # A size such as that of all rows but two may be below 0 for a micro-batch.
+        sizes = [("max", x, 0) if isinstance(x, tuple) and x[0] == "+" else x for x in value.shape]
+        self._nodes.append(Node("aten::zeros", [as_sizes(sizes)], [value], options))
         return value
 
     def _add_part(self, node: Node, is_void: bool) -> None:
         for value in node.reads:
             if value in self._last_writes and value not in self._copies:
                 self._copies[value] = self._add("aten::clone", value, like=value)
-        self.own |= {value: _fixed(value, self._part) for value in node.defines}
+        self.own |= {value: _resized(value, self._part) for value in node.defines}
         if is_void:
             for value in node.defines:
                 self._add_void(self.own[value])
         else:
-            sized = _sized(node, self._part, self._whole)
+            sized = _sized(node, self._part)
             self._nodes.append(sized.reading(ChainMap(self._copies, self.own)).defining(self.own))
 
     def _take_total(self, value: Value) -> None:
@@ -156,26 +163,26 @@ class _Writer:
 
 
 def _needed(training: Graph) -> Graph:
-    """Only what the loss and the weights' gradients need."""
+    """Only what the outputs and the weights' gradients need."""
     forward, backward = training.stages
     trained = [output for output in backward.outputs if not output.of_input]
-    stages = [replace(forward, outputs=forward.outputs[:1]), replace(backward, outputs=trained)]
+    stages = [forward, replace(backward, outputs=trained)]
     return dead_code.remove(loss.with_counts_apart(replace(training, stages=stages)))
 
 
 def micro_step(training: Graph, shapes: Sequence[Shape], parts: int) -> MicroStep:
     """For a batch of those shapes, in that many parts."""
-    whole = step.symbols_of(training, shapes)
-    symbols = batch.batch_symbols(training, shapes, parts)
-    part = whole | {name: whole[name] // parts for name in symbols}
+    symbols = batch.batch_symbols(training, shapes)
     source = _needed(training)
     division = batch.Division(source, symbols)
-    writer = _Writer(source, division, whole, part)
+    writer = _Writer(source, division, symbols, parts)
     forward, backward = source.stages
     count = len(forward.nodes)
-    forward = replace(forward, nodes=writer.nodes(range(count), parts, False))
-    backward = replace(backward, nodes=writer.nodes(range(count, len(source.nodes)), parts, True))
+    forward = replace(forward, nodes=writer.nodes(range(count), False))
+    backward = replace(backward, nodes=writer.nodes(range(count, len(source.nodes)), True))
     outputs = [*forward.outputs, *writer.estimates]
     forward = replace(forward, inputs=writer.inputs + writer.totals, outputs=outputs)
     graph = replace(source, stages=[stage.returning(writer.own) for stage in (forward, backward)])
-    return MicroStep(graph, division.cuts, writer.totals, division.averages_gradients)
+    return MicroStep(
+        graph, symbols, division.cuts, division.joins, writer.totals, division.averages_gradients
+    )

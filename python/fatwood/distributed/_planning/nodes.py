@@ -1,5 +1,7 @@
 """From a graph's nodes to calls of torch's ops."""
 
+import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,13 +11,25 @@ from fatwood._graph import Computed, Node, Place, Value, flattened, mapped
 from fatwood._graph.expressions import evaluate
 from fatwood._graph.operators import overload_named
 from fatwood._graph.values import Operand
+from fatwood.distributed import _sizes
 from fatwood.distributed._patterns import Call
+
+# Python's own would ask a traced size for its value, and so fix it.
+_FOR_TRACED = {
+    "and": operator.and_,
+    "float": torch.sym_float,
+    "max": torch.sym_max,
+    "min": torch.sym_min,
+    "not": torch.sym_not,
+    "or": operator.or_,
+    "sqrt": torch.sym_sqrt,
+}
 
 
 def argument_for(
     operand: Operand,
-    tensor: Callable[[Value], torch.Tensor],
-    symbols: Mapping[str, int],
+    tensor: Callable[[Value], Any],
+    symbols: Mapping[str, Any],
     device: Any,
 ) -> Any:
     """As torch takes it."""
@@ -25,7 +39,7 @@ def argument_for(
             case Value():
                 return tensor(leaf)
             case Computed():
-                return evaluate(leaf.expression, symbols)
+                return evaluate(leaf.expression, symbols, _FOR_TRACED)
             case Place():
                 return device if leaf == Place.MAIN else torch.device("cpu")
         return leaf
@@ -33,15 +47,15 @@ def argument_for(
     return mapped(operand, converted)
 
 
-def without_data(value: Value) -> torch.Tensor:
-    return torch.empty(value.shape, dtype=value.dtype, device="meta")
+def without_data(value: Value, symbols: _sizes.Symbols) -> torch.Tensor:
+    return torch.empty(_sizes.shape_at(value.shape, symbols), dtype=value.dtype, device="meta")
 
 
-def call_of(node: Node) -> Call:
-    """For a graph with fixed sizes."""
-    named = {
-        name: argument_for(operand, without_data, {}, "meta")
-        for name, operand in node.arguments.items()
-    }
-    results = [result and without_data(result) for result in flattened(node.results)]
+def call_of(
+    node: Node, symbols: _sizes.Symbols, stand_in: Callable[[Value], Any] | None = None
+) -> Call:
+    """By default its tensors are on the meta device."""
+    tensor = stand_in or functools.partial(without_data, symbols=symbols)
+    named = {name: argument_for(x, tensor, symbols, "meta") for name, x in node.arguments.items()}
+    results = [result and tensor(result) for result in flattened(node.results)]
     return Call(overload_named(node.op), named, results)

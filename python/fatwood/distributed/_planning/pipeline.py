@@ -1,68 +1,58 @@
-"""Plans in which micro-batches pass through stages, one forward and one backward in turn."""
+"""Plans in which micro-batches pass through stages. passing.py runs them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
 from fatwood import _C
-from fatwood._graph import Given, Graph, file
-from fatwood.distributed import _job
+from fatwood._graph import Given, Graph, Node, file
+from fatwood.distributed import _job, _sizes
 from fatwood.distributed._costs import Costs
-from fatwood.distributed._layout import Layout, Placement
+from fatwood.distributed._layout import Layout, Placement, Shape
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
-from fatwood.distributed._planning import buckets, micro, nodes, optimizer, stages, step
-from fatwood.distributed._planning.channel import Channel
+from fatwood.distributed._planning import buckets, micro, optimizer, passing, stages, step
+from fatwood.distributed._planning.artifacts import Artifacts
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.profiler import span
-
-
-def schedule(stage: int, count: int, micro_batches: int) -> Iterator[tuple[str, int]]:
-    """A stage has at most as many micro-batches under way as there are stages from it on."""
-    ahead = min(count - stage - 1, micro_batches)
-    yield from (("forward", i) for i in range(ahead))
-    for i in range(micro_batches):
-        if i + ahead < micro_batches:
-            yield "forward", i + ahead
-        yield "backward", i
 
 
 class PipelinePlan(Plan):
     def __init__(
         self,
-        artifacts: step.Artifacts,
-        examples: Sequence[Any],
+        artifacts: Artifacts,
+        shapes: Sequence[Shape],
         placement: Placement,
         costs: Costs,
         micro_batches: int,
+        holders: stages.Holders | None = None,
     ) -> None:
+        """`holders` are the weights' stages, if another plan has chosen them."""
         self._grid: list[list[int]] = np.reshape(placement._flat, (placement.shape[0], -1)).tolist()
         self._micro_batches, count = micro_batches, len(self._grid)
+        self._shapes, self._costs = shapes, costs
         self._parts = micro_batches * len(self._grid[0])
-        shapes = artifacts.shapes_of(examples)
-        self._micro, self._divisor = None, 1  # What the sums of the gradients are divided by.
+        example, self._micro = _sizes.of_example(artifacts.step, shapes), None
         if self._parts == 1:
-            prepared = step.prepare(artifacts.training, shapes, placement.type, False)
+            prepared = step.prepare(artifacts.step, example, placement.type, False)
         else:
-            self._micro = own = micro.micro_step(artifacts.training, shapes, self._parts)
-            self._divisor = self._parts if own.averages_gradients else 1
-            prepared = step.prepare(
-                own.graph, own.shapes, placement.type, False, 1 + len(own.totals)
+            self._micro = own = micro.micro_step(artifacts.step, shapes, self._parts)
+            rows = example[own.batch[0]]
+            example[micro.ROWS] = -(-rows // self._parts)
+            varying = example | {micro.ROWS: max(example[micro.ROWS], min(rows, 2))}
+            prepared = step.prepare(own.graph, varying, placement.type, False)
+            prepared.guards.extend(
+                Node.guard(("==", name, own.batch[0]), "the batch size") for name in own.batch
             )
         self._totals = self._micro.totals if self._micro else []
-        self._stages = stages.cut(prepared, count, costs)
-        forward, backward = prepared.stages
-        self._given, self._outputs = len(forward.inputs), forward.returned
+        self._stages = stages.cut(prepared.graph, count, costs, example, holders)
+        backward = prepared.graph.stages[1]
 
-        homes = {}
-        for weight in (weight for weight in prepared.weights if weight.role != "constant"):
-            pairs = zip(self._grid, self._stages, strict=True)
-            rows = [row for row, stage in pairs if _holds(stage, weight)]
-            ranks = Placement(
-                placement.type, [rank for row in rows or self._grid[:1] for rank in row]
-            )
+        self._holders, homes = {}, {}
+        for weight in (weight for weight in prepared.graph.weights if weight.role != "constant"):
+            held = [index for index, stage in enumerate(self._stages) if _holds(stage, weight)]
+            self._holders[weight.name] = held or [0]
+            ranks = Placement(placement.type, [x for i in held or [0] for x in self._grid[i]])
             homes[weight.name] = Tiling.plain(Layout.whole(weight.value.shape, ranks))
         trained = (output.name for output in backward.outputs)
         copies = dict.fromkeys(trained, 2 + optimizer.moments_per_parameter(artifacts.optimizer))
@@ -74,7 +64,7 @@ class PipelinePlan(Plan):
         times = [each.seconds + each.forward_seconds * bool(self._totals) for each in self._stages]
         # After the last micro-batch, replicas add up their gradients and the optimizer runs.
         per_byte = 2 * (1 - 1 / len(self._grid[0])) / costs.links[-1].bandwidth
-        per_byte += (2 * max(copies.values()) - 1) / costs.memory_bandwidth
+        per_byte += (2 * max(copies.values(), default=1) - 1) / costs.memory_bandwidth
         trained_bytes = max(
             sum(x.value.nbytes for x in stage.program.weights if x.name in copies)
             for stage in self._stages
@@ -84,12 +74,8 @@ class PipelinePlan(Plan):
             cost=sum(times) + (micro_batches - 1) * max(times) + trained_bytes * per_byte,
             memory=max(self._memories),
             gap=1 - sum(times) / count / max(times),
-            step=prepared,
-            optimizer=artifacts.optimizer,
-            inputs=[
-                replace(given, value=replace(given.value, shape=shape))
-                for given, shape in zip(artifacts.inputs, shapes, strict=True)
-            ],
+            artifacts=artifacts,
+            prepared=prepared,
             homes=homes,
         )
 
@@ -102,103 +88,63 @@ class PipelinePlan(Plan):
 
     def _signature(self) -> object:
         programs = [file.write(stage.program) for stage in self._stages]
-        return [self._micro_batches, self._divisor, programs]
+        return [self._micro_batches, bool(self._micro and self._micro.averages_gradients), programs]
 
-    def _channels(self, index: int, replica: int) -> dict[tuple[str, int], Channel]:
-        """By their direction, and the stage at the other end."""
-        channels, device = {}, _job.device_for(self.placement.type)
-        for other in (each for each in (index - 1, index + 1) if 0 <= each < len(self._grid)):
-            first, second = (self._grid[i][replica] for i in sorted((index, other)))
-            channels["forward", other] = Channel(first, second, "forward", device)
-            channels["backward", other] = Channel(second, first, "backward", device)
-        return channels
+    def _for_evaluation(self) -> Plan:
+        known = self._shapes, self.placement, self._costs, self._micro_batches
+        return PipelinePlan(self._artifacts.for_evaluation(), *known, self._holders)
 
-    def _inputs_of(
-        self, inputs: Sequence[torch.Tensor], part: int, is_last: bool
-    ) -> list[torch.Tensor]:
-        if not self._micro:
-            return list(inputs)
-        pairs = list(zip(inputs, self._micro.cuts, strict=True))
-        own = [x if dim is None else x.tensor_split(self._parts, dim)[part] for x, dim in pairs]
-        flag = torch.full((), is_last, device=_job.device_for(self.placement.type))
-        return [*own, *(x for x, dim in pairs if dim is not None), flag]
+    def _traced_sizes(self, symbols: _sizes.Symbols) -> list[_sizes.Symbols]:
+        return [part.symbols for part in passing.Batch(self._micro, symbols, self._parts).parts]
 
-    def _pass(
+    def _run(
         self,
         program: _C.RankProgram,
         inputs: Sequence[torch.Tensor],
+        symbols: _sizes.Symbols,
         seed: int,
-        totals: list[torch.Tensor],
-        is_forward_only: bool,
-    ) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]:
-        """The means of the step's outputs, and the sums of this stage's gradients."""
-        (index, replica), count = self._position(_job.rank()), len(self._grid)
-        stage, device = self._stages[index], _job.device_for(self.placement.type)
-        forward, backward = ([x.value for x in half.inputs] for half in stage.program.stages)
-        arriving = {"forward": forward[self._given :], "backward": backward}
-        channels, runs = self._channels(index, replica), {}
-        outputs = [
-            torch.zeros(value.shape, dtype=_widest(value.dtype), device=device)
-            for value in self._outputs
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        batch, device = (
+            passing.Batch(self._micro, symbols, self._parts),
+            _job.device_for(self.placement.type),
+        )
+        index, replica = self._position(_job.rank())
+        ranks = [row[replica] for row in self._grid]
+        own = batch.parts[replica * self._micro_batches :][: self._micro_batches]
+        relay = passing.Relay(program, self._stages[index], ranks, device, seed)
+        everyone = sorted(self.placement._flat)
+
+        totals = [given.value for given in self._totals]
+        known = [
+            torch.ones(_sizes.shape_at(x.shape, symbols), dtype=x.dtype, device=device)
+            for x in totals
         ]
-        sums: dict[str, torch.Tensor] = {}
-        for phase, turn in schedule(index, count, self._micro_batches):
-            if phase == "backward" and is_forward_only:
-                continue
-            ahead = 1 if phase == "forward" else -1
-            source, target = (
-                channels.get((phase, index - ahead)),
-                channels.get((phase, index + ahead)),
-            )
-            given = source.receive(arriving[phase]) if source else []
-            with span(f"stage {index} {'totals' if is_forward_only else phase} {turn}"):
-                if phase == "forward":
-                    is_last = turn + 1 == self._micro_batches and not is_forward_only
-                    own = self._inputs_of(inputs, replica * self._micro_batches + turn, is_last)
-                    runs[turn] = program.start(seed + turn)
-                    leaving = runs[turn].next_stage(own + totals + given)
-                    if is_forward_only:
-                        del runs[turn]
-                else:
-                    leaving = runs.pop(turn).next_stage(given)
-                    for name, gradient in zip(stage.trained, leaving, strict=False):
-                        sums[name] = sums[name].add_(gradient) if turn else gradient.clone()
-                    leaving = leaving[len(stage.trained) :]
-            if target:
-                target.send(leaving)
-                target.settle(count)
-            elif phase == "forward":
-                for total, output in zip(outputs, leaving, strict=True):
-                    total += output.to(device)
-        for channel in channels.values():
-            channel.settle()
-        with span("wait"):
-            ranks, add = sorted(self.placement._flat), torch.ops.fatwood_comm.all_reduce
-            wanted = outputs[1:] if is_forward_only else outputs[:1]
-            return [add(output, ranks, False) / self._parts for output in wanted], sums
-
-    def _run(
-        self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
-    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        device = _job.device_for(self.placement.type)
-        totals = [torch.ones_like(nodes.without_data(x.value), device=device) for x in self._totals]
         if totals:
-            found, _ = self._pass(program, inputs, seed, totals, True)
-            totals = [mean.to(like.dtype) for mean, like in zip(found, totals, strict=True)]
-        (loss,), sums = self._pass(program, inputs, seed, totals, False)
-        with span("gradients"):
-            return loss.to(self._loss_type), self._added_up(sums)
+            found = passing.Results(batch, totals, [None] * len(totals), device)
+            given = [batch.inputs_of(part, inputs, False, device) + known for part in own]
+            relay.run(
+                own, given, lambda part, outputs: found.add(part, outputs[-len(totals) :]), "totals"
+            )
+            known = found.joined(everyone)
 
-    def _added_up(self, sums: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
+        results = passing.Results(
+            batch, self._outputs, self._micro.joins if self._micro else None, device
+        )
+        given = [batch.inputs_of(part, inputs, part is own[-1], device) + known for part in own]
+        sums = relay.run(own, given, results.add, "forward", bool(self._gradients))
+        outputs = results.joined(everyone)
+        with span("gradients"):
+            is_mean = self._micro and self._micro.averages_gradients
+            return outputs, self._added_up(sums, batch.count if is_mean else 1)
+
+    def _added_up(self, sums: Mapping[str, torch.Tensor], divisor: int) -> list[torch.Tensor]:
         """Over micro-batches and replicas. A weight that stages share gets its gradient in each."""
         rank, gradients, terms = _job.rank(), {}, {}
         device = _job.device_for(self.placement.type)
         for name in self._gradients:
             home, dtype = self._homes[name], self._weights[name].value.dtype
             if name in sums:
-                gradients[name] = (
-                    sums[name].div_(self._divisor) if self._divisor > 1 else sums[name]
-                )
+                gradients[name] = sums[name].div_(divisor) if divisor > 1 else sums[name]
             else:
                 gradients[name] = torch.zeros(home.local_shape(rank), dtype=dtype, device=device)
             if rank in (ranks := home.layout.placement._flat) and len(ranks) > 1:
@@ -222,10 +168,6 @@ class PipelinePlan(Plan):
         if self._totals:
             lines.append("The step is not linear in its sums, so they pass forward twice.")
         return [*lines, "", *table(rows)]
-
-
-def _widest(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float64)
 
 
 def _holds(stage: stages.Stage, weight: Given) -> bool:

@@ -9,11 +9,12 @@ import torch
 
 from fatwood import _C
 from fatwood._graph import Given, Graph
-from fatwood.distributed import _job, _layout, _transfer
+from fatwood.distributed import _job, _layout, _sizes, _transfer
 from fatwood.distributed._costs import Costs
-from fatwood.distributed._layout import BROADCAST, Codes, Placement
+from fatwood.distributed._layout import BROADCAST, Codes, Placement, Shape
 from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
 from fatwood.distributed._planning import lowering, optimizer, solver, step
+from fatwood.distributed._planning.artifacts import Artifacts
 from fatwood.distributed._planning.choices import Choices, Port
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.distributed._tensor import GlobalTensor
@@ -99,19 +100,22 @@ def _solve(
 class ShardedPlan(Plan):
     def __init__(
         self,
-        artifacts: step.Artifacts,
-        examples: Sequence[Any],
+        artifacts: Artifacts,
+        shapes: Sequence[Shape],
         placement: Placement,
         costs: Costs,
         limit: float,
         pins: Mapping[str, Any],
         seconds: float,
+        homes: Mapping[str, Tiling] | None = None,
     ) -> None:
-        prepared = step.prepare(
-            artifacts.training, artifacts.shapes_of(examples), placement.type, True
-        )
+        """`homes` are the weights' layouts, if another plan has chosen them."""
+        self._shapes, self._costs, self._seconds = shapes, costs, seconds
+        example = _sizes.of_example(artifacts.step, shapes)
+        prepared = step.prepare(artifacts.step, example, placement.type, True)
         moments = optimizer.moments_per_parameter(artifacts.optimizer)
-        self._choices = choices = Choices(prepared, placement, costs, moments)
+        choices = Choices(prepared.graph, example, placement, costs, moments, homes or {})
+        self._choices = choices
         options = _pinned(choices, pins)
         if _job.has_ranks(placement._flat):  # A time limit makes a solver's answers differ.
             _job.agree(f"a plan of {len(options)} choices on {placement}", _job.everyone())
@@ -125,22 +129,26 @@ class ShardedPlan(Plan):
         def tilings(held: Sequence[Given]) -> dict[str, Tiling]:
             return {given.name: self._tiling(Port(choices.given[given.value], 0)) for given in held}
 
-        inputs = prepared.stages[0].inputs
-        self._input_tilings = tilings(inputs)
+        inputs = prepared.graph.stages[0].inputs
+        self._input_ports = {given.name: Port(choices.given[given.value], 0) for given in inputs}
         cost = choices.problem.time(self._picks)
         super().__init__(
             placement=placement,
             cost=cost,
             memory=choices.problem.memory(self._picks),
             gap=max(0.0, 1 - found["bound"] / cost),
-            step=prepared,
-            optimizer=artifacts.optimizer,
-            inputs=inputs,
+            artifacts=artifacts,
+            prepared=prepared,
             homes=tilings(_named(choices)[len(inputs) :]),
         )
 
-    def _tiling(self, port: Port) -> Tiling:
-        return self._choices.tiling(port, self._picks[port.choice])
+    def _tiling(self, port: Port, symbols: _sizes.Symbols | None = None) -> Tiling:
+        return self._choices.tiling(port, self._picks[port.choice], symbols)
+
+    def _for_evaluation(self) -> Plan:
+        known = self._shapes, self.placement, self._costs
+        artifacts = self._artifacts.for_evaluation()
+        return ShardedPlan(artifacts, *known, math.inf, {}, self._seconds, self._homes)
 
     def _lower(self, rank: int) -> Graph:
         return lowering.lower(self._choices, self._picks, rank)
@@ -149,17 +157,27 @@ class ShardedPlan(Plan):
         return self._picks
 
     def _run(
-        self, program: _C.RankProgram, inputs: Sequence[torch.Tensor], seed: int
-    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        self,
+        program: _C.RankProgram,
+        inputs: Sequence[torch.Tensor],
+        symbols: _sizes.Symbols,
+        seed: int,
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        shape, device = (
+            (0, *map(symbols.__getitem__, sorted(symbols))),
+            _job.device_for(self.placement.type),
+        )
         run = program.start(seed)
-        (loss,) = run.next_stage(inputs)
-        return loss, run.next_stage([])
+        outputs = run.next_stage([torch.empty(shape, dtype=torch.uint8, device=device), *inputs])
+        return outputs, run.next_stage([])
 
-    def _piece_of_input(self, name: str, given: torch.Tensor) -> torch.Tensor:
-        tiling, rank = self._input_tilings[name], _job.rank()
+    def _piece_of_input(
+        self, name: str, given: torch.Tensor, symbols: _sizes.Symbols
+    ) -> torch.Tensor:
+        tiling, rank = self._tiling(self._input_ports[name], symbols), _job.rank()
         if isinstance(given, GlobalTensor) and (layout := tiling.as_layout()):
             return _transfer.convert(given._piece(), given._layout, layout)
-        whole = super()._piece_of_input(name, given)
+        whole = super()._piece_of_input(name, given, symbols)
         return tiling.cut(whole, rank) if rank in self.placement._flat else whole
 
     def _details(self) -> list[str]:
@@ -175,5 +193,6 @@ class ShardedPlan(Plan):
         if self._choices.unsplit:
             ops = ", ".join(sorted(self._choices.unsplit))
             lines.append(f"With no sharding rule, and so whole on every rank: {ops}.")
-        tilings = [*self._input_tilings.items(), *self._homes.items()]
+        tilings = [(name, self._tiling(port)) for name, port in self._input_ports.items()]
+        tilings += self._homes.items()
         return [*lines, "", *table([(name, str(list(x.shape)), str(x)) for name, x in tilings])]

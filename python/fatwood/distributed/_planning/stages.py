@@ -7,7 +7,7 @@ has to travel. Any pair of cuts is correct: a value is handed along to wherever 
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,9 @@ import numpy as np
 from fatwood._graph import Given, Graph, Node, Output, Value
 from fatwood.distributed._costs import Costs, Times
 from fatwood.distributed._planning import nodes, work
+from fatwood.distributed._sizes import Symbols, bytes_at
+
+Holders = Mapping[str, Collection[int]]  # The stages that have each weight.
 
 _FORBIDDEN = 2.0**50  # Bytes, for a cut that would leave a changing buffer on both sides.
 
@@ -23,8 +26,8 @@ _FORBIDDEN = 2.0**50  # Bytes, for a cut that would leave a changing buffer on b
 class Stage:
     """Its program's forward pass takes the step's inputs and then what arrives.
 
-    It returns what leaves, or the loss in the last stage. The backward pass takes what arrives from
-    the next stage, and returns the gradients in `trained` and then what leaves.
+    It returns what leaves, or the step's outputs in the last stage. The backward pass takes what
+    arrives from the next stage, and returns the gradients in `trained` and then what leaves.
     """
 
     program: Graph
@@ -34,16 +37,17 @@ class Stage:
     kept_bytes: int  # Between its two passes.
 
 
-def _seconds(node: Node, costs: Costs) -> float:
-    size = 0 if node.is_view else sum(value.nbytes for value in [*node.reads, *node.defines])
-    flops = work.flops_of(nodes.call_of(node))
+def _seconds(node: Node, costs: Costs, example: Symbols) -> float:
+    size = 0 if node.is_view else sum(bytes_at(x, example) for x in [*node.reads, *node.defines])
+    flops = work.flops_of(nodes.call_of(node, example))
     return flops / costs.flops + size / costs.memory_bandwidth
 
 
 class _Uses:
     """Where each value is made or read, as places in the forward pass and in the backward pass."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, example: Symbols) -> None:
+        self._example = example
         self.places: dict[Value, tuple[list[int], list[int]]]
         self.places = collections.defaultdict(lambda: ([], []))
         self.lengths = [len(stage.nodes) for stage in graph.stages]
@@ -72,7 +76,7 @@ class _Uses:
         for value, (forward, backward) in self.places.items():
             if value in self.everywhere or not (forward or backward):
                 continue
-            size = value.nbytes + 1
+            size = bytes_at(value, self._example) + 1
             total += size
             spare(
                 size,
@@ -114,6 +118,22 @@ def _cuts(uses: _Uses, seconds: list[Times], count: int, costs: Costs) -> list[t
     for each in reversed(came_from):
         chosen.append(int(each[chosen[-1]]))
     return [(place, int(back[place])) for place in [0, *reversed(chosen)]]
+
+
+def _cuts_at_weights(step: Graph, count: int, holders: Holders) -> list[tuple[int, int]]:
+    """For a step with no backward pass. It moves on when it needs a later stage's weight."""
+    names = {weight.value: weight.name for weight in step.weights if weight.name in holders}
+    starts = [0]
+    for place, node in enumerate(step.nodes):
+        read = [names[value] for value in node.reads if value in names]
+        able = [s for s in range(len(starts) - 1, count) if all(s in holders[x] for x in read)]
+        if not able:
+            raise ValueError(
+                f"The eval step uses {read} in another order than the training step, so the same "
+                "stages cannot run it. Use fd.plan, or evaluate from a checkpoint."
+            )
+        starts += [place] * (able[0] + 1 - len(starts))
+    return [(place, 0) for place in starts + [len(step.nodes)] * (count + 1 - len(starts))]
 
 
 def _programs(step: Graph, parts: Sequence[Sequence[Node]]) -> list[tuple[Graph, list[str]]]:
@@ -161,10 +181,16 @@ def _programs(step: Graph, parts: Sequence[Sequence[Node]]) -> list[tuple[Graph,
     return programs
 
 
-def cut(step: Graph, count: int, costs: Costs) -> list[Stage]:
+def cut(
+    step: Graph, count: int, costs: Costs, example: Symbols, holders: Holders | None
+) -> list[Stage]:
+    """With `holders`, the weights' places decide, and not the balance."""
     passes = [stage.nodes for stage in step.stages]
-    seconds = [np.cumsum([0, *(_seconds(node, costs) for node in run)]) for run in passes]
-    runs = list(itertools.pairwise(_cuts(_Uses(step), seconds, count, costs)))
+    seconds = [np.cumsum([0, *(_seconds(x, costs, example) for x in run)]) for run in passes]
+    if holders is None:
+        runs = list(itertools.pairwise(_cuts(_Uses(step, example), seconds, count, costs)))
+    else:
+        runs = list(itertools.pairwise(_cuts_at_weights(step, count, holders)))
     parts = [passes[0][a:b] for (a, _), (b, _) in runs]
     parts += [passes[1][b:a] for (_, a), (_, b) in reversed(runs)]
     stages = []
@@ -174,7 +200,7 @@ def cut(step: Graph, count: int, costs: Costs) -> list[Stage]:
         own.update(value for node in forward.nodes for value in node.defines)
         kept = own.intersection(value for node in backward.nodes for value in node.reads)
         time = seconds[0][b] - seconds[0][a] + seconds[1][c] - seconds[1][d]
-        size = sum(value.nbytes for value in kept)
+        size = sum(bytes_at(value, example) for value in kept)
         stages.append(
             Stage(program, trained, float(time), float(seconds[0][b] - seconds[0][a]), size)
         )

@@ -1,102 +1,42 @@
-"""Reads a training step, and traces it again in the form that plans are made from.
+"""Traces a training step again, in the form that plans are made from.
 
-Its sizes are fixed, and it returns the loss and the gradients. Nothing is fused, and nothing
-changes in place, except that `aten::copy_` gives a buffer its last value. The backward pass makes
-its own views, so all that it takes from the forward pass has memory of its own.
+It returns its outputs and the weights' gradients. Nothing is fused, and nothing changes in place,
+except that `aten::copy_` gives a buffer its last value. The backward pass makes its own views, so
+all that it takes from the forward pass has memory of its own.
 """
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 
-from fatwood import _C
+from fatwood._capture.sizes import Encoder
+from fatwood._capture.symbolic import expression
 from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer
-from fatwood._graph import Builder, Given, Graph, Node, Output, Value, file, flattened
-from fatwood._graph.expressions import evaluate
+from fatwood._graph import Builder, Given, Graph, Node, Output, Value, as_sizes, flattened
 from fatwood._graph.operators import CHECK_STRIDES, overload_named
 from fatwood._graph.values import Operand
-from fatwood._passes import cross_entropy, dead_code, memory, unfusion
+from fatwood._passes import dead_code
 from fatwood.distributed import _decompositions
-from fatwood.distributed._layout import Shape
 from fatwood.distributed._planning import nodes
+from fatwood.distributed._sizes import Symbols
 
 UPDATE = "aten::copy_"
 
 
-@dataclass(frozen=True)
-class Artifacts:
-    training: Graph
-    optimizer: Graph
-
-    @classmethod
-    def read(cls, folder: str | os.PathLike[str], prefix: str) -> "Artifacts":
-        def load(kind: str) -> Graph:
-            path = Path(folder, f"{prefix}{kind}_model.fw")
-            return file.graph_of(_C.load_program(os.fsencode(path), kind))
-
-        training = load("training")
-        if training.stages[1].inputs:
-            raise ValueError(
-                "These artifacts scale the loss or take its gradient from the caller, and a plan "
-                "cannot. Generate them with a loss, and in bfloat16 rather than float16."
-            )
-        plain = cross_entropy.take_apart(unfusion.unfuse(memory.undo(training)))
-        return cls(plain, load("optimizer"))
-
-    @property
-    def inputs(self) -> Sequence[Given]:
-        return self.training.stages[0].inputs
-
-    def shapes_of(self, examples: Sequence[Any]) -> list[Shape]:
-        if not isinstance(examples, list | tuple) or len(examples) != len(self.inputs):
-            names = [given.name for given in self.inputs]
-            raise TypeError(f"example_inputs must be a tuple with a tensor for each of {names}.")
-        return [tuple(example.shape) for example in examples]
-
-
-def symbols_of(graph: Graph, shapes: Sequence[Shape]) -> dict[str, int]:
-    pairs = list(zip(graph.stages[0].inputs, shapes, strict=True))
-    symbols: dict[str, int] = {}
-    for given, shape in pairs:
-        found = zip(given.value.shape, shape, strict=False)
-        symbols = {name: size for name, size in found if isinstance(name, str)} | symbols
-    try:
-        for given, shape in pairs:
-            wanted = given.value.shape
-            if len(wanted) != len(shape) or list(shape) != [evaluate(x, symbols) for x in wanted]:
-                raise ValueError(
-                    f"The input `{given.name}` has the shape {list(shape)}, and the program "
-                    f"takes {file.written(wanted)}. Give examples that the artifacts accept."
-                )
-        for node in graph.nodes:
-            for size in [*node.numbers, *(size for value in node.defines for size in value.shape)]:
-                evaluate(size, symbols)
-            if node.is_guard and not evaluate(node.condition, symbols):
-                raise ValueError(
-                    f"The program holds only for {file.written(node.condition)} "
-                    f"({node.source or 'a size'}), and the examples have {symbols}. Generate the "
-                    "artifacts with such an example."
-                )
-    except KeyError:
-        raise ValueError(
-            "A size or a number in the program depends on a tensor's values, and a plan needs them "
-            "fixed. Use a mask in place of item(), nonzero() and the like."
-        ) from None
-    return symbols
+class Prepared(NamedTuple):
+    graph: Graph
+    guards: list[Node]  # What this trace assumes of the sizes, beside what the first one did.
 
 
 class _Replay:
     """Runs the stored nodes under the tracer."""
 
     def __init__(
-        self, source: Graph, symbols: Mapping[str, int], decomposes: bool, returned: int
+        self, source: Graph, graph: Builder, symbols: Mapping[str, Any], decomposes: bool
     ) -> None:
-        self._returned = returned
-        self.graph = Builder("training")
+        self._graph = graph
         self._source, self._symbols, self._decomposes = source, symbols, decomposes
         self._values: dict[Value, torch.Tensor] = {}
         self._uncopied: set[Value] = set()
@@ -133,12 +73,11 @@ class _Replay:
         """The outputs, the gradients, and the last values of the weights that are written to."""
         self._values, self._uncopied = dict(given), set(written)
         forward, backward = self._source.stages
-        returned = forward.outputs[: self._returned]
         for stage in forward, backward:
             if stage is backward:
-                outputs = {output.name: self._tensor(output.value).clone() for output in returned}
-                self.graph.begin_stage("backward")
-            added = self.graph.stage.nodes
+                outputs = {x.name: self._tensor(x.value).clone() for x in forward.outputs}
+                self._graph.begin_stage("backward")
+            added = self._graph.stage.nodes
             for node in stage.nodes:
                 if not node.is_guard and node.op != CHECK_STRIDES:
                     first = len(added)
@@ -191,22 +130,34 @@ def _add_update(graph: Builder, weight: Value, source: Value) -> None:
                 return
 
 
-def prepare(
-    training: Graph, shapes: Sequence[Shape], kind: str, decomposes: bool, returned: int = 1
-) -> Graph:
-    """For inputs of those shapes, on that kind of device. `returned` outputs are kept."""
+def _encoded(graph: Graph, tracer: Tracer, sizes: Mapping[str, Any]) -> Prepared:
+    """With the first trace's names for its symbols."""
+    traced = {name: expression(size) for name, size in sizes.items()}
+    names = {symbol: name for name, symbol in traced.items() if not isinstance(symbol, int)}
+    encoder = Encoder({symbol: tracer.solve(symbol) for symbol in names}, names)
+    guards = [
+        Node.guard(("==", name, encoder.expression(size)), "the plan's example")
+        for name, size in traced.items()
+    ]
+    guards += [Node.guard(encoder.expression(test), source) for test, source in tracer.guards()]
+    distinct = {repr(guard.condition): guard for guard in guards}
+    return Prepared(dead_code.remove(_with_own_views(encoder.graph(graph))), [*distinct.values()])
+
+
+def prepare(training: Graph, example: Symbols, kind: str, decomposes: bool) -> Prepared:
+    """For that kind of device. A size of 1 in the example stays so, and the others vary."""
     device = torch.device(kind)
     if kind == "cuda":  # The tensors are fake, so there need be no GPU.
         device = torch.device(kind, torch.cuda.current_device() if torch.cuda.is_available() else 0)
-    symbols, written = symbols_of(training, shapes), _written(training, decomposes)
-    replay = _Replay(training, symbols, decomposes, returned)
-    graph = replay.graph
+    written, graph = _written(training, decomposes), Builder("training")
     graph.settings, graph.tensors = dict(training.settings), dict(training.tensors)
     graph.begin_stage("forward")
     tracer = Tracer(graph, device)
+    sizes = {name: tracer.stand_ins.symbol(n) if n > 1 else n for name, n in example.items()}
+    replay = _Replay(training, graph, sizes, decomposes)
     fakes: dict[Value, torch.Tensor] = {}
     for given in training.given:
-        shape = [evaluate(size, symbols) for size in given.value.shape]
+        shape = nodes.argument_for(as_sizes(given.value.shape), fakes.get, sizes, device)
         place = torch.device("cpu") if given.on_host else device
         fakes[given.value] = tracer.stand_ins.add_given(
             given.name, given.role, shape, given.value.dtype, place
@@ -222,4 +173,4 @@ def prepare(
     for given, tensor in zip(written, last, strict=True):
         if given.role != "input":
             _add_update(graph, tracer.value_of(fakes[given.value]), tracer.value_of(tensor))
-    return dead_code.remove(_with_own_views(graph.build()))
+    return _encoded(graph.build(), tracer, sizes)
