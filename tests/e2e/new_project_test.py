@@ -1,5 +1,6 @@
 """A project from `//tools:new`, with its tests, pip, a debugger and a matrix of wheels."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from tools.fetch import interpreter as interpreters
 from tools.fetch import lockfile, pip, store, support
 from tools.migrate.environment import Environment
 from tools.new.main import main as new
+from tools.update_locks import solve
 
 KERNEL = "csrc/scale_add.cpp"
 SUM = "left[i] + right[i];"
@@ -109,11 +111,22 @@ def test_pip_installs_it(project):
         assert "got 6.0" in venv.run("-c", CALL)
 
 
+def lock_for(torch, python):
+    """The locked versions of torch and what it needs, as wheels for that Python."""
+    lock, own = lockfile.read(CHECKOUT / f"locks/torch-{torch}.json"), support.python(python)
+    group = lock.wheels["torch"]
+    if not interpreters.release(lock).startswith(python):
+        pins = [f"{each.name}=={each.version}" for each in group.packages if each.name != "numpy"]
+        found = solve.wheels([*pins, "--no-deps"], interpreters.fetch(own), [])
+        group = dataclasses.replace(group, packages=found)
+    return lockfile.Lock(lock.path, own.conda, {"torch": group})
+
+
 @pytest.mark.parametrize(
     "torches", [["2.16.0"], ["2.16.0", "2.14.1", "2.11.0"]], ids=["one", "three"]
 )
 def test_a_matrix_of_wheels(project, torches):
-    """Each is installed into a new environment, where it runs if the lock is for its Python."""
+    """Each is installed into a new environment that has only its torch, and runs there."""
     project.write(
         {"csrc/version.cpp": '#include <Python.h>\nextern "C" int minor = PY_MINOR_VERSION;'}
     )
@@ -133,24 +146,18 @@ def test_a_matrix_of_wheels(project, torches):
         channel = "torch" + torch.rpartition(".")[0]
         for python in ("3.11", "3.12"):
             with tempfile.TemporaryDirectory(dir=store.cache_folder()) as folder:
-                base = interpreters.fetch(support.python(python)).executable
+                lock = lock_for(torch, python)
+                base = interpreters.fetch(lock).executable
                 subprocess.check_call([base, "-B", "-m", "venv", "--without-pip", folder], env={})
-                options = [
-                    "--no-deps",
-                    "--isolated",
-                    f"--index-url={(index / channel / 'cpu').as_uri()}",
-                ]
-                pip.run(["install", *options, "my-ops"], "my-ops", Path(folder, "bin/python"))
                 (site,) = Path(folder).glob("lib/*/site-packages")
+                Environment(lock, [], site.parent)
+                options = ["--isolated", f"--index-url={(index / channel / 'cpu').as_uri()}"]
+                pip.run(["install", *options, "my-ops"], "my-ops", Path(folder, "bin/python"))
                 assert (site / f"my_ops-0.1.0+{channel}.cpu.dist-info").is_dir()
                 (library,) = site.glob(f"my_ops/_C.cpython-{python.replace('.', '')}-*.so")
-                if interpreters.release(
-                    lock := lockfile.read(CHECKOUT / f"locks/torch-{torch}.json")
-                ).startswith(python):
-                    Environment(lock, [], site.parent)
-                    minor = f"ctypes.c_int.in_dll(ctypes.CDLL({str(library)!r}), 'minor').value"
-                    code = f"{CALL}; import ctypes; print({minor})"
-                    output = subprocess.check_output(
-                        [f"{folder}/bin/python", "-Bc", code], env={}, text=True
-                    )
-                    assert output.split()[-2:] == ["6.0", python[2:]]
+                minor = f"ctypes.c_int.in_dll(ctypes.CDLL({str(library)!r}), 'minor').value"
+                code = f"{CALL}; import ctypes; print({minor}, torch.__version__.split('+')[0])"
+                output = subprocess.check_output(
+                    [f"{folder}/bin/python", "-Bc", code], env={}, text=True
+                )
+                assert output.split()[-3:] == ["6.0", python[2:], torch]

@@ -140,7 +140,8 @@ class Trainer:
             piece = plan._piece_of_input(input.name, tensor, symbols).detach()
             pieces.append(piece.to("cpu" if input.on_host else self._device))
 
-        everyone, ranks, gradients = _job.everyone(), plan.placement._flat, []
+        everyone, ranks = _job.everyone(), plan.placement._flat
+        gradients: list[torch.Tensor] = []
         if program:
             turn = self._state.train_steps * len(everyone) + _job.rank()
             seed = (self._state.seed + turn * _SEED_STRIDE) % 2**62  # Micro-batches count on.

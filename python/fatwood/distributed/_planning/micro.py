@@ -112,8 +112,8 @@ class _Writer:
             for value in handling.sums * is_scaled:
                 self._add("aten::mul_.Scalar", self.own[value], Computed(self._count))
             for value in handling.means:
-                weight = Computed(("*", self._count, self._share))
-                self._add("aten::mul_.Scalar", self.own[value], weight)
+                factor = Computed(("*", self._count, self._share))
+                self._add("aten::mul_.Scalar", self.own[value], factor)
             for value in handling.shares:
                 self._add("aten::mul_.Scalar", self.own[value], Computed(self._share))
             if self._division.needs_totals and not is_backward:
