@@ -17,6 +17,7 @@ from fatwood.distributed._checkpoints import pieces
 from fatwood.training import api
 from tests import models
 from tests.distributed import workloads
+from tests.training.runs import Run
 
 ALONE = fd.placement("cpu", [0])
 BATCH = torch.arange(12.0).view(4, 3), torch.tensor([0, 1, 1, 0])
@@ -91,6 +92,17 @@ def test_an_adapter_trains_and_keeps_to_its_base(tmp_path):
     )
     with pytest.raises(fatwood.FormatError, match="other frozen weights"):
         fd.Trainer(plan, other / "checkpoint")
+
+
+@pytest.mark.parametrize("options", [{"quantize": "int8"}, {"portable": True}])
+def test_quantised_and_portable_artifacts_follow_one_process(options, tmp_path):
+    torch.manual_seed(0)
+    model, batch = models.mlp(64, 64, 2), (torch.randn(4, 64), BATCH[1])
+    model[0].requires_grad_(False)
+    alone = Run(workloads.generate(tmp_path, model, batch[0], **options))
+    trainer = fd.Trainer(fd.plan(tmp_path, batch, ALONE), tmp_path / "checkpoint")
+    for _ in range(2):
+        assert_close(trainer.step(*batch), alone.step(*batch), atol=1e-3, rtol=0)
 
 
 def test_version_1_opens(tmp_path):

@@ -22,7 +22,7 @@ from fatwood._capture.shapes import Shapes
 from fatwood._capture.sizes import Guard
 from fatwood._capture.stand_ins import StandIns
 from fatwood._capture.symbolic import SYMBOLIC, require
-from fatwood._graph import Builder, Value
+from fatwood._graph import Builder, Value, masks
 from fatwood._internals import eager, tracing
 from fatwood._internals.eager import tree_leaves, tree_map_only
 from fatwood._portable.decomposer import Decomposer
@@ -214,6 +214,10 @@ class Tracer:
             if base in _op_table.SHAPED_LIKE:
                 like = named_arguments(func, args, kwargs)[_op_table.SHAPED_LIKE[base]]
                 return args[0].new_empty(getattr(like, "shape", like))
+            if func.name() == masks.KEY:  # Torch's rule for it takes no symbolic sizes.
+                return torch.empty(
+                    args[1], dtype=kwargs.get("dtype") or torch.int64, device=kwargs.get("device")
+                )
             return tracing.with_true_types(base, func(*args, **kwargs))
 
     def _refuse_reshaping_callers(self, tensor: torch.Tensor) -> None:

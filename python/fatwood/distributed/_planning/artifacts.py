@@ -13,7 +13,9 @@ from fatwood.distributed._layout import Shape
 
 
 def _load(start: str, name: str, kind: str) -> Graph:
-    return file.graph_of(_C.load_program(os.fsencode(f"{start}{name}_model.fw"), kind))
+    """A rank's program has collectives, which the core lacks, so it is never portable."""
+    graph = file.graph_of(_C.load_program(os.fsencode(f"{start}{name}_model.fw"), kind))
+    return replace(graph, settings={k: x for k, x in graph.settings.items() if k != "portable"})
 
 
 def _plain(step: Graph) -> Graph:

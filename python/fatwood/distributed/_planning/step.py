@@ -130,9 +130,8 @@ def _add_update(graph: Builder, weight: Value, source: Value) -> None:
                 return
 
 
-def _encoded(graph: Graph, tracer: Tracer, sizes: Mapping[str, Any]) -> Prepared:
-    """With the first trace's names for its symbols."""
-    traced = {name: expression(size) for name, size in sizes.items()}
+def _encoded(graph: Graph, tracer: Tracer, traced: Mapping[str, Any]) -> Prepared:
+    """With the first trace's names for its symbols. An op may have fixed some of them."""
     names = {symbol: name for name, symbol in traced.items() if not isinstance(symbol, int)}
     encoder = Encoder({symbol: tracer.solve(symbol) for symbol in names}, names)
     guards = [
@@ -154,6 +153,7 @@ def prepare(training: Graph, example: Symbols, kind: str, decomposes: bool) -> P
     graph.begin_stage("forward")
     tracer = Tracer(graph, device)
     sizes = {name: tracer.stand_ins.symbol(n) if n > 1 else n for name, n in example.items()}
+    traced = {name: expression(size) for name, size in sizes.items()}
     replay = _Replay(training, graph, sizes, decomposes)
     fakes: dict[Value, torch.Tensor] = {}
     for given in training.given:
@@ -173,4 +173,4 @@ def prepare(training: Graph, example: Symbols, kind: str, decomposes: bool) -> P
     for given, tensor in zip(written, last, strict=True):
         if given.role != "input":
             _add_update(graph, tracer.value_of(fakes[given.value]), tracer.value_of(tensor))
-    return _encoded(graph.build(), tracer, sizes)
+    return _encoded(graph.build(), tracer, traced)
