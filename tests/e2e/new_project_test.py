@@ -112,12 +112,11 @@ def test_pip_installs_it(project):
 
 
 def lock_for(torch, python):
-    """The locked versions of torch and what it needs, as wheels for that Python."""
+    """That torch and what it needs, as wheels for that Python."""
     lock, own = lockfile.read(CHECKOUT / f"locks/torch-{torch}.json"), support.python(python)
     group = lock.wheels["torch"]
     if not interpreters.release(lock).startswith(python):
-        pins = [f"{each.name}=={each.version}" for each in group.packages if each.name != "numpy"]
-        found = solve.wheels([*pins, "--no-deps"], interpreters.fetch(own), [])
+        found = solve.wheels([f"torch=={torch}"], interpreters.fetch(own), [])
         group = dataclasses.replace(group, packages=found)
     return lockfile.Lock(lock.path, own.conda, {"torch": group})
 
@@ -151,8 +150,11 @@ def test_a_matrix_of_wheels(project, torches):
                 subprocess.check_call([base, "-B", "-m", "venv", "--without-pip", folder], env={})
                 (site,) = Path(folder).glob("lib/*/site-packages")
                 Environment(lock, [], site.parent)
-                options = ["--isolated", f"--index-url={(index / channel / 'cpu').as_uri()}"]
-                pip.run(["install", *options, "my-ops"], "my-ops", Path(folder, "bin/python"))
+                command = ["install", f"--index-url={(index / channel / 'cpu').as_uri()}", "my-ops"]
+                # The test chooses the torch, whatever this machine's pip would prefer.
+                pip.run(
+                    command, "my-ops", Path(folder, "bin/python"), {"PIP_CONSTRAINT": os.devnull}
+                )
                 assert (site / f"my_ops-0.1.0+{channel}.cpu.dist-info").is_dir()
                 (library,) = site.glob(f"my_ops/_C.cpython-{python.replace('.', '')}-*.so")
                 minor = f"ctypes.c_int.in_dll(ctypes.CDLL({str(library)!r}), 'minor').value"
