@@ -30,7 +30,7 @@ PROJECTS = [
     Project("torch_scatter", "-O3", ("csrc/scatter.cpp", "csrc/cpu/scatter_cpu.cpp")),
     Project("torch_spline_conv", "-O2", ("csrc/basis.cpp", "csrc/cpu/basis_cpu.cpp")),
 ]
-# Fourteen extensions. Its BUILD file is the one that migration writes.
+# A dozen extensions. Its BUILD file is the one that migration writes.
 LARGE = Project(
     "torch_sparse",
     "-O3",
