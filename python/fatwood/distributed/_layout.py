@@ -55,6 +55,11 @@ class Placement:
         """The number of ranks along each axis."""
         return self._shape
 
+    def _position(self, rank: int) -> Shape:
+        """Its place along each axis."""
+        index = self._flat.index(rank)
+        return divmod(index, self._shape[1]) if len(self._shape) == 2 else (index,)
+
     def _key(self) -> tuple[str, Shape, Shape]:
         return self._type, self._shape, self._flat
 
@@ -167,8 +172,7 @@ class Layout:
     def piece(self, rank: int) -> Piece | None:
         if rank not in self.placement._flat:
             return None
-        index, mesh = self.placement._flat.index(rank), self.placement.shape
-        return self._piece_at(divmod(index, mesh[1]) if len(mesh) == 2 else (index,))
+        return self._piece_at(self.placement._position(rank))
 
     def local_shape(self, rank: int) -> Shape:
         piece = self.piece(rank)

@@ -33,9 +33,8 @@ def of_piece(
     shape: Iterable[Expression], placement: Placement, codes: Codes, rank: int
 ) -> list[Expression]:
     """As `Layout.local_shape`."""
-    sizes, mesh, index = list(shape), placement.shape, placement._flat.index(rank)
-    position = divmod(index, mesh[1]) if len(mesh) == 2 else (index,)
-    for code, count, place in zip(codes, mesh, position, strict=True):
+    sizes = list(shape)
+    for code, count, place in zip(codes, placement.shape, placement._position(rank), strict=True):
         if code >= 0:
             size = "//", ("+", sizes[code], count - 1 - place), count
             sizes[code] = evaluate(size, {}) if isinstance(sizes[code], int) else size

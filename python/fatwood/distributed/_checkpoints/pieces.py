@@ -26,9 +26,13 @@ _TYPES = {
 Indices = list[NDArray[np.intp]]  # For each dimension of a tensor, those that a piece has.
 
 
-def indices_of(factored: Sequence[Sequence[int]], box: Box | None = None) -> Indices:
-    """The box is in the shape that has a dimension for each factor. By default it is all."""
-    runs = iter(box or [(0, size) for own in factored for size in own])
+def all_of(shape: Shape) -> Indices:
+    return [np.arange(size) for size in shape]
+
+
+def indices_of(factored: Sequence[Sequence[int]], box: Box) -> Indices:
+    """The box is in the shape that has a dimension for each factor."""
+    runs = iter(box)
     return [
         np.arange(math.prod(own)).reshape(own)[tuple([slice(*next(runs)) for _ in own])].ravel()
         for own in factored
@@ -77,7 +81,7 @@ class Stored(NamedTuple):
 
     def read(self, wanted: Indices) -> torch.Tensor:
         piece = torch.empty([len(each) for each in wanted], dtype=self.dtype, device="cpu")
-        Overlap(wanted, indices_of([[size] for size in self.shape])).copy(piece, self.words())
+        Overlap(wanted, all_of(self.shape)).copy(piece, self.words())
         return piece
 
 

@@ -127,9 +127,9 @@ class State:
                 own = self._own(name)
                 piece = self._empty(name, ABSENT) if own is None else stored.read(own)
                 self.pieces[name] = piece.to(self._device, self._held[name].value.dtype)
-        if missing := [x for x in lacking if x not in self.pieces] or (
-            not self.pieces and [*self._held]
-        ):
+        # Files that have none of the weights are a mistake, even if none lacks values.
+        needed = lacking if lacking or self.pieces else [*self._held]
+        if missing := [name for name in needed if name not in self.pieces]:
             raise ValueError(
                 f"`{path}` has no tensor `{rename(missing[0])}`. It has names such as "
                 f"{[*files][:3]}. Give `rename`, or give that weight values in the model."

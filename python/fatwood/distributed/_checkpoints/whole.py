@@ -75,12 +75,11 @@ def join_checkpoint(folder: str | os.PathLike[str], path: str | os.PathLike[str]
     sizes = {name: math.prod(shape) * dtype.itemsize for name, (dtype, shape) in kinds.items()}
     with tempfile.TemporaryFile(dir=Path(path).absolute().parent) as scratch:
         room = sum(sizes.values()) + _ALIGNMENT * (len(sizes) + 1)
-        os.posix_fallocate(
-            scratch.fileno(), 0, room
-        )  # A full disk then raises, and sends no signal.
+        # A full disk then raises, and sends no signal.
+        os.posix_fallocate(scratch.fileno(), 0, room)
         memory = torch.from_numpy(np.memmap(scratch, np.uint8, "r+", 0, (room,)))
         for name, (dtype, shape) in kinds.items():
             tensors[name] = memory[end : end + sizes[name]].view(dtype).view(shape)
             end += sizes[name] + -sizes[name] % _ALIGNMENT
-            source.read(name, pieces.indices_of([[size] for size in shape]), tensors[name])
+            source.read(name, pieces.all_of(shape), tensors[name])
         write(Path(path), source.facts, tensors)

@@ -48,13 +48,14 @@ class _Lowering:
         is_same = tensor.shape == tuple(shape)
         return tensor if is_same else self._apply("aten::reshape", tensor, [as_sizes(shape)], shape)
 
+    def _finer_whole(self, port: Port) -> tuple[Expression, ...]:
+        """The whole tensor's shape, with a dimension for each factor."""
+        return finer(self._choices.extents(self._choices.value_at(port)))
+
     def _finer_shape(self, port: Port) -> list[Expression]:
-        """Of this rank's piece, with a dimension for each factor."""
-        whole, layout = (
-            finer(self._choices.extents(self._choices.value_at(port))),
-            self._tiling(port).layout,
-        )
-        return _sizes.of_piece(whole, layout.placement, layout.codes, self._rank)
+        """The same for this rank's piece."""
+        layout = self._tiling(port).layout
+        return _sizes.of_piece(self._finer_whole(port), layout.placement, layout.codes, self._rank)
 
     def _shape(self, port: Port) -> list[Expression]:
         """Of this rank's piece."""
@@ -67,7 +68,7 @@ class _Lowering:
         if ranks := buckets.adders(source, target, self._rank):
             return self._apply("fatwood_comm::all_reduce", tensor, [ranks, False], tensor.shape)
         boxing = _boxing.between(source, target) if reader else _boxing.from_first_holders(source)
-        whole = finer(self._choices.extents(self._choices.value_at(port)))
+        whole = self._finer_whole(port)
         if whole == source.shape:
             calls = boxing.calls_of(self._rank)
         else:  # What goes where depends on the batch's sizes.

@@ -95,7 +95,8 @@ class PipelinePlan(Plan):
         return PipelinePlan(self._artifacts.for_evaluation(), *known, self._holders)
 
     def _traced_sizes(self, symbols: _sizes.Symbols) -> list[_sizes.Symbols]:
-        return [part.symbols for part in passing.Batch(self._micro, symbols, self._parts).parts]
+        parts = passing.Batch(self._micro, symbols, self._parts).parts
+        return [*{part.rows: part.symbols for part in parts}.values()]
 
     def _run(
         self,
@@ -104,10 +105,8 @@ class PipelinePlan(Plan):
         symbols: _sizes.Symbols,
         seed: int,
     ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        batch, device = (
-            passing.Batch(self._micro, symbols, self._parts),
-            _job.device_for(self.placement.type),
-        )
+        batch = passing.Batch(self._micro, symbols, self._parts)
+        device = _job.device_for(self.placement.type)
         index, replica = self._position(_job.rank())
         ranks = [row[replica] for row in self._grid]
         own = batch.parts[replica * self._micro_batches :][: self._micro_batches]

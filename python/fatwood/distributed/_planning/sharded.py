@@ -163,10 +163,8 @@ class ShardedPlan(Plan):
         symbols: _sizes.Symbols,
         seed: int,
     ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        shape, device = (
-            (0, *map(symbols.__getitem__, sorted(symbols))),
-            _job.device_for(self.placement.type),
-        )
+        shape = 0, *(symbols[name] for name in sorted(symbols))
+        device = _job.device_for(self.placement.type)
         run = program.start(seed)
         outputs = run.next_stage([torch.empty(shape, dtype=torch.uint8, device=device), *inputs])
         return outputs, run.next_stage([])
