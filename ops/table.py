@@ -251,4 +251,5 @@ OPS = (
     Op("fatwood::recurrent", any_strides=True),
     Op("fatwood::recurrent_backward", any_strides=True),
     Op("fatwood::unpacking", any_strides=True),
+    Op("fatwood_comm::box", is_pure=True),
 )

@@ -1,7 +1,6 @@
 // One rank's programs, on the pieces of the weights that it holds.
 #include <torch/extension.h>
 
-#include "csrc/base/copy.h"
 #include "csrc/bindings/registry.h"
 #include "csrc/bindings/tensors.h"
 #include "csrc/executor/device.h"
@@ -30,7 +29,7 @@ class RankRun {
   RankRun(std::shared_ptr<RankProgram> program, int64_t seed)
       : program_(std::move(program)), run_(program_->session.start(seed)) {}
 
-  // The results outlive the run.
+  // A weight's gradient may lie in the program's own memory, and lasts only until its next run.
   TensorList next_stage(const std::vector<std::variant<Tensor, int64_t, double>>& given) {
     TensorList tensors;
     std::vector<Scalar> numbers;
@@ -42,11 +41,7 @@ class RankRun {
                                              : Scalar(std::get<2>(input)));
       }
     }
-    TensorList outputs = run_.next({tensors, numbers});
-    for (Tensor& output : outputs) {
-      output = run_.holds(output) ? clone(output) : output;
-    }
-    return outputs;
+    return run_.next({tensors, numbers});
   }
 
  private:
@@ -55,7 +50,9 @@ class RankRun {
 };
 
 const Registration registration([](py::module_& m) {
-  py::class_<RankRun>(m, "RankRun").def("next_stage", &RankRun::next_stage, Released());
+  // A run that has failed still waits for its transfers.
+  py::class_<RankRun>(m, "RankRun", py::release_gil_before_calling_cpp_dtor())
+      .def("next_stage", &RankRun::next_stage, Released());
   py::class_<RankProgram, std::shared_ptr<RankProgram>>(m, "RankProgram")
       .def(py::init([](const program::Stored& stored, const std::string& device,
                        const storage::Tensors& held) {

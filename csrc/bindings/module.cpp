@@ -6,7 +6,7 @@
 #include "csrc/base/errors.h"
 #include "csrc/bindings/registry.h"
 #include "csrc/build/missing.h"
-#include "csrc/comm/communicator.h"
+#include "csrc/comm/nccl.h"
 #include "csrc/device/backend.h"
 #include "csrc/executor/errors.h"
 #include "csrc/files/errors.h"
@@ -56,7 +56,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
   m.def("cuda_archs", [] { return device::backend().architectures(); });
   m.def("instruction_set",
         [] { return std::array{"default", "avx2", "avx512"}[static_cast<size_t>(ops::isa())]; });
-  m.def("has_nccl", [] { return comm::backend().has_nccl(); });
+  m.def("has_nccl", [] { return comm::has_nccl(); });
 
   for (const auto bind : binders()) {
     bind(m);

@@ -12,7 +12,7 @@
 #include "csrc/executor/session.h"
 #include "csrc/libtorch/tensors.h"
 #include "csrc/profiler/span.h"
-#include "csrc/program/file.h"
+#include "csrc/program/parts.h"
 
 namespace fatwood::bindings {
 namespace {
@@ -56,20 +56,25 @@ class Run {
     return outputs;
   }
 
-  // Autograd may keep each result as a `grad` and add to it, so no two share memory.
+  // Runs the next part of the backward pass. Each is given the seeds. Autograd may keep each result
+  // as a `grad` and add to it, so no two share memory.
   Tensors backward(const Tensors& seeds) {
     TORCH_CHECK(run_, "This run has had its backward pass.");
     Session::Run run = std::move(*run_);
     run_.reset();
     const profiler::Scope span("backward");
-    Tensors gradients = to_torch(run.next(from_torch(seeds)));
+    Tensors gradients = to_torch(run.next(parts_ ? TensorList() : from_torch(seeds)));
     separate(gradients, seeds);
+    if (++parts_ + 1 < session_->graph().stages.size()) {
+      run_.emplace(std::move(run));
+    }
     return gradients;
   }
 
  private:
   std::shared_ptr<Session> session_;
   std::optional<Session::Run> run_;
+  size_t parts_ = 0;  // Those of the backward pass that have run.
 };
 
 // The model's weights are among the inputs. `uncounted` numbers the inputs whose changes eager
@@ -280,6 +285,10 @@ const Registration registration([](py::module_& m) {
       .def("accepts", &Stages::accepts)
       .def("forward", &Stages::forward, Released());
   using Numbers = std::vector<size_t>;
+  m.def("with_backward_in_parts",
+        [](const program::Stored& stored, const Numbers& ends, const Numbers& parts) {
+          return program::with_backward_in_parts(stored, ends, parts);
+        });
   py::class_<Shortcut>(m, "Shortcut")
       .def(py::init([](const Stages& stages, std::vector<bool> requires_grad,
                        std::optional<size_t> root, Numbers group, Numbers differentiated,

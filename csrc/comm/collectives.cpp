@@ -1,4 +1,4 @@
-// The ops of the library fatwood_comm. Their shapes and gradients are in Python, which traces them.
+// The collectives that users call. Their shapes and gradients are in Python, which traces them.
 // Each first checks that the ranks agree, unless a plan that they share has settled that.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -6,6 +6,7 @@
 
 #include "csrc/comm/exchange.h"
 #include "csrc/libtorch/tensors.h"
+#include "csrc/profiler/span.h"
 
 namespace fatwood::comm {
 namespace {
@@ -24,25 +25,43 @@ at::Tensor dense_copy(const at::Tensor& tensor) {
   return at::empty(tensor.sizes(), tensor.options()).copy_(tensor);
 }
 
-// For each member, the whole of a tensor of that shape.
-std::vector<Move> wholes(at::IntArrayRef shape, int64_t members) {
+void complete(const char* name, const Call& call, const Group& group) {
+  const profiler::Scope span(name);
+  group.start(call).wait();
+}
+
+void complete(std::string_view name, const Exchange& moves, const at::Tensor& like,
+              const Group& group) {
+  const profiler::Scope span(name);
+  start_exchange(moves, like, group).wait();
+}
+
+// For each member, the whole tensor.
+std::vector<Move> wholes(const at::Tensor& tensor, int64_t members) {
   std::vector<Move> moves;
   for (int64_t peer = 0; peer < members; ++peer) {
-    moves.push_back({peer, at::DimVector(shape.size(), 0), at::DimVector(shape)});
+    moves.push_back({peer, tensor});
   }
   return moves;
 }
 
 // For each member, its equal share along `dim`.
-std::vector<Move> shares(at::IntArrayRef shape, int64_t dim, int64_t members) {
-  TORCH_CHECK_VALUE(shape[dim] % members == 0, "Dimension ", dim, " of ", shape, " does not ",
-                    "divide among ", members, " ranks. For uneven pieces, use a global tensor.");
-  std::vector<Move> moves = wholes(shape, members);
+std::vector<Move> shares(const at::Tensor& tensor, int64_t dim, int64_t members) {
+  TORCH_CHECK_VALUE(tensor.size(dim) % members == 0, "Dimension ", dim, " of ", tensor.sizes(),
+                    " does not divide among ", members,
+                    " ranks. For uneven pieces, use a global tensor.");
+  std::vector<Move> moves = wholes(tensor, members);
   for (Move& move : moves) {
-    move.sizes[dim] /= members;
-    move.starts[dim] = move.peer * move.sizes[dim];
+    move.box = share_of(tensor, dim, move.peer, members);
   }
   return moves;
+}
+
+// With room for that many of `piece` along `dim`.
+at::Tensor room_for(const at::Tensor& piece, int64_t dim, int64_t count) {
+  at::DimVector shape(piece.sizes());
+  shape[dim] *= count;
+  return at::empty(shape, piece.options());
 }
 
 int64_t wrapped(int64_t dim, const at::Tensor& tensor) {
@@ -52,42 +71,43 @@ int64_t wrapped(int64_t dim, const at::Tensor& tensor) {
 at::Tensor all_reduce(const at::Tensor& tensor, Ranks ranks, bool checks) {
   const Group group = checks ? agreed(ranks, "all_reduce", tensor) : Group(ranks);
   at::Tensor result = dense_copy(tensor);
-  group.all_reduce(result);
+  complete("all_reduce", {.kind = Call::kAllReduce, .to = result}, group);
   return result;
 }
 
 at::Tensor all_gather(const at::Tensor& tensor, int64_t dim, Ranks ranks) {
   const Group group = agreed(ranks, "all_gather", tensor, " along ", dim);
-  at::DimVector shape(tensor.sizes());
-  shape[dim = wrapped(dim, tensor)] *= group.size();
-  return exchange(
-      tensor, shape,
-      {Pattern::kAllGather, wholes(tensor.sizes(), group.size()), shares(shape, dim, group.size())},
-      group);
+  const int64_t count = group.size();
+  const at::Tensor result = room_for(tensor, dim = wrapped(dim, tensor), count);
+  complete("all_gather", {Pattern::kAllGather, wholes(tensor, count), shares(result, dim, count)},
+           tensor, group);
+  return result;
 }
 
 at::Tensor reduce_scatter(const at::Tensor& tensor, int64_t dim, Ranks ranks) {
   const Group group = agreed(ranks, "reduce_scatter", tensor, " along ", dim);
-  const std::vector<Move> sends = shares(tensor.sizes(), wrapped(dim, tensor), group.size());
-  const at::IntArrayRef shape = sends[0].sizes;
-  return exchange(tensor, shape,
-                  {Pattern::kReduceScatter, sends, wholes(shape, group.size()), true}, group);
+  const std::vector<Move> sends = shares(tensor, wrapped(dim, tensor), group.size());
+  const at::Tensor result = at::empty(sends[0].box.sizes(), tensor.options());
+  complete("reduce_scatter", {Pattern::kReduceScatter, sends, wholes(result, group.size())}, tensor,
+           group);
+  return result;
 }
 
 at::Tensor all_to_all(const at::Tensor& tensor, int64_t split_dim, int64_t concat_dim,
                       Ranks ranks) {
   const Group group = agreed(ranks, "all_to_all", tensor, " from ", split_dim, " to ", concat_dim);
-  const std::vector<Move> sends = shares(tensor.sizes(), wrapped(split_dim, tensor), group.size());
-  at::DimVector shape = sends[0].sizes;
-  shape[concat_dim = wrapped(concat_dim, tensor)] *= group.size();
-  return exchange(tensor, shape,
-                  {Pattern::kAllToAll, sends, shares(shape, concat_dim, group.size())}, group);
+  const int64_t count = group.size(), dim = wrapped(concat_dim, tensor);
+  const std::vector<Move> sends = shares(tensor, wrapped(split_dim, tensor), count);
+  const at::Tensor result = room_for(sends[0].box, dim, count);
+  complete("all_to_all", {Pattern::kAllToAll, sends, shares(result, dim, count)}, tensor, group);
+  return result;
 }
 
 at::Tensor broadcast(const at::Tensor& tensor, int64_t source, Ranks ranks) {
   const Group group = agreed(ranks, "broadcast", tensor, " from rank ", source);
   at::Tensor result = dense_copy(tensor);
-  group.broadcast(result, group.member_with_rank(source));
+  const int64_t root = group.member_with_rank(source);
+  complete("broadcast", {.kind = Call::kBroadcast, .to = result, .peer = root}, group);
   return result;
 }
 
@@ -101,42 +121,49 @@ Group pair_for(const at::Tensor& tensor, int64_t source, int64_t target, int64_t
 
 at::Tensor send(const at::Tensor& tensor, int64_t source, int64_t target) {
   const Group group = pair_for(tensor, source, target, source);
-  group.send(dense_copy(tensor), group.member_with_rank(target));
+  const int64_t peer = group.member_with_rank(target);
+  complete("send", {.kind = Call::kSend, .from = dense_copy(tensor), .peer = peer}, group);
   return at::zeros({}, tensor.options());
 }
 
 at::Tensor receive(const at::Tensor& like, int64_t source, int64_t target) {
   const Group group = pair_for(like, source, target, target);
   at::Tensor result = at::empty(like.sizes(), like.options());
-  group.receive(result, group.member_with_rank(source));
+  const int64_t peer = group.member_with_rank(source);
+  complete("receive", {.kind = Call::kReceive, .to = result, .peer = peer}, group);
   return result;
 }
 
 // Each move is its peer, then its starts, then its sizes.
-std::vector<Move> read_moves(at::IntArrayRef numbers, size_t rank) {
-  const size_t length = 1 + 2 * rank;
+std::vector<Move> read_moves(at::IntArrayRef numbers, const at::Tensor& tensor) {
+  const size_t rank = tensor.dim(), length = 1 + 2 * rank;
   TORCH_CHECK_VALUE(numbers.size() % length == 0, "The moves do not fit the tensor's dimensions.");
   std::vector<Move> moves;
   for (size_t i = 0; i < numbers.size(); i += length) {
-    moves.push_back({numbers[i], at::DimVector(numbers.slice(i + 1, rank)),
-                     at::DimVector(numbers.slice(i + 1 + rank, rank))});
+    at::Tensor box = tensor;
+    for (size_t dim = 0; dim < rank; ++dim) {
+      box = box.narrow(dim, numbers[i + 1 + dim], numbers[i + 1 + rank + dim]);
+    }
+    moves.push_back({numbers[i], box});
   }
   return moves;
 }
 
-Pattern pattern_named(std::string_view name) {
-  constexpr std::string_view kNames[] = {"all_to_all", "all_gather", "reduce_scatter", "broadcast"};
-  const auto found = std::ranges::find(kNames, name);
-  TORCH_CHECK_VALUE(found != std::end(kNames), "An exchange has an unknown pattern.");
-  return static_cast<Pattern>(found - kNames);
-}
-
+// The result has that shape, and zeros where nothing arrives.
 at::Tensor exchange_boxes(const at::Tensor& tensor, at::IntArrayRef shape, std::string_view pattern,
                           at::IntArrayRef sends, at::IntArrayRef receives, bool adds, Ranks ranks) {
-  const Exchange moves{pattern_named(pattern), read_moves(sends, tensor.dim()),
-                       read_moves(receives, shape.size()), adds};
-  return ranks.size() == 1 ? rearrange(tensor, shape, moves)
-                           : exchange(tensor, shape, moves, Group(ranks));
+  const at::Tensor result = at::empty(shape, tensor.options());
+  const Exchange moves{pattern_named(pattern), read_moves(sends, tensor),
+                       read_moves(receives, result), adds};
+  int64_t arriving = 0;
+  for (const Move& move : moves.receives) {
+    arriving += move.box.numel();
+  }
+  if (adds || arriving != result.numel()) {
+    result.zero_();
+  }
+  ranks.size() == 1 ? rearrange(moves) : complete(pattern, moves, tensor, Group(ranks));
+  return result;
 }
 
 }  // namespace

@@ -2,14 +2,16 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/Event.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/StreamGuard.h>
 
 #include <algorithm>
 #include <map>
 #include <unordered_set>
 
-#include "csrc/comm/communicator.h"
-#include "csrc/comm/copier.h"
+#include "csrc/comm/nccl.h"
+#include "csrc/comm/transport.h"
 #include "csrc/libtorch/tensors.h"
 
 namespace fatwood::comm {
@@ -18,10 +20,40 @@ namespace {
 using Bucket = std::vector<size_t>;
 using libtorch::describe;
 
+void follow(c10::Stream later, c10::Stream earlier) {
+  c10::Event event(earlier.device_type());
+  event.record(earlier);
+  event.block(later);
+}
+
+// A contiguous one. Between GPUs it is a peer copy, which torch orders with the current streams of
+// both. A copy to the host blocks, since no stream would tell its reader when it is complete.
+at::Tensor copy_to(const at::Tensor& tensor, c10::Device device) {
+  return tensor.to(device, tensor.scalar_type(), /*non_blocking=*/device.is_cuda(), /*copy=*/true,
+                   at::MemoryFormat::Contiguous);
+}
+
+// The same for a stream's GPU, without waiting for the work on its current stream.
+at::Tensor copy_on(const at::Tensor& tensor, c10::Stream side) {
+  const c10::Device device = side.device();
+  const c10::Stream current = c10::impl::getDeviceGuardImpl(device.type())->getStream(device);
+  if (tensor.device() == device) {
+    follow(side, current);
+    tensor.record_stream(side);
+  }
+  at::Tensor result;
+  {
+    const c10::StreamGuard guard(side);
+    result = copy_to(tensor, device);
+  }
+  follow(current, side);
+  result.record_stream(current);
+  return result;
+}
+
 // NCCL needs several GPUs, and takes each once.
 bool suits_nccl(const Devices& devices) {
-  return backend().has_nccl() && devices.size() > 1 &&
-         std::ranges::all_of(devices, &c10::Device::is_cuda) &&
+  return has_nccl() && devices.size() > 1 && std::ranges::all_of(devices, &c10::Device::is_cuda) &&
          std::unordered_set(devices.begin(), devices.end()).size() == devices.size();
 }
 
@@ -49,10 +81,10 @@ Tensors copies_of(const at::Tensor& flat, const Devices& devices) {
   for (const c10::Device device : devices) {
     copies.push_back(uses_nccl && !copies.empty()
                          ? at::empty(flat.sizes(), flat.options().device(device))
-                         : copier().copy(flat, device));
+                         : copy_to(flat, device));
   }
   if (uses_nccl) {
-    backend().broadcast(copies);
+    broadcast_among(copies);
   }
   return copies;
 }
@@ -62,14 +94,14 @@ at::Tensor sum_of(const Tensors& flats, c10::Device device) {
   for (const at::Tensor& flat : flats) {
     devices.push_back(flat.device());
   }
-  if (suits_nccl(devices) && std::ranges::count(devices, device) && backend().sums(flats[0])) {
+  if (suits_nccl(devices) && std::ranges::count(devices, device) && nccl().reduces(flats[0])) {
     const at::Tensor sum = at::empty(flats[0].sizes(), flats[0].options().device(device));
-    backend().reduce(flats, sum);
+    reduce_among(flats, sum);
     return sum;
   }
-  at::Tensor sum = copier().copy(flats[0], device);
+  at::Tensor sum = copy_to(flats[0], device);
   for (size_t i = 1; i < flats.size(); ++i) {
-    sum.add_(devices[i] == device ? flats[i] : copier().copy(flats[i], device));
+    sum.add_(devices[i] == device ? flats[i] : copy_to(flats[i], device));
   }
   return sum;
 }
@@ -81,6 +113,25 @@ std::vector<int64_t> balanced(int64_t length, int64_t count) {
 }
 
 }  // namespace
+
+void broadcast_among(const Tensors& tensors) {
+  std::vector<Call> calls;
+  for (const at::Tensor& tensor : tensors) {
+    calls.push_back({.kind = Call::kBroadcast, .to = tensor});
+  }
+  nccl().run_together(calls);
+}
+
+void reduce_among(const Tensors& tensors, const at::Tensor& sum) {
+  const int64_t root =
+      std::ranges::find(tensors, sum.device(), &at::Tensor::device) - tensors.begin();
+  std::vector<Call> calls;
+  for (const at::Tensor& tensor : tensors) {
+    calls.push_back({.kind = Call::kReduce, .from = tensor, .peer = root});
+  }
+  calls.at(root).to = sum;
+  nccl().run_together(calls);
+}
 
 Tensors scatter(const at::Tensor& tensor, const Devices& devices,
                 const std::optional<std::vector<int64_t>>& sizes, int64_t dim,
@@ -98,7 +149,8 @@ Tensors scatter(const at::Tensor& tensor, const Devices& devices,
     const std::optional<c10::Stream> stream = streams.empty() ? std::nullopt : streams[i];
     TORCH_CHECK_VALUE(!stream || stream->device() == devices[i], "Stream ", i, " belongs to ",
                       stream->device(), ", and its piece goes to ", devices[i], ".");
-    pieces[i] = copier().copy(pieces[i], devices[i], devices[i].is_cpu() ? std::nullopt : stream);
+    pieces[i] = stream && !devices[i].is_cpu() ? copy_on(pieces[i], *stream)
+                                               : copy_to(pieces[i], devices[i]);
   }
   return pieces;
 }
@@ -115,7 +167,7 @@ at::Tensor gather(const Tensors& tensors, c10::Device device, int64_t dim) {
     }
     TORCH_CHECK_VALUE(fits, "Cannot gather ", describe(tensors[0]), " and ", describe(tensor),
                       ". They may differ only in the size of dimension ", dim, ".");
-    const at::Tensor piece = tensor.device() == device ? tensor : copier().copy(tensor, device);
+    const at::Tensor piece = tensor.device() == device ? tensor : copy_to(tensor, device);
     pieces.push_back(piece.dim() ? piece : piece.unsqueeze(0));
   }
   return at::cat(pieces, dim);

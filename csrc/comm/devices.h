@@ -12,6 +12,13 @@ namespace fatwood::comm {
 using Tensors = std::vector<at::Tensor>;
 using Devices = std::vector<c10::Device>;
 
+// With NCCL, on the current streams. The tensors are contiguous, and each is on a GPU of its own.
+// The first is copied into the others.
+void broadcast_among(const Tensors& tensors);
+
+// The same for their sum, which goes to a tensor on one of those GPUs.
+void reduce_among(const Tensors& tensors, const at::Tensor& sum);
+
 // With no `sizes`, the pieces differ by at most 1, and the larger come first. `streams` is empty,
 // or has an entry for each device.
 Tensors scatter(const at::Tensor& tensor, const Devices& devices,

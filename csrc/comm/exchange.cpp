@@ -1,9 +1,8 @@
 #include "csrc/comm/exchange.h"
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
-#include <c10/util/accumulate.h>
 
+#include <algorithm>
 #include <span>
 
 namespace fatwood::comm {
@@ -11,57 +10,17 @@ namespace {
 
 using Moves = std::span<const Move>;
 
-int64_t volume(const Move& move) { return c10::multiply_integers(move.sizes); }
-
 int64_t volume(Moves moves) {
   int64_t sum = 0;
   for (const Move& move : moves) {
-    sum += volume(move);
+    sum += move.box.numel();
   }
   return sum;
 }
 
-at::Tensor box_of(at::Tensor tensor, const Move& move) {
-  for (int64_t i = 0; i < tensor.dim(); ++i) {
-    tensor = tensor.narrow(i, move.starts[i], move.sizes[i]);
-  }
-  return tensor;
-}
-
-// The boxes as one flat view, if they lie in memory one after another.
-at::Tensor run_of(const at::Tensor& tensor, Moves moves) {
-  if (moves.empty() || tensor.is_conj() || tensor.is_neg()) {
-    return {};
-  }
-  const int64_t start = box_of(tensor, moves[0]).storage_offset();
-  int64_t end = start;
-  for (const Move& move : moves) {
-    const at::Tensor box = box_of(tensor, move);
-    if (!box.is_contiguous() || box.storage_offset() != end) {
-      return {};
-    }
-    end += box.numel();
-  }
-  return tensor.as_strided({end - start}, {1}, start);
-}
-
-// Calls `use` with each box of `tensor`, and that box's part of `flat`.
-template <typename Use>
-void pair_up(const at::Tensor& tensor, const at::Tensor& flat, Moves moves, const Use& use) {
-  int64_t offset = 0;
-  for (const Move& move : moves) {
-    use(box_of(tensor, move), flat.narrow(0, offset, volume(move)).view(move.sizes));
-    offset += volume(move);
-  }
-}
-
-at::Tensor pack(const at::Tensor& tensor, Moves moves) {
-  at::Tensor flat = run_of(tensor, moves);
-  if (!flat.defined()) {
-    flat = at::empty({volume(moves)}, tensor.options());
-    pair_up(tensor, flat, moves, [](const auto& box, const auto& part) { part.copy_(box); });
-  }
-  return flat;
+Moves of_peer(Moves moves, int64_t peer) {
+  const auto found = std::ranges::equal_range(moves, peer, {}, &Move::peer);
+  return {found.begin(), found.end()};
 }
 
 std::vector<int64_t> counts_of(Moves moves, int64_t members) {
@@ -70,75 +29,186 @@ std::vector<int64_t> counts_of(Moves moves, int64_t members) {
   for (const Move& move : moves) {
     TORCH_CHECK_VALUE(last <= move.peer && move.peer < members,
                       "The peers of an exchange must be members of its group, in order.");
-    counts[last = move.peer] += volume(move);
+    counts[last = move.peer] += move.box.numel();
   }
   return counts;
 }
 
-at::Tensor result_for(const at::Tensor& tensor, at::IntArrayRef shape, Moves receives, bool adds) {
-  const bool is_covered = !adds && volume(receives) == c10::multiply_integers(shape);
-  return is_covered ? at::empty(shape, tensor.options()) : at::zeros(shape, tensor.options());
+// The boxes as one flat view, if they lie in memory one after another.
+at::Tensor run_of(Moves moves) {
+  if (moves.empty()) {
+    return {};
+  }
+  const at::Tensor& first = moves[0].box;
+  int64_t end = first.storage_offset();
+  for (const auto& [_, box] : moves) {
+    if (box.is_conj() || box.is_neg() || !box.is_contiguous() || !box.is_alias_of(first) ||
+        box.storage_offset() != end) {
+      return {};
+    }
+    end += box.numel();
+  }
+  return first.as_strided({end - first.storage_offset()}, {1});
+}
+
+// Calls `use` with each box, and that box's part of `flat`.
+template <typename Use>
+void pair_up(Moves moves, const at::Tensor& flat, const Use& use) {
+  int64_t offset = 0;
+  for (const auto& [_, box] : moves) {
+    use(box, flat.narrow(0, offset, box.numel()).view(box.sizes()));
+    offset += box.numel();
+  }
 }
 
 void place(const at::Tensor& box, const at::Tensor& values, bool adds) {
-  adds ? box.add_(values) : box.copy_(values);
+  if (adds) {
+    box.add_(values);
+  } else if (box.const_data_ptr() != values.const_data_ptr()) {  // Or it works in place.
+    box.copy_(values);
+  }
+}
+
+at::Tensor pack(Moves moves, const at::Tensor& like) {
+  at::Tensor flat = run_of(moves);
+  if (!flat.defined()) {
+    flat = at::empty({volume(moves)}, like.options());
+    pair_up(moves, flat, [](const auto& box, const auto& part) { part.copy_(box); });
+  }
+  return flat;
+}
+
+// `start` is given a flat tensor to fill, which is the boxes' own memory if it can be.
+template <typename Start>
+Transfer filling(Moves moves, bool adds, const at::Tensor& like, const Start& start) {
+  if (const at::Tensor run = adds ? at::Tensor() : run_of(moves); run.defined()) {
+    return start(run);
+  }
+  const at::Tensor flat = at::empty({volume(moves)}, like.options());
+  Transfer transfer = start(flat);
+  transfer.then([flat, adds, kept = std::vector(moves.begin(), moves.end())] {
+    pair_up(kept, flat, [&](const auto& box, const auto& part) { place(box, part, adds); });
+  });
+  return transfer;
+}
+
+void place_own(Moves sends, Moves receives, bool adds) {
+  TORCH_CHECK_VALUE(sends.size() == receives.size(),
+                    "A rank must receive each box that it sends to itself.");
+  for (size_t i = 0; i < sends.size(); ++i) {
+    place(receives[i].box, sends[i].box, adds);
+  }
+}
+
+// gloo's all-gather copies its result, and its reduce-scatter is a whole all-reduce. A message for
+// each peer goes straight from box to box.
+Transfer peer_by_peer(const Exchange& moves, const at::Tensor& like, const Group& group) {
+  const bool sums = moves.pattern == Pattern::kReduceScatter;
+  const int64_t own = group.member(), count = group.size();
+  Transfer transfer;
+  for (int64_t turn = 0; turn < count; ++turn) {
+    // Ranks that each work out the same sum must round alike, so they take its terms in one order.
+    const int64_t peer = sums ? (own + 1 + turn) % count : turn;
+    const bool adds = sums ? turn > 0 : moves.adds;
+    const Moves receives = of_peer(moves.receives, peer);
+    if (peer == own) {
+      const Moves sends = of_peer(moves.sends, own);
+      transfer.then(
+          [adds, from = std::vector(sends.begin(), sends.end()),
+           to = std::vector(receives.begin(), receives.end())] { place_own(from, to, adds); });
+    } else if (volume(receives)) {
+      transfer.then(filling(receives, adds, like, [&](const at::Tensor& flat) {
+        return group.start({.kind = Call::kReceive, .to = flat, .peer = peer});
+      }));
+    }
+  }
+  at::Tensor flat;
+  for (int64_t turn = 1; turn < count; ++turn) {
+    const int64_t peer = (own + count - turn) % count;
+    if (const Moves sends = of_peer(moves.sends, peer); volume(sends)) {
+      flat = flat.defined() && moves.pattern == Pattern::kAllGather ? flat : pack(sends, like);
+      transfer.then(group.start({.kind = Call::kSend, .from = flat, .peer = peer}));
+    }
+  }
+  return transfer;
+}
+
+Transfer broadcast(Moves sends, Moves receives, const at::Tensor& like, const Group& group) {
+  TORCH_CHECK_VALUE(!receives.empty() || !sends.empty(), "The broadcast has no box.");
+  if (sends.empty()) {
+    return filling(receives, false, like, [&](const at::Tensor& flat) {
+      return group.start({.kind = Call::kBroadcast, .to = flat, .peer = receives[0].peer});
+    });
+  }
+  Transfer transfer = group.start(
+      {.kind = Call::kBroadcast, .to = pack(sends.first(1), like), .peer = group.member()});
+  place_own(sends.first(std::min<size_t>(receives.size(), 1)), receives, false);
+  return transfer;
 }
 
 }  // namespace
 
-at::Tensor exchange(const at::Tensor& tensor, at::IntArrayRef shape, const Exchange& moves,
-                    const Group& group) {
-  Moves sends = moves.sends, receives = moves.receives;
-  // gloo's reduce-scatter is an all-reduce, which moves twice as much as an all-to-all.
-  const bool is_emulated = moves.pattern == Pattern::kReduceScatter && tensor.is_cpu();
-  const Pattern pattern = is_emulated ? Pattern::kAllToAll : moves.pattern;
-  TORCH_CHECK_VALUE(pattern == Pattern::kAllToAll || !receives.empty() ||
-                        (pattern == Pattern::kBroadcast && !sends.empty()),
-                    "The exchange does not have the pattern that it names.");
-  if (pattern == Pattern::kReduceScatter) {
-    receives = receives.first(1);
-  } else if (pattern != Pattern::kAllToAll && !sends.empty()) {
-    sends = sends.first(1);
-  }
-  const bool adds = moves.adds && receives.size() > 1;
-
-  const at::Tensor from = pack(tensor, sends);
-  const at::Tensor result = result_for(tensor, shape, receives, adds);
-  const at::Tensor in_place = adds ? at::Tensor() : run_of(result, receives);
-  const at::Tensor to =
-      in_place.defined() ? in_place : at::empty({volume(receives)}, tensor.options());
-  switch (pattern) {
-    case Pattern::kAllToAll:
-      group.all_to_all(to, from, counts_of(receives, group.size()), counts_of(sends, group.size()));
-      break;
-    case Pattern::kAllGather:
-      group.all_gather(to, from);
-      break;
-    case Pattern::kReduceScatter:
-      group.reduce_scatter(to, from);
-      break;
-    case Pattern::kBroadcast:
-      if (sends.empty()) {
-        group.broadcast(to, receives[0].peer);
-      } else {
-        group.broadcast(receives.empty() ? from : to.copy_(from), group.member());
-      }
-  }
-  if (!in_place.defined()) {
-    pair_up(result, to, receives,
-            [&](const auto& box, const auto& part) { place(box, part, adds); });
-  }
-  return result;
+Pattern pattern_named(std::string_view name) {
+  constexpr std::string_view kNames[] = {"all_to_all", "all_gather", "reduce_scatter", "broadcast"};
+  const auto found = std::ranges::find(kNames, name);
+  TORCH_CHECK_VALUE(found != std::end(kNames), "An exchange has an unknown pattern.");
+  return static_cast<Pattern>(found - kNames);
 }
 
-at::Tensor rearrange(const at::Tensor& tensor, at::IntArrayRef shape, const Exchange& moves) {
-  TORCH_CHECK_VALUE(moves.sends.size() == moves.receives.size(),
-                    "A rank on its own must receive each box that it sends.");
-  const at::Tensor result = result_for(tensor, shape, moves.receives, moves.adds);
-  for (size_t i = 0; i < moves.sends.size(); ++i) {
-    place(box_of(result, moves.receives[i]), box_of(tensor, moves.sends[i]), moves.adds);
+Transfer start_exchange(const Exchange& moves, const at::Tensor& like, const Group& group) {
+  const Moves sends = moves.sends, receives = moves.receives;
+  Call call{.kind = Call::kAllToAll,
+            .to_counts = counts_of(receives, group.size()),
+            .from_counts = counts_of(sends, group.size())};
+  if (moves.pattern == Pattern::kBroadcast) {
+    return broadcast(sends, receives, like, group);
   }
-  return result;
+  if (like.is_cpu()) {
+    return peer_by_peer(moves, like, group);
+  }
+  const auto start = [&](const at::Tensor& flat) {
+    call.to = flat;
+    return group.start(call);
+  };
+  // In these two patterns, every member knows the sizes of all.
+  const auto is_even = [](const std::vector<int64_t>& counts) {
+    return std::ranges::count(counts, counts[0]) == std::ssize(counts);
+  };
+  const bool gathers = moves.pattern == Pattern::kAllGather && is_even(call.to_counts);
+  call.from = pack(gathers ? of_peer(sends, 0) : sends, like);
+  if (moves.pattern != Pattern::kReduceScatter) {
+    call.kind = gathers ? Call::kAllGather : Call::kAllToAll;
+    return filling(receives, moves.adds, like, start);
+  }
+  if (is_even(call.from_counts)) {
+    call.kind = Call::kReduceScatter;
+    return filling(of_peer(receives, 0), false, like, start);
+  }
+  for (const Move& move : of_peer(receives, 0)) {
+    move.box.zero_();
+  }
+  return filling(receives, true, like, start);
+}
+
+void rearrange(const Exchange& moves) { place_own(moves.sends, moves.receives, moves.adds); }
+
+at::Tensor share_of(const at::Tensor& tensor, int64_t dim, int64_t index, int64_t count) {
+  const int64_t length = tensor.size(dim) / count, longer = tensor.size(dim) % count;
+  return tensor.narrow(dim, index * length + std::min(index, longer), length + (index < longer));
+}
+
+Transfer start_joined(Call call, at::TensorList sources, at::TensorList results,
+                      const Group& group) {
+  std::vector<Move> from, to;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    from.push_back({0, sources[i]});
+    to.push_back({0, results[i]});
+  }
+  return filling(to, false, sources[0], [&](const at::Tensor& flat) {
+    pair_up(from, flat, [](const auto& box, const auto& part) { place(part, box, false); });
+    call.to = flat;
+    return group.start(call);
+  });
 }
 
 }  // namespace fatwood::comm

@@ -5,32 +5,40 @@
 
 namespace fatwood::comm {
 
-// A box of this rank's tensor, and the member that it goes to or comes from.
+// A view of one of this rank's tensors, and the member that it goes to or comes from.
 struct Move {
   int64_t peer;
-  at::DimVector starts, sizes;
+  at::Tensor box;
 };
 
 // The collective that carries the moves. The first takes any, and the others are often faster.
 enum class Pattern {
   kAllToAll,
-  kAllGather,      // Each member sends one box to all, and the boxes have one size.
-  kReduceScatter,  // Each member gets boxes of one size from all, and adds them in one place.
+  kAllGather,      // Each member sends the same boxes to all.
+  kReduceScatter,  // Each member gets terms from all, whose sums replace what its boxes held.
   kBroadcast,      // One member sends one box to all.
 };
+
+Pattern pattern_named(std::string_view name);
 
 struct Exchange {
   Pattern pattern;
   // Both are in the order of their peers. Two members list the boxes between them in one order.
   std::vector<Move> sends, receives;
-  bool adds = false;  // Boxes that arrive overlap, and are summed.
+  bool adds = false;  // Boxes that arrive are added to what is there.
 };
 
-// The result has that shape, and zeros where nothing arrives.
-at::Tensor exchange(const at::Tensor& tensor, at::IntArrayRef shape, const Exchange& moves,
-                    const Group& group);
+// `like` has the type and the device of all the boxes.
+Transfer start_exchange(const Exchange& moves, const at::Tensor& like, const Group& group);
 
 // For an exchange that involves no other rank. The nth box sent is the nth received.
-at::Tensor rearrange(const at::Tensor& tensor, at::IntArrayRef shape, const Exchange& moves);
+void rearrange(const Exchange& moves);
+
+// A member's run of a dimension. Those of all differ by at most 1, and the longer come first.
+at::Tensor share_of(const at::Tensor& tensor, int64_t dim, int64_t index, int64_t count);
+
+// An all-reduce or a broadcast of several tensors as one. A result may be its source.
+Transfer start_joined(Call call, at::TensorList sources, at::TensorList results,
+                      const Group& group);
 
 }  // namespace fatwood::comm

@@ -20,15 +20,15 @@ namespace {
 
 constexpr int64_t kClaimBytes = 512;
 
-c10::intrusive_ptr<c10d::ProcessGroup> resolve(at::IntArrayRef ranks) {
-  const std::string name = "fatwood/" + c10::Join(",", ranks);
+c10::intrusive_ptr<c10d::ProcessGroup> resolve(at::IntArrayRef ranks, const std::string& channel) {
+  const std::string name = "fatwood/" + c10::Join(",", ranks) + channel;
   try {
     return c10d::resolve_process_group(name);
   } catch (const c10::Error&) {
     const auto connect = c10::Dispatcher::singleton().findSchema({"fatwood_comm::connect", ""});
     TORCH_CHECK(connect, "The ranks ", ranks, " have no process group. Register one with c10d as `",
                 name, "`, or import fatwood in Python.");
-    torch::jit::Stack stack{ranks};
+    torch::jit::Stack stack{ranks, channel};
     connect->callBoxed(stack);
     return c10d::resolve_process_group(name);
   }
@@ -48,20 +48,70 @@ at::Tensor summable(const at::Tensor& tensor) {
   return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
 }
 
-void copy_back(const at::Tensor& tensor, const at::Tensor& sums) {
-  if (!sums.is_alias_of(tensor)) {
-    tensor.copy_(sums);
+std::vector<int64_t> times(std::vector<int64_t> counts, int64_t factor) {
+  for (int64_t& count : counts) {
+    count *= factor;
+  }
+  return counts;
+}
+
+// `to` and `from` stand for the call's own.
+c10::intrusive_ptr<c10d::Work> launch(c10d::ProcessGroup& group, const Call& call, at::Tensor to,
+                                      at::Tensor from) {
+  std::vector<at::Tensor> only{to.defined() ? to : from};
+  switch (call.kind) {
+    case Call::kAllReduce:
+      return group.allreduce(only);
+    case Call::kBroadcast: {
+      c10d::BroadcastOptions options;
+      options.rootRank = call.peer;
+      return group.broadcast(only, options);
+    }
+    case Call::kAllGather:
+      return group._allgather_base(to, from);
+    case Call::kReduceScatter:
+      return group._reduce_scatter_base(to, from);
+    case Call::kAllToAll: {
+      std::vector<int64_t> to_bytes = times(call.to_counts, call.to.element_size());
+      std::vector<int64_t> from_bytes = times(call.from_counts, call.to.element_size());
+      return group.alltoall_base(to, from, to_bytes, from_bytes);
+    }
+    case Call::kSend:
+      return group.send(only, static_cast<int>(call.peer), 0);
+    case Call::kReceive:
+      return group.recv(only, static_cast<int>(call.peer), 0);
+    default:
+      TORCH_INTERNAL_ASSERT(false, "ranks do not reduce to a root");
+  }
+}
+
+// In the order of Call::Kind.
+constexpr const char* kNames[] = {"all_reduce",     "broadcast",  "reduce", "all_gather",
+                                  "reduce_scatter", "all_to_all", "send",   "receive"};
+
+template <typename Work>
+auto explaining(Call::Kind kind, at::IntArrayRef ranks, const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    const auto* torchs = dynamic_cast<const c10::Error*>(&error);
+    C10_THROW_ERROR(
+        DistBackendError,
+        c10::str(kNames[kind], " among the ranks ", ranks,
+                 " failed. A rank may have ended, or may not have made the same call in time: see ",
+                 "its output, or raise the timeout of fatwood.distributed.init. The cause: ",
+                 torchs ? torchs->what_without_backtrace() : error.what()));
   }
 }
 
 }  // namespace
 
-Group::Group(at::IntArrayRef ranks) : ranks_(ranks.vec()) {
+Group::Group(at::IntArrayRef ranks, const std::string& channel) : ranks_(ranks.vec()) {
   TORCH_CHECK_VALUE(!ranks.empty() && ranks[0] >= 0 &&
                         std::ranges::adjacent_find(ranks_, std::greater_equal()) == ranks_.end(),
                     "The ranks are ", ranks, ", and must be distinct and ascend from 0 or more.");
   // Unlike an intrusive_ptr, this lets the header do without c10d's, which are slow to compile.
-  const auto group = resolve(ranks);
+  const auto group = resolve(ranks, channel);
   group_ = {group.get(), [group](c10d::ProcessGroup*) {}};
 }
 
@@ -74,20 +124,22 @@ int64_t Group::member_with_rank(int64_t rank) const {
   return found - ranks_.begin();
 }
 
-template <typename Start>
-void Group::complete(const char* name, const Start& start) const {
-  const profiler::Scope span(name);
-  try {
-    start()->wait();
-  } catch (const std::exception& error) {
-    const auto* torchs = dynamic_cast<const c10::Error*>(&error);
-    C10_THROW_ERROR(
-        DistBackendError,
-        c10::str(name, " among the ranks ", at::IntArrayRef(ranks_),
-                 " failed. A rank may have ended, or may not have made the same call in time: see ",
-                 "its output, or raise the timeout of fatwood.distributed.init. The cause: ",
-                 torchs ? torchs->what_without_backtrace() : error.what()));
-  }
+Transfer Group::start(const Call& call) const {
+  TORCH_INTERNAL_ASSERT(call.reduction == Reduction::kSum);
+  const bool adds = call.kind == Call::kAllReduce || call.kind == Call::kReduceScatter;
+  const auto converted = [&](const at::Tensor& tensor) {
+    return !tensor.defined() ? tensor : adds ? summable(tensor) : bytes_of(tensor);
+  };
+  const at::Tensor to = converted(call.to), from = converted(call.from);
+  const auto work = explaining(call.kind, ranks_, [&] { return launch(*group_, call, to, from); });
+  Transfer transfer;
+  transfer.then([work, to, from, kind = call.kind, wanted = call.to, ranks = ranks_] {
+    explaining(kind, ranks, [&] { return work->wait(); });
+    if (to.defined() && !to.is_alias_of(wanted)) {
+      wanted.copy_(to);
+    }
+  });
+  return transfer;
 }
 
 void Group::agree(const std::string& claim) const {
@@ -100,9 +152,14 @@ void Group::agree(const std::string& claim) const {
   std::memcpy(own.data_ptr(), text.data(), text.size());
   const at::Tensor all = at::empty({size(), kClaimBytes}, at::kByte);
   // One round of messages, where an all-gather's ring takes one for each rank.
-  at::Tensor to = all.view(-1), from = own.repeat({size()});
-  std::vector<int64_t> counts(size(), kClaimBytes);
-  complete("agree", [&] { return group_->alltoall_base(to, from, counts, counts); });
+  const std::vector<int64_t> counts(size(), kClaimBytes);
+  const profiler::Scope span("agree");
+  start({.kind = Call::kAllToAll,
+         .to = all.view(-1),
+         .from = own.repeat({size()}),
+         .to_counts = counts,
+         .from_counts = counts})
+      .wait();
 
   const auto claim_of = [&](int64_t member) {
     const char* start = static_cast<const char*>(all.data_ptr()) + member * kClaimBytes;
@@ -114,51 +171,6 @@ void Group::agree(const std::string& claim) const {
                       " has ", files::printable(claim_of(member)),
                       ". Make the same calls on every rank, with the same shapes and types.");
   }
-}
-
-void Group::all_reduce(at::Tensor tensor) const {
-  std::vector<at::Tensor> tensors{summable(tensor)};
-  complete("all_reduce", [&] { return group_->allreduce(tensors); });
-  copy_back(tensor, tensors[0]);
-}
-
-void Group::all_gather(at::Tensor to, at::Tensor from) const {
-  to = bytes_of(to), from = bytes_of(from);
-  complete("all_gather", [&] { return group_->_allgather_base(to, from); });
-}
-
-void Group::reduce_scatter(at::Tensor to, at::Tensor from) const {
-  at::Tensor sums = summable(to), terms = summable(from);
-  complete("reduce_scatter", [&] { return group_->_reduce_scatter_base(sums, terms); });
-  copy_back(to, sums);
-}
-
-void Group::all_to_all(at::Tensor to, at::Tensor from, std::vector<int64_t> to_counts,
-                       std::vector<int64_t> from_counts) const {
-  for (std::vector<int64_t>* counts : {&to_counts, &from_counts}) {
-    for (int64_t& count : *counts) {
-      count *= to.element_size();
-    }
-  }
-  to = bytes_of(to), from = bytes_of(from);
-  complete("all_to_all", [&] { return group_->alltoall_base(to, from, to_counts, from_counts); });
-}
-
-void Group::broadcast(at::Tensor tensor, int64_t source) const {
-  std::vector<at::Tensor> tensors{bytes_of(tensor)};
-  c10d::BroadcastOptions options;
-  options.rootRank = source;
-  complete("broadcast", [&] { return group_->broadcast(tensors, options); });
-}
-
-void Group::send(at::Tensor tensor, int64_t peer) const {
-  std::vector<at::Tensor> tensors{bytes_of(tensor)};
-  complete("send", [&] { return group_->send(tensors, static_cast<int>(peer), 0); });
-}
-
-void Group::receive(at::Tensor tensor, int64_t peer) const {
-  std::vector<at::Tensor> tensors{bytes_of(tensor)};
-  complete("receive", [&] { return group_->recv(tensors, static_cast<int>(peer), 0); });
 }
 
 }  // namespace fatwood::comm

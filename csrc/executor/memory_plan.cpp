@@ -33,8 +33,10 @@ size_t planned_bytes(const Binding& binding, const program::Frame& frame) {
 }
 
 // Others' ops may keep their arguments. Those that take strides rely on a tensor's own storage.
+// A collective's start keeps them only until its wait, which reads them too.
 bool may_share_with(const program::Operator& op) {
-  return (op.name.starts_with("aten::") || kernels::core_kernels().contains(op.name)) &&
+  return (op.name.starts_with("aten::") || kernels::core_kernels().contains(op.name) ||
+          op.name == "fatwood_comm::start" || op.name == "fatwood_comm::wait") &&
          op.name.find("stride") == op.name.npos;
 }
 

@@ -1,15 +1,16 @@
+#include "csrc/comm/nccl.h"
+
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
-#include <c10/util/FunctionRef.h>
 #include <nccl.h>
 
 #include <cstring>
 #include <map>
 #include <mutex>
 
-#include "csrc/comm/communicator.h"
+#include "csrc/comm/transport.h"
 
 namespace fatwood::comm {
 namespace {
@@ -58,88 +59,86 @@ ncclRedOp_t operation_of(Reduction reduction) {
   TORCH_INTERNAL_ASSERT(false, "unknown reduction");
 }
 
-class NcclCommunicator final : public Communicator {
+// NCCL orders its work with the stream, so a transfer has nothing left to wait for.
+class Communicator final : public Transport {
  public:
-  NcclCommunicator(const ncclUniqueId& id, int rank, int world_size, c10::Device device)
-      : device_(device) {
-    const c10::cuda::CUDAGuard guard(device_);
-    check(ncclCommInitRank(&handle_, world_size, id, rank), "ncclCommInitRank");
-  }
-  NcclCommunicator(const NcclCommunicator&) = delete;
-  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+  Communicator(ncclComm_t handle, c10::Device device) : handle_(handle), device_(device) {}
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
 
-  ~NcclCommunicator() override {
+  ~Communicator() override {
     if (const ncclResult_t result = ncclCommDestroy(handle_); result != ncclSuccess) {
       TORCH_WARN("ncclCommDestroy failed: ", ncclGetErrorString(result));
     }
   }
 
-  void all_reduce(const at::Tensor& tensor, Reduction reduction) override {
-    TORCH_CHECK_VALUE(tensor.device() == device_, "all_reduce: the tensor is on ", tensor.device(),
-                      ", and the communicator on ", device_, ". Move the tensor there.");
-    // Ranks have to agree on the order of the elements in memory.
-    TORCH_CHECK_VALUE(tensor.layout() == at::kStrided && tensor.is_contiguous() && !tensor.is_neg(),
-                      "all_reduce: the tensor is not contiguous. Reduce a contiguous copy.");
-    TORCH_CHECK(!(c10::GradMode::is_enabled() && tensor.requires_grad()),
-                "all_reduce: the tensor requires a gradient. Call it under torch.no_grad().");
-    const std::optional<ncclDataType_t> type = type_of(tensor);
-    TORCH_CHECK_TYPE(type, "all_reduce: NCCL cannot reduce ", tensor.scalar_type(),
-                     ". Convert the tensor first.");
+  Transfer start(const Call& call) const override {
+    const at::Tensor& tensor = call.from.defined() ? call.from : call.to;
+    check_usable(tensor, call.kind != Call::kBroadcast);
     const c10::cuda::CUDAGuard guard(device_);
-    tensor.unsafeGetTensorImpl()->bump_version();
+    const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device_.index());
+    void *const from = tensor.data_ptr(), *const to =
+                                              call.to.defined() ? call.to.data_ptr() : nullptr;
+    const ncclRedOp_t operation = operation_of(call.reduction);
+    const int root = static_cast<int>(call.peer);
     const std::lock_guard lock(mutex_);
-    check(ncclAllReduce(tensor.data_ptr(), tensor.data_ptr(), tensor.numel(), *type,
-                        operation_of(reduction), handle_,
-                        c10::cuda::getCurrentCUDAStream(device_.index())),
-          "ncclAllReduce");
+    if (call.kind == Call::kBroadcast) {
+      check(ncclBroadcast(from, to, tensor.nbytes(), ncclUint8, root, handle_, stream),
+            "ncclBroadcast");
+    } else if (call.kind == Call::kReduce) {
+      check(
+          ncclReduce(from, to, tensor.numel(), *type_of(tensor), operation, root, handle_, stream),
+          "ncclReduce");
+    } else {
+      TORCH_INTERNAL_ASSERT(call.kind == Call::kAllReduce, "only a process group makes this call");
+      tensor.unsafeGetTensorImpl()->bump_version();
+      check(ncclAllReduce(from, to, tensor.numel(), *type_of(tensor), operation, handle_, stream),
+            "ncclAllReduce");
+    }
+    return {};
   }
 
  private:
+  void check_usable(const at::Tensor& tensor, bool reduces) const {
+    TORCH_CHECK_VALUE(tensor.device() == device_, "The tensor is on ", tensor.device(),
+                      ", and the communicator on ", device_, ". Move the tensor there.");
+    // Ranks have to agree on the order of the elements in memory.
+    TORCH_CHECK_VALUE(tensor.layout() == at::kStrided && tensor.is_contiguous() && !tensor.is_neg(),
+                      "The tensor is not contiguous. Reduce a contiguous copy.");
+    TORCH_CHECK(!(c10::GradMode::is_enabled() && tensor.requires_grad()),
+                "The tensor requires a gradient. Reduce it under torch.no_grad().");
+    TORCH_CHECK_TYPE(!reduces || type_of(tensor), "NCCL cannot reduce ", tensor.scalar_type(),
+                     ". Convert the tensor first.");
+  }
+
+  ncclComm_t handle_;
   c10::Device device_;
-  std::mutex mutex_;  // A communicator is for one thread at a time.
-  ncclComm_t handle_ = nullptr;
+  mutable std::mutex mutex_;  // A communicator is for one thread at a time.
 };
 
-using Launch = c10::function_ref<ncclResult_t(const at::Tensor&, ncclComm_t, cudaStream_t)>;
+c10::Device gpu(int index) { return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)}; }
 
-// Calls `launch` for each tensor, with its GPU's communicator and stream, as one NCCL group.
-void on_each_gpu(const std::vector<at::Tensor>& tensors, const char* name, Launch launch) {
-  // The communicators are never destroyed: at exit, CUDA may have shut down before them.
-  static std::mutex mutex;
-  static std::map<std::vector<int>, std::vector<ncclComm_t>> known;
-  const std::lock_guard lock(mutex);
-  std::vector<int> devices;
-  for (const at::Tensor& tensor : tensors) {
-    devices.push_back(tensor.get_device());
+// They are never destroyed: at exit, CUDA may have shut down before them.
+std::vector<const Communicator*> connect_all(const std::vector<int>& devices) {
+  std::vector<ncclComm_t> handles(devices.size());
+  check(ncclCommInitAll(handles.data(), std::ssize(handles), devices.data()), "ncclCommInitAll");
+  std::vector<const Communicator*> ends;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    ends.push_back(new Communicator(handles[i], gpu(devices[i])));
   }
-  const c10::cuda::CUDAGuard guard(tensors[0].device());
-  if (!known.contains(devices)) {
-    std::vector<ncclComm_t> made(devices.size());
-    check(ncclCommInitAll(made.data(), std::ssize(made), devices.data()), "ncclCommInitAll");
-    known[devices] = made;
-  }
-  check(ncclGroupStart(), "ncclGroupStart");
-  ncclResult_t result = ncclSuccess;
-  for (size_t i = 0; i < tensors.size() && result == ncclSuccess; ++i) {
-    result = launch(tensors[i], known[devices][i], c10::cuda::getCurrentCUDAStream(devices[i]));
-  }
-  const ncclResult_t ending = ncclGroupEnd();  // Also after a failure, or the group stays open.
-  check(result, name);
-  check(ending, name);
+  return ends;
 }
 
-class NcclBackend final : public Backend {
+class Library final : public Nccl {
  public:
-  bool has_nccl() const override { return true; }
-
   std::string unique_id() const override {
     ncclUniqueId id;
     check(ncclGetUniqueId(&id), "ncclGetUniqueId");
     return {id.internal, sizeof id.internal};
   }
 
-  std::unique_ptr<Communicator> connect(const std::string& bytes, int rank, int world_size,
-                                        int device) const override {
+  std::unique_ptr<Transport> connect(const std::string& bytes, int rank, int world_size,
+                                     int device) const override {
     ncclUniqueId id;
     TORCH_CHECK_VALUE(bytes.size() == sizeof id.internal, "The id has ", bytes.size(),
                       " bytes. Pass the ", sizeof id.internal, " that unique_id() returned.");
@@ -149,33 +148,40 @@ class NcclBackend final : public Backend {
     TORCH_CHECK_VALUE(device >= 0 && device < devices, "There is no cuda:", device,
                       ". This process sees ", devices, " GPU(s).");
     std::memcpy(id.internal, bytes.data(), bytes.size());
-    return std::make_unique<NcclCommunicator>(
-        id, rank, world_size, c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(device)));
+    const c10::cuda::CUDAGuard guard(gpu(device));
+    ncclComm_t handle = nullptr;
+    check(ncclCommInitRank(&handle, world_size, id, rank), "ncclCommInitRank");
+    return std::make_unique<Communicator>(handle, gpu(device));
   }
 
-  void broadcast(const std::vector<at::Tensor>& tensors) const override {
-    on_each_gpu(tensors, "ncclBroadcast",
-                [](const at::Tensor& tensor, ncclComm_t handle, cudaStream_t stream) {
-                  return ncclBroadcast(tensor.data_ptr(), tensor.data_ptr(), tensor.nbytes(),
-                                       ncclUint8, 0, handle, stream);
-                });
+  void run_together(const std::vector<Call>& calls) const override {
+    static std::mutex mutex;
+    static std::map<std::vector<int>, std::vector<const Communicator*>> known;
+    const std::lock_guard lock(mutex);
+    std::vector<int> devices;
+    for (const Call& call : calls) {
+      devices.push_back((call.from.defined() ? call.from : call.to).get_device());
+    }
+    const c10::cuda::CUDAGuard guard(gpu(devices.at(0)));
+    if (!known.contains(devices)) {
+      known.emplace(devices, connect_all(devices));
+    }
+    check(ncclGroupStart(), "ncclGroupStart");
+    try {
+      for (size_t i = 0; i < calls.size(); ++i) {
+        known[devices][i]->start(calls[i]).wait();
+      }
+    } catch (...) {
+      ncclGroupEnd();  // Or the group stays open.
+      throw;
+    }
+    check(ncclGroupEnd(), "ncclGroupEnd");
   }
 
-  void reduce(const std::vector<at::Tensor>& tensors, const at::Tensor& sum) const override {
-    const int root =
-        std::ranges::find(tensors, sum.device(), &at::Tensor::device) - tensors.begin();
-    on_each_gpu(tensors, "ncclReduce",
-                [&](const at::Tensor& tensor, ncclComm_t handle, cudaStream_t stream) {
-                  void* const to = tensor.device() == sum.device() ? sum.data_ptr() : nullptr;
-                  return ncclReduce(tensor.data_ptr(), to, tensor.numel(), type_of(tensor).value(),
-                                    ncclSum, root, handle, stream);
-                });
-  }
-
-  bool sums(const at::Tensor& tensor) const override { return type_of(tensor).has_value(); }
+  bool reduces(const at::Tensor& tensor) const override { return type_of(tensor).has_value(); }
 };
 
-[[maybe_unused]] const bool registered = (register_backend(new NcclBackend), true);
+[[maybe_unused]] const bool registered = (register_nccl(new Library), true);
 
 }  // namespace
 }  // namespace fatwood::comm

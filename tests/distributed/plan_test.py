@@ -1,5 +1,6 @@
 """Plans, made in one process."""
 
+import dataclasses
 import functools
 import math
 import re
@@ -10,8 +11,8 @@ import torch
 from torch import nn
 
 from fatwood import distributed as fd
-from fatwood.distributed._planning import solver
-from fatwood.distributed._planning.problem import Problem
+from fatwood.distributed._planning import search, solver
+from fatwood.distributed._planning.problem import Problem, tie
 from fatwood.distributed.sbp import broadcast, partial_sum, split
 from tests import models
 from tests.distributed import workloads
@@ -78,15 +79,12 @@ class Product(nn.Module):
 def test_a_plan_matches_brute_force_on_a_small_step(tmp_path):
     x = torch.ones(48, 32)
     workloads.generate(tmp_path, Product(), x, loss=None)
-    make = functools.partial(fd.plan, tmp_path, (x,), LINE, costs=FAST_LINKS)
-    times, memories = every_combination(make()._choices.problem)
+    plan = fd.plan(tmp_path, (x,), LINE, costs=FAST_LINKS)
+    problem = plan._task.choices.problem
+    times, _ = every_combination(problem)
     assert times.size > 10_000
-    for limit in np.unique(memories):
-        plan = make(limit)
-        assert plan.cost == pytest.approx(times[memories <= limit].min())
-        assert (plan.memory <= limit, plan.gap) == (True, pytest.approx(0, abs=1e-6))
-    with pytest.raises(ValueError, match=f"least that would do is {int(memories.min()):,} "):
-        make(memories.min() - 1)
+    assert problem.time(plan._found.picks) == pytest.approx(times.min())
+    assert plan.gap == pytest.approx(0, abs=1e-6)
 
 
 @pytest.fixture(scope="module")
@@ -107,26 +105,92 @@ def test_a_plan_costs_no_more_than_data_or_tensor_parallelism(encoder, placement
     assert cost({}) <= min(cost(data), cost(megatron))
 
 
+def transfers_of(plan, stage):
+    """Each as its collective, the elements of its results, and the products before its wait."""
+    task, found = plan._task_of(0)
+    nodes = task.sharding(found).program(found.kept).for_rank(task.mesh, 0).stages[stage].nodes
+    waits = {node.args[0]: i for i, node in enumerate(nodes) if node.op == "fatwood_comm::wait"}
+    return [
+        (
+            node.args[0],
+            sum(math.prod(result.shape) for result in node.args[2]),
+            sum(x.name.endswith("mm") for x in nodes[i : waits[node.defines[0]]]),
+        )
+        for i, node in enumerate(nodes)
+        if node.op == "fatwood_comm::start"
+    ]
+
+
+def large(batch):
+    return [each.new_empty(4096, *each.shape[1:], device="meta") for each in batch]
+
+
+DATA = {"*": broadcast, "optimizer/*": broadcast, "tokens": split(0), "labels": split(0)}
+
+
 def test_data_parallelism_moves_only_gradients_and_the_loss(encoder):
     """Torch's encoder merges the batch into the sequence and the heads, behind the first."""
-    pins = {"*": broadcast, "tokens": split(0), "labels": split(0)}
-    large = [each.new_empty(4096, *each.shape[1:], device="meta") for each in encoder[1]]
-    text = fd.plan(encoder[0], large, LINE, pins=pins).show_program(1)
-    assert "%tokens: int64[(s0 + 2) // 4, 6]" in text
-    calls = re.findall(r"float64\[(\d*)\] = fatwood_comm::(\w+)\((.*)", text)
-    assert len(calls) == text.count("fatwood_comm::")
-    moves = [(size, op) for size, op, arguments in calls if not arguments.endswith(" [1])")]
-    assert {op for _, op in moves} == {"all_reduce"}
-    weights = sum(weight.numel() for weight in models.Encoder().parameters())
-    assert weights < sum(int(size or 1) for size, _ in moves) <= weights + 3
-    assert text.split("backward(")[0].count("all_reduce") <= 2
+    plan = fd.plan(encoder[0], large(encoder[1]), LINE, pins=DATA)
+    assert "%tokens: int64[(s0 + 2) // 4, 6]" in plan.show_program(1)
+    forward, backward = transfers_of(plan, 0), transfers_of(plan, 1)
+    assert {name for name, *_ in forward + backward} == {"all_reduce"}
+    assert sum(size for _, size, _ in forward) <= 3
+    weights = list(models.Encoder().parameters())
+    assert sum(size for _, size, _ in backward) == sum(weight.numel() for weight in weights)
+    assert len(backward) < len(weights) / 4  # They share buckets.
 
 
-def test_gradients_share_an_all_reduce(encoder):
-    large = [each.new_empty(4096, *each.shape[1:], device="meta") for each in encoder[1]]
-    plan = fd.plan(encoder[0], large, LINE, pins={"*weight": broadcast, "*bias": broadcast})
-    count = sum(each.numel() for each in models.Encoder().parameters())
-    assert f"float64[{count}] = fatwood_comm::all_reduce(" in plan.show_program(2)
+def test_gradients_are_added_up_during_the_backward_pass(encoder):
+    plan = fd.plan(encoder[0], large(encoder[1]), LINE, pins=DATA, costs=FAST_LINKS)
+    products = [count for *_, count in transfers_of(plan, 1)]
+    assert products == sorted(products, reverse=True)
+    assert products[0] >= 12  # Of the 16 that its two layers have.
+
+
+def test_weights_are_gathered_a_few_ahead_of_their_use(tmp_path):
+    x, labels = torch.ones(4096, 64), torch.zeros(4096, dtype=torch.long)
+    workloads.generate(tmp_path, models.mlp(*[64] * 13), x[:4])
+    pins = {"*": split(0), "*.bias": broadcast}
+    plan = fd.plan(tmp_path, (x, labels), LINE, pins=pins, costs=FAST_LINKS)
+    gathers = [count for name, size, count in transfers_of(plan, 0) if size == 64 * 64]
+    assert gathers[3:] == [3] * 9
+    scatters = [count for name, _, count in transfers_of(plan, 1) if name == "reduce_scatter"]
+    assert len(scatters) == 12
+    assert all(2 <= count <= 8 for count in scatters[:-2])
+
+
+def test_costs_count_overlap_and_nodes(encoder):
+    def cost(**changes):
+        costs = dataclasses.replace(FAST_LINKS, links=[fd.Link(bandwidth=1e7)], **changes)
+        return fd.plan(encoder[0], large(encoder[1]), LINE, pins=DATA, costs=costs).cost
+
+    travelling = 1.5 * sum(weight.numel() for weight in models.Encoder().parameters()) * 8 / 1e7
+    assert 0.4 * travelling < cost(overlap=0) - cost(overlap=1) <= travelling
+    assert 100 * 1e-3 < cost(node=1e-3) - cost(node=0) < 1000 * 1e-3
+
+
+def test_the_optimizers_state_is_sharded_where_its_weight_is_not(encoder):
+    whole = fd.plan(encoder[0], large(encoder[1]), LINE, pins=DATA)
+    plan = fd.plan(encoder[0], large(encoder[1]), LINE, pins=DATA | {"optimizer/*weight": split(0)})
+    assert re.search(r"embedding.weight +\[1000, 64\] +B +optimizer S0", str(plan))
+    matrices = sum(x.numel() for x in models.Encoder().parameters() if x.dim() > 1)
+    assert whole.memory - plan.memory > 0.5 * matrices * 8
+
+
+def test_equal_layers_are_solved_once(tmp_path, monkeypatch):
+    x, labels = torch.ones(64, 32), torch.zeros(64, dtype=torch.long)
+    workloads.generate(tmp_path, models.mlp(*[32] * 41), x)
+    make = functools.partial(fd.plan, tmp_path, (x, labels), SQUARE, costs=FAST_LINKS, time_limit=2)
+    untied = make()
+    problem = untied._task.choices.problem
+    tied, kinds = tie(problem, [0] * len(problem.times))
+    assert len(tied.times) < len(problem.times) / 3
+    picks = [int(np.random.default_rng(i).integers(len(x))) for i, x in enumerate(tied.times)]
+    spread = [picks[kind] for kind in kinds]
+    assert tied.time(picks) == pytest.approx(problem.time(spread))
+    assert tied.memory(picks) == problem.memory(spread)
+    monkeypatch.setattr(search, "_MOST_UNTIED", 0)
+    assert make().cost < 1.25 * untied.cost
 
 
 def test_a_plan_prints_its_figures_and_layouts(encoder):
@@ -152,15 +216,15 @@ def test_a_plan_prints_its_figures_and_layouts(encoder):
 def test_a_plan_for_many_gpus_needs_none(name, tmp_path):
     model, [batch] = workloads.workload(name, 1)
     workloads.generate(tmp_path, model, batch[0])
-    large = [each.new_empty(4096, *each.shape[1:], device="meta") for each in batch]
     gpus = fd.placement("cuda", np.arange(64).reshape(2, 32))
-    plan = fd.plan(tmp_path, large, gpus, costs=FAST_LINKS, time_limit=1)
+    plan = fd.plan(tmp_path, large(batch), gpus, costs=FAST_LINKS, time_limit=1)
     assert (
-        plan.cost < fd.plan(tmp_path, large, fd.placement("cuda", [0]), costs=FAST_LINKS).cost / 8
+        plan.cost
+        < fd.plan(tmp_path, large(batch), fd.placement("cuda", [0]), costs=FAST_LINKS).cost / 8
     )
     assert "fatwood_comm::" in plan.show_program(63)
     assert f"[micro_batch, {batch[0].shape[1]}" in fd.pipeline(
-        tmp_path, large, gpus, 2
+        tmp_path, large(batch), gpus, 2
     ).show_program(0)
 
 
@@ -187,7 +251,7 @@ def test_stages_are_balanced_and_hold_their_own_weights(tmp_path):
     assert plan.gap < 0.05
     for stage, line in enumerate(str(plan).splitlines()[-4:]):
         assert line.endswith(f"{6 * stage}.weight to {6 * stage + 4}.bias")
-        assert len(plan._stages[stage].program.stages[1].inputs) == (stage < 3)
+        assert len(plan._tasks[stage].step.stages[1].inputs) == (stage < 3)
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ plan = fd.pipeline(sys.argv[1], batch, fd.placement("cpu", range(3)), 2)
 trainer = fd.Trainer(plan, sys.argv[1] + "/checkpoint")
 trainer.step(*batch)
 if fd.rank() == 1:
-    plan._run = fail
+    trainer._training[1].run = fail
 trainer.step(*batch)
 """
 PRELUDE = """

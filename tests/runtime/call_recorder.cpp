@@ -16,7 +16,7 @@
 #include <string>
 #include <utility>
 
-#include "csrc/comm/communicator.h"
+#include "csrc/comm/devices.h"
 #include "cuda/training/adamw_kernel.h"
 #include "tests/runtime/recorder.h"
 
@@ -104,9 +104,9 @@ TORCH_LIBRARY(recorder, m) {
   m.def("fail_next_call", [] { fail_next = true; });
   // `fatwood.comm` would first allocate, which needs a GPU.
   m.def("broadcast",
-        [](std::vector<at::Tensor> tensors) { fatwood::comm::backend().broadcast(tensors); });
+        [](std::vector<at::Tensor> tensors) { fatwood::comm::broadcast_among(tensors); });
   m.def("reduce", [](std::vector<at::Tensor> tensors, const at::Tensor& sum) {
-    fatwood::comm::backend().reduce(tensors, sum);
+    fatwood::comm::reduce_among(tensors, sum);
   });
 }
 

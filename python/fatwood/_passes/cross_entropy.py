@@ -159,8 +159,7 @@ class _Head:
                     _require(node.arguments["dim"] == [0] and node.arguments["dtype"] is None)
                     self.gradients["bias"] = node
         _require(not {"weight", "by_class"} <= self.gradients.keys())
-        backward = self._graph.stages[1].nodes
-        _require(self.spread in backward and self.loss not in backward)
+        _require(self._graph.nodes_at[self.loss] < len(self._graph.stages[0].nodes))
 
     def _has_unit_seed(self) -> bool:
         seed = self.spread.reads[0]
@@ -231,21 +230,48 @@ class _Head:
         return new
 
 
-def join(graph: Graph) -> Graph:
+def _losses(graph: Graph) -> list[Node]:
     # A backward stage that waits for the caller's gradients may never run.
     if graph.kind != "training" or len(graph.stages) != 2 or graph.stages[1].inputs:
-        return graph
-    for loss in [node for node in graph.stages[0].nodes if node.op == "aten::nll_loss_forward"]:
-        readers: dict[Value, list[Node]] = collections.defaultdict(list)
-        for node in graph.nodes:
-            for value in set(node.reads):
-                readers[value].append(node)
-        try:
-            new = _Head(graph, readers, loss).replacements(graph.unused_numbers())
-        except _MismatchError:
-            continue
-        graph = graph.rewritten(lambda node, new=new: new.get(node, [node]))  # type: ignore[misc]
+        return []
+    return [node for node in graph.stages[0].nodes if node.op == "aten::nll_loss_forward"]
+
+
+def _head_of(loss: Node, graph: Graph) -> _Head | None:
+    readers: dict[Value, list[Node]] = collections.defaultdict(list)
+    for node in graph.nodes:
+        for value in set(node.reads):
+            readers[value].append(node)
+    try:
+        return _Head(graph, readers, loss)
+    except _MismatchError:
+        return None
+
+
+def join(graph: Graph) -> Graph:
+    for loss in _losses(graph):
+        if head := _head_of(loss, graph):
+            new = head.replacements(graph.unused_numbers())
+            graph = graph.rewritten(lambda node, new=new: new.get(node, [node]))  # type: ignore[misc]
     return graph
+
+
+def hoist(graph: Graph) -> Graph:
+    """Moves the gradients that `join` would take to the forward stage, in a graph with no writes.
+
+    A plan then gathers the weight once for them all, and the ranks' program can be joined.
+    """
+    heads = filter(None, (_head_of(loss, graph) for loss in _losses(graph)))
+    moved: set[Node | None] = {node for head in heads for node in head.nodes}
+    forward, backward = graph.stages
+    for node in reversed(backward.nodes):
+        if node in moved:
+            moved.update(map(graph.producer, node.reads))
+    stages = [
+        replace(forward, nodes=[*forward.nodes, *(x for x in backward.nodes if x in moved)]),
+        replace(backward, nodes=[node for node in backward.nodes if node not in moved]),
+    ]
+    return replace(graph, stages=stages)
 
 
 def _parts(node: Node, numbers: Iterator[int]) -> tuple[list[Node], list[Node]]:

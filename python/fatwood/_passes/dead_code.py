@@ -28,7 +28,8 @@ def _symbols_used(node: Node) -> list[str]:
 def _has_effects(node: Node) -> bool:
     """Other than writes. Other ranks wait for a collective, and a node with no result checks."""
     is_check = not node.results and not node.operator.written
-    return is_check or node.operator.is_random or node.op.startswith("fatwood_comm::")
+    is_awaited = node.op.startswith("fatwood_comm::") and not node.is_pure
+    return is_check or node.operator.is_random or is_awaited
 
 
 def remove(graph: Graph) -> Graph:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,14 +34,29 @@ class Link:
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
-    """A rank's operations and bytes of memory a second, and a link for each axis or for all."""
+    """The speeds that a plan is made for.
+
+    Attributes:
+        flops: A rank's operations a second, in matrix products.
+        memory_bandwidth: The bytes a second that it reads and writes.
+        links: One for each axis, or one for all.
+        node: The seconds that running any op takes, beside its work.
+        overlap: The share of a transfer's time in which a rank computes at full speed.
+    """
 
     flops: float
     memory_bandwidth: float
     links: Sequence[Link]
+    node: float = 1e-6
+    overlap: float = 0.8
 
     def __post_init__(self) -> None:
         _check_speeds(flops=self.flops, memory_bandwidth=self.memory_bandwidth)
+        if not (0 <= self.node < math.inf and 0 <= self.overlap <= 1):
+            raise ValueError(
+                f"node is {self.node} and overlap is {self.overlap}. Give a finite number of "
+                "seconds, and a share from 0 to 1."
+            )
         links = (self.links,) if isinstance(self.links, Link) else tuple(self.links)
         if not links or not all(isinstance(each, Link) for each in links):
             raise TypeError(f"links is {self.links!r}. Give a Link for each axis, or one for all.")
@@ -49,7 +64,9 @@ class Costs:
 
 
 _TYPICAL = {
-    "cpu": Costs(flops=5e10, memory_bandwidth=1e10, links=[Link(bandwidth=1e9, latency=1e-4)]),
+    "cpu": Costs(
+        flops=5e10, memory_bandwidth=1e10, links=[Link(bandwidth=1e9, latency=1e-4)], overlap=0.2
+    ),
     "cuda": Costs(flops=1e14, memory_bandwidth=2e12, links=[Link(bandwidth=5e10, latency=2e-5)]),
 }
 
@@ -60,7 +77,7 @@ def costs_for(placement: Placement, given: Costs | None = None) -> Costs:
     if len(costs.links) not in (1, axes):
         raise ValueError(f"There are {len(costs.links)} links, and {placement} has {axes} axes.")
     links = [*costs.links] * (axes // len(costs.links))
-    return Costs(flops=costs.flops, memory_bandwidth=costs.memory_bandwidth, links=links)
+    return replace(costs, links=links)
 
 
 def boxing_times(

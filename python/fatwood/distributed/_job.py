@@ -219,13 +219,13 @@ def from_first_rank(function: Callable[[], Any]) -> Any:
     return from_each_rank(lambda: function() if rank() == 0 else None)[0]
 
 
-def _connect(ranks: Sequence[int]) -> None:
+def _connect(ranks: Sequence[int], channel: str) -> None:
     """A program that was loaded never opens a connection unless its user has joined a job."""
     if not dist.is_initialized():
         raise RuntimeError("The program talks to other ranks. Call fatwood.distributed.init first.")
-    group(ranks)
+    group(ranks, channel)
 
 
 _LIBRARY = torch.library.Library("fatwood_comm", "FRAGMENT")
-_LIBRARY.define("connect(int[] ranks) -> ()")
+_LIBRARY.define("connect(int[] ranks, str channel) -> ()")
 _LIBRARY.impl("connect", _connect, "CompositeExplicitAutograd")

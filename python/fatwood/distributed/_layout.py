@@ -21,7 +21,10 @@ ABSENT: Shape = (0,)  # The shape of what a rank outside the placement holds.
 
 
 class Placement:
-    """A 1-D or 2-D array of ranks, and the type of device that they use: "cpu" or "cuda"."""
+    """An array of ranks, and the type of device that they use: "cpu" or "cuda".
+
+    It has one axis or two. A pipeline's may have three.
+    """
 
     def __init__(self, type: str, ranks: Any) -> None:
         if type not in ("cpu", "cuda"):
@@ -30,7 +33,7 @@ class Placement:
             grid = np.asarray(ranks)
         except ValueError:
             grid = np.empty(0)
-        if grid.ndim not in (1, 2) or grid.dtype.kind not in "iu" or not grid.size:
+        if grid.ndim not in (1, 2, 3) or grid.dtype.kind not in "iu" or not grid.size:
             raise ValueError(
                 f"The ranks are {ranks!r}. Give a list of integers, or a list of such lists that "
                 "have one length."
@@ -57,8 +60,7 @@ class Placement:
 
     def _position(self, rank: int) -> Shape:
         """Its place along each axis."""
-        index = self._flat.index(rank)
-        return divmod(index, self._shape[1]) if len(self._shape) == 2 else (index,)
+        return tuple(map(int, np.unravel_index(self._flat.index(rank), self._shape)))
 
     def _key(self) -> tuple[str, Shape, Shape]:
         return self._type, self._shape, self._flat
@@ -73,9 +75,11 @@ class Placement:
         return f"placement({self._type!r}, {self.ranks})"
 
 
-def checked(placement: Placement) -> Placement:
+def checked(placement: Placement, most_axes: int = 2) -> Placement:
     if not isinstance(placement, Placement):
         raise TypeError(f"The placement is {placement!r}. Make one with `placement(type, ranks)`.")
+    if len(placement.shape) > most_axes:
+        raise ValueError("The placement has three axes, which only a pipeline takes. Use two.")
     return placement
 
 
@@ -177,6 +181,13 @@ class Layout:
     def local_shape(self, rank: int) -> Shape:
         piece = self.piece(rank)
         return ABSENT if piece is None else sizes_of(piece.box)
+
+    def is_first_holder(self, rank: int) -> bool:
+        """Of its piece."""
+        if rank not in self.placement._flat:
+            return False
+        places = zip(self.codes, self.placement._position(rank), strict=True)
+        return not any(place for code, place in places if code == BROADCAST)
 
     def first_holders(self) -> dict[int, Piece]:
         """Each piece on only the first rank that holds it."""

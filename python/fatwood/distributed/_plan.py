@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING
 import torch
 
 from fatwood import _C
-from fatwood._graph import Graph, file
-from fatwood._passes import Passes, optimize
+from fatwood._graph import file
 from fatwood.distributed import _sizes, _transfer
 from fatwood.distributed._layout import Layout, Placement, Shape
 from fatwood.distributed._tensor import GlobalTensor
 
 if TYPE_CHECKING:
     from fatwood.distributed._planning.artifacts import Artifacts
-    from fatwood.distributed._planning.factors import Tiling
+    from fatwood.distributed._planning.homes import Home
+    from fatwood.distributed._planning.search import Found
     from fatwood.distributed._planning.step import Prepared
+    from fatwood.distributed._planning.task import Task
+
+Tensors = dict[str, torch.Tensor]
 
 
 def in_seconds(seconds: float) -> str:
@@ -35,14 +38,39 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def rows_for(homes: Mapping[str, "Home"], placement: Placement) -> list[tuple[str, ...]]:
+    """Each weight's layout, and that of the optimizer's state if it differs."""
+    rows: list[tuple[str, ...]] = []
+    for name, home in homes.items():
+        axes = len(placement.shape)
+        weight, state = (home.tiling(x[:axes], placement) for x in (home.weight, home.state))
+        apart = f"optimizer {state}" if state != weight else ""
+        rows.append((name, str(list(weight.shape)), str(weight), apart))
+    return rows
+
+
+class Runner(abc.ABC):
+    """Runs this rank's programs."""
+
+    @abc.abstractmethod
+    def run(
+        self, inputs: Sequence[torch.Tensor], symbols: _sizes.Symbols, seed: int, is_last: bool
+    ) -> tuple[list[torch.Tensor], Tensors]:
+        """The whole of each output, and this rank's pieces of the gradients that it has.
+
+        Those count only with `is_last`, when they include those of the runs since the last such.
+        They last until the next run.
+        """
+
+
 class Plan(abc.ABC):
     """What `plan` and `pipeline` return, and a Trainer runs. Print it to see what was chosen.
 
     Attributes:
         placement: Its ranks.
         cost: The seconds that a step of the example's sizes is estimated to take.
-        memory: The bytes that the fullest rank keeps: weights, gradients, the optimizer's state,
-            and what the backward pass needs of the forward pass.
+        memory: The most bytes of tensors that the fullest rank has in such a step: weights,
+            gradients, the optimizer's state, activations and temporaries.
         gap: The fraction of `cost` by which another plan might be better.
     """
 
@@ -55,18 +83,18 @@ class Plan(abc.ABC):
         gap: float,
         artifacts: "Artifacts",
         prepared: "Prepared",
-        homes: Mapping[str, "Tiling"],
+        homes: Mapping[str, tuple["Home", Placement]],
     ) -> None:
         """Private."""
         self.placement, self.cost, self.memory, self.gap = placement, cost, memory, gap
-        self._artifacts, self._homes, step = artifacts, homes, prepared.graph
+        self._artifacts, step = artifacts, prepared.graph
+        self._homes = {name: x.tiling(x.weight, ranks) for name, (x, ranks) in homes.items()}
+        self._states = {name: x.tiling(x.state, ranks) for name, (x, ranks) in homes.items()}
         self._optimizer, self._inputs = artifacts.optimizer, artifacts.inputs
         self._outputs = artifacts.step.stages[0].returned
         self._stored_guards = [node for node in artifacts.step.nodes if node.is_guard]
         self._guards = prepared.guards
         self._weights = {weight.name: weight for weight in step.weights if weight.name in homes}
-        self._gradients = [output.name for output in step.stages[1].outputs]
-        self._is_direct = bool(step.settings.get("direct"))
 
     def show_program(self, rank: int) -> str:
         """The training program of that rank, as text."""
@@ -82,9 +110,18 @@ class Plan(abc.ABC):
         )
         return "\n".join([head, *self._details()])
 
-    def _program(self, rank: int) -> _C.StoredProgram:
-        passes = Passes(direct_kernels=self._is_direct)
-        return file.assemble(optimize(self._lower(rank), passes))
+    def _program(self, rank: int, is_last: bool = True) -> _C.StoredProgram:
+        task, found = self._task_of(rank)
+        return task.program(found, rank, is_last)
+
+    def _optimizer_for(self, rank: int) -> _C.StoredProgram:
+        from fatwood.distributed._planning import optimizer
+
+        task, found = self._task_of(rank)
+        graph = task.sharding(found).optimizer(self.placement._flat).for_rank(task.mesh, rank)
+        # Of the ranks that hold a piece of a gradient, the first counts it.
+        layouts = (self._states[name].layout for name in optimizer.trained_by(self._optimizer))
+        return file.assemble(optimizer.counting(graph, [x.is_first_holder(rank) for x in layouts]))
 
     def _fingerprint(self) -> str:
         given = [*self._inputs, *self._weights.values()]
@@ -107,14 +144,14 @@ class Plan(abc.ABC):
     def _piece_of_input(
         self, name: str, given: torch.Tensor, symbols: _sizes.Symbols
     ) -> torch.Tensor:
-        """What `_run` takes on this rank: by default the whole."""
+        """What a runner takes on this rank: by default the whole."""
         if not isinstance(given, GlobalTensor):
             return given
         whole = Layout.whole(given.shape, self.placement)
         return _transfer.convert(given._piece(), given._layout, whole)
 
     @abc.abstractmethod
-    def _lower(self, rank: int) -> Graph: ...
+    def _task_of(self, rank: int) -> tuple["Task", "Found"]: ...
 
     @abc.abstractmethod
     def _signature(self) -> object:
@@ -128,11 +165,5 @@ class Plan(abc.ABC):
         """One for the eval step, with the weights where they are. Every rank calls this."""
 
     @abc.abstractmethod
-    def _run(
-        self,
-        program: _C.RankProgram,
-        inputs: Sequence[torch.Tensor],
-        symbols: _sizes.Symbols,
-        seed: int,
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        """The whole of each output, and this rank's piece of each of `_gradients`."""
+    def _runner(self, pieces: Tensors) -> Runner:
+        """On this rank's pieces of the weights."""

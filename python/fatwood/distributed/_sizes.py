@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fatwood._graph import Given, Graph, Node, Value, file
 from fatwood._graph.expressions import Expression, evaluate
-from fatwood.distributed._layout import Codes, Placement, Shape
+from fatwood.distributed._layout import Shape
 
 Symbols = Mapping[str, int]
 
@@ -27,18 +27,6 @@ def product(factors: Iterable[Expression]) -> Expression:
         return scale
     terms = rest if scale == 1 else [scale, *rest]
     return terms[0] if len(terms) == 1 else ("*", *terms)
-
-
-def of_piece(
-    shape: Iterable[Expression], placement: Placement, codes: Codes, rank: int
-) -> list[Expression]:
-    """As `Layout.local_shape`."""
-    sizes = list(shape)
-    for code, count, place in zip(codes, placement.shape, placement._position(rank), strict=True):
-        if code >= 0:
-            size = "//", ("+", sizes[code], count - 1 - place), count
-            sizes[code] = evaluate(size, {}) if isinstance(sizes[code], int) else size
-    return sizes
 
 
 def bind(inputs: Sequence[Given], shapes: Sequence[Shape]) -> dict[str, int]:

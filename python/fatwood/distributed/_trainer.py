@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from fatwood import _C, _build, _trees
-from fatwood._graph import file
 from fatwood._graph.values import torch_name
 from fatwood.distributed import _job, _sizes
 from fatwood.distributed._checkpoints import sharded as folders
-from fatwood.distributed._plan import Plan
+from fatwood.distributed._layout import ABSENT
+from fatwood.distributed._plan import Plan, Runner, Tensors
 from fatwood.distributed._tensor import GlobalTensor
 from fatwood.profiler import span
 from fatwood.training._arrays import Array, to_tensor
@@ -59,7 +59,6 @@ class Trainer:
     ) -> None:
         _build.require_training_apis("distributed.Trainer")
         from fatwood.distributed._checkpoints.state import State
-        from fatwood.distributed._planning import optimizer
 
         if not isinstance(plan, Plan):
             raise TypeError("The plan must come from distributed.plan or distributed.pipeline.")
@@ -72,18 +71,21 @@ class Trainer:
         self._state = State(
             plan, Path(checkpoint), Path(pretrained) if pretrained else None, rename
         )
-        self._sums: list[torch.Tensor] | None = None  # Of the gradients that `accumulate` has left.
-        self._training = plan, self._load(plan._program)
-        self._evaluation: tuple[Plan, _C.RankProgram | None] | None = None
-        self._optimizer = self._load(
-            lambda rank: file.assemble(optimizer.lower(plan._optimizer, plan._homes, rank, ranks))
-        )
+        self._has_accumulated = False
+        self._training = plan, self._load(plan)
+        self._evaluation: tuple[Plan, Runner | None] | None = None
+        self._optimizer = None
+        if _job.rank() in ranks:
+            program = plan._optimizer_for(_job.rank())
+            self._optimizer = _C.RankProgram(program, str(self._device), self._state.pieces)
 
-    def _load(self, make: Callable[[int], _C.StoredProgram]) -> "_C.RankProgram | None":
+    def _load(self, plan: Plan) -> Runner | None:
         """None on a rank that the plan does not use."""
-        if _job.rank() not in self._plan.placement._flat:
+        if _job.rank() not in plan.placement._flat:
             return None
-        return _C.RankProgram(make(_job.rank()), str(self._device), self._state.pieces)
+        task, found = plan._task_of(_job.rank())
+        task.agree(found)
+        return plan._runner(self._state.pieces)
 
     @property
     def steps(self) -> int:
@@ -119,10 +121,11 @@ class Trainer:
         self,
         call: str,
         plan: Plan,
-        program: "_C.RankProgram | None",
+        runner: Runner | None,
         inputs: Sequence[_Input],
         named: Mapping[str, _Input],
-    ) -> tuple[Any, list[torch.Tensor]]:
+        is_last: bool = True,
+    ) -> tuple[Any, Tensors]:
         """What the call returns, and this rank's pieces of the gradients."""
         given = _trees.bind([x.name for x in plan._inputs], inputs, named)
         tensors = [
@@ -141,11 +144,11 @@ class Trainer:
             pieces.append(piece.to("cpu" if input.on_host else self._device))
 
         everyone, ranks = _job.everyone(), plan.placement._flat
-        gradients: list[torch.Tensor] = []
-        if program:
+        gradients: Tensors = {}
+        if runner:
             turn = self._state.train_steps * len(everyone) + _job.rank()
             seed = (self._state.seed + turn * _SEED_STRIDE) % 2**62  # Micro-batches count on.
-            outputs, gradients = plan._run(program, pieces, symbols, seed)
+            outputs, gradients = runner.run(pieces, symbols, seed, is_last)
         else:
             outputs = [
                 torch.empty(_sizes.shape_at(x.shape, symbols), dtype=x.dtype, device=self._device)
@@ -156,22 +159,22 @@ class Trainer:
         return outputs[0] if len(outputs) == 1 else tuple(outputs), gradients
 
     def _train(
-        self, call: str, inputs: Sequence[_Input], named: Mapping[str, _Input]
-    ) -> tuple[Any, list[torch.Tensor]]:
-        """The gradients include those that were accumulated."""
-        outputs, gradients = self._run(call, *self._training, inputs, named)
+        self, call: str, inputs: Sequence[_Input], named: Mapping[str, _Input], is_last: bool
+    ) -> tuple[Any, Tensors]:
+        found = self._run(call, *self._training, inputs, named, is_last)
         self._state.train_steps += 1
-        if self._sums is not None:
-            gradients = [total.add_(x) for total, x in zip(self._sums, gradients, strict=True)]
-        return outputs, gradients
+        self._has_accumulated = not is_last
+        return found
 
-    def _update(self, program: _C.RankProgram, gradients: list[torch.Tensor]) -> None:
-        by_name = dict(zip(self._plan._gradients, gradients, strict=True))
+    def _update(self, program: _C.RankProgram, gradients: Tensors) -> None:
         taken: list[torch.Tensor] = []
         memories = set()
         for input in self._plan._optimizer.stages[0].inputs:
+            if input.name not in gradients:  # It is another stage's.
+                taken.append(torch.empty(ABSENT, dtype=input.value.dtype, device=self._device))
+                continue
             # Clipping changes them in place, and two parameters may have been given one gradient.
-            gradient = by_name[input.name].contiguous()
+            gradient = gradients[input.name].contiguous()
             taken.append(gradient.clone() if gradient.data_ptr() in memories else gradient)
             memories.add(gradient.data_ptr())
         run = program.start(0)
@@ -184,8 +187,7 @@ class Trainer:
         Each input is a global tensor, or the whole batch on every rank. Every rank gets the loss,
         or a tuple if the artifacts have further outputs.
         """
-        outputs, gradients = self._train("a step", inputs, named)
-        self._sums = None
+        outputs, gradients = self._train("a step", inputs, named, True)
         if self._optimizer:
             with span("optimizer"):
                 self._update(self._optimizer, gradients)
@@ -194,17 +196,14 @@ class Trainer:
 
     def accumulate(self, /, *inputs: _Input, **named: _Input) -> Any:
         """As `step`, without the optimizer. The next step adds these gradients to its own."""
-        outputs, gradients = self._train("an accumulation", inputs, named)
-        # Two parameters may have been given one gradient.
-        self._sums = [each.clone() for each in gradients] if self._sums is None else gradients
-        return outputs
+        return self._train("an accumulation", inputs, named, False)[0]
 
     def evaluate(self, /, *inputs: _Input, **named: _Input) -> Any:
         """As `step`, with the model in eval mode and no training. The first call plans that."""
         if not self._evaluation:
             _job.agree("an evaluation", _job.everyone())
             plan = self._plan._for_evaluation()
-            self._evaluation = plan, self._load(plan._program)
+            self._evaluation = plan, self._load(plan)
         return self._run("an evaluation", *self._evaluation, inputs, named)[0]
 
     def save_checkpoint(
@@ -218,7 +217,7 @@ class Trainer:
         with_optimizer, is_sharded = bool(include_optimizer_state), bool(sharded)
         call = f"save_checkpoint(include_optimizer_state={with_optimizer}, sharded={is_sharded})"
         _job.agree(call, _job.everyone())
-        if with_optimizer and self._sums is not None:
+        if with_optimizer and self._has_accumulated:
             raise RuntimeError(
                 "The checkpoint would lack the accumulated gradients. Save after `step`."
             )

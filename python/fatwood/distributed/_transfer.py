@@ -1,12 +1,9 @@
 """Runs this rank's part of a boxing."""
 
-import functools
-
-import numpy as np
 import torch
 
 from fatwood.distributed import _boxing, _job
-from fatwood.distributed._layout import Codes, Layout, Placement, Shape
+from fatwood.distributed._layout import Layout
 
 
 def _run(
@@ -33,39 +30,3 @@ def convert(local: torch.Tensor, source: Layout, target: Layout) -> torch.Tensor
 def equalize(local: torch.Tensor, layout: Layout) -> torch.Tensor:
     """Where ranks ought to hold the same piece, they get that of the first of them."""
     return _run(local, _boxing.from_first_holders(layout), layout, layout)
-
-
-def _box(
-    local: torch.Tensor,
-    shape: list[int],
-    ranks: list[int],
-    mesh: list[int],
-    source: list[int],
-    target: list[int],
-    equalizes: bool,
-) -> torch.Tensor:
-    """For a plan's program, whose ranks have agreed on the sizes already."""
-    boxing = _planned(
-        tuple(shape), tuple(ranks), tuple(mesh), tuple(source), tuple(target), equalizes
-    )
-    result = local
-    for call in boxing.calls_of(_job.rank()):
-        result = getattr(torch.ops.fatwood_comm, call.op)(result, *call.arguments)
-    return result.clone() if result is local else result
-
-
-@functools.lru_cache(maxsize=4096)
-def _planned(
-    shape: Shape, ranks: Shape, mesh: Shape, source: Codes, target: Codes, equalizes: bool
-) -> _boxing.Boxing:
-    placement = Placement("cpu", np.reshape(ranks, mesh))
-    before, after = (Layout(shape, placement, codes) for codes in (source, target))
-    return _boxing.from_first_holders(before) if equalizes else _boxing.between(before, after)
-
-
-_LIBRARY = torch.library.Library("fatwood_comm", "FRAGMENT")
-_LIBRARY.define(
-    "box(Tensor self, int[] shape, int[] ranks, int[] mesh, int[] source, int[] target, "
-    "bool equalizes) -> Tensor"
-)
-_LIBRARY.impl("box", _box, "CompositeExplicitAutograd")

@@ -48,7 +48,7 @@ def _within(limit: int, options: Sequence[choices.Option], replays: Replays, ste
 
     def graph_for(option: choices.Option) -> Graph:
         graph = replays.graph_keeping(option.kept).with_settings(keeps_to_plan=True)
-        measured[option] = footprint.held + max(option.peak, footprint.working_bytes(graph))
+        measured[option] = footprint.held + max(option.peak, footprint.working(graph).peak)
         return graph
 
     for option in options:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -38,6 +39,13 @@ class Step:
     on_cpu: bool = True
 
 
+class Working(NamedTuple):
+    """Both include the arena, which a Module keeps."""
+
+    peak: int
+    waiting: int  # Between the forward pass and the backward pass.
+
+
 class Footprint:
     """`held` is what no recomputation changes: the weights, their moments and the inputs."""
 
@@ -51,8 +59,7 @@ class Footprint:
         held = [*(given.value for given in graph.given), *trained * step.moments, *copied]
         self.held = sum(map(sizes.bytes_of, held))
 
-    def working_bytes(self, graph: Graph) -> int:
-        """The arena, which a Module keeps, and the most that lies outside it at once."""
+    def working(self, graph: Graph) -> Working:
         arena, placed = 0, set[Value]()
         if self._on_cpu and graph.settings.get("direct"):
             arena, flags = _C.planned_memory(file.write(graph), self._sizes.symbols)
@@ -75,11 +82,12 @@ class Footprint:
                     changes[time] += self._sizes.bytes_of(value)
                     changes[last[memory_of(value)] + 1] -= self._sizes.bytes_of(value)
         changes[end] += self._copied_gradients(graph, placed)
-        return arena + max(itertools.accumulate(changes)) + _SMALL_SCRATCH
+        waiting = sum(changes[: len(graph.stages[0].nodes)])
+        return Working(arena + max(itertools.accumulate(changes)) + _SMALL_SCRATCH, arena + waiting)
 
     def _passing_bytes(self, node: Node, placed: set[Value], graph: Graph) -> int:
         """Room for what its kernel may hold while it runs, whichever the processor chooses."""
-        if node.views or node.op == FUSED:
+        if node.views or node.op == FUSED or node.op.startswith(("aten::empty.", "fatwood_comm::")):
             return 0
         if "form" in node.arguments:  # A quantised weight is read where it lies.
             return self._sizes.bytes_of(node.reads[0])

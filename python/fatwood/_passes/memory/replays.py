@@ -36,7 +36,7 @@ def _core_ops() -> frozenset[str]:
 
 def _is_known(node: Node) -> bool:
     """Any other op may draw, keep state or change its arguments without saying so."""
-    return node.is_guard or node.op.startswith("aten::") or node.op in _core_ops()
+    return node.is_guard or node.op.startswith("aten::") or node.op in _core_ops() or node.is_pure
 
 
 def _statistics_of(node: Node) -> list[Value]:
@@ -58,8 +58,11 @@ class Replays:
         saved: The forward stage's memories that the backward stage reads.
     """
 
-    def __init__(self, graph: Graph, sizes: Sizes) -> None:
+    def __init__(
+        self, graph: Graph, sizes: Sizes, cost: Callable[[Node], float] | None = None
+    ) -> None:
         self.graph, self.sizes = graph, sizes
+        self._cost = cost or functools.partial(cost_of, sizes=sizes)
         self.memory = functools.cache(graph.aliases.memory)
         forward, backward = graph.stages
         self.bytes = {
@@ -78,7 +81,7 @@ class Replays:
         }
         read = {self.memory(value) for node in backward.nodes for value in node.reads}
         self.saved = read & self._makers.keys()
-        self.forward_cost = sum(cost_of(node, sizes) for node in forward.nodes)
+        self.forward_cost = sum(map(self._cost, forward.nodes))
 
     def _changed_by(self, node: Node) -> set[Memory]:
         return set(map(self.memory, node.changes if _is_known(node) else node.reads))
@@ -106,7 +109,7 @@ class Replays:
             nodes = [self.graph.nodes[time] for time in replay.times]
             read = dict.fromkeys(self.memory(value) for node in nodes for value in node.reads)
             replay.reads = [memory for memory in read if makers.get(memory, replay) is not replay]
-            replay.cost = sum(cost_of(node, self.sizes) for node in nodes)
+            replay.cost = sum(map(self._cost, nodes))
         return makers
 
     def _is_possible(self, replay: Replay) -> bool:

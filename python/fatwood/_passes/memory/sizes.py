@@ -1,7 +1,7 @@
 """The sizes of a graph's values, for inputs of some shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fatwood._graph import Graph, Node, Value
 from fatwood._graph.expressions import Expression, evaluate
@@ -17,6 +17,12 @@ class Sizes:
                 if isinstance(size, str):
                     self.symbols.setdefault(size, example)
         self._known: dict[tuple[Expression, ...], list[int] | None] = {}
+
+    @classmethod
+    def at(cls, graph: Graph, symbols: Mapping[str, int]) -> "Sizes":
+        sizes = cls(graph, ())
+        sizes.symbols.update(symbols)
+        return sizes
 
     def _evaluated(self, expressions: tuple[Expression, ...]) -> list[int] | None:
         if expressions not in self._known:

@@ -37,7 +37,7 @@ class State:
         self._plan, self._path, self._device = plan, path, _job.device_for(plan.placement.type)
         moments = [weight for weight in plan._optimizer.weights if weight.role == "moment"]
         self._held = {x.name: x for x in [*plan._weights.values(), *moments]}
-        self._homes = {name: plan._homes[parameter_of(x)] for name, x in self._held.items()}
+        self._homes = plan._homes | {x.name: plan._states[parameter_of(x)] for x in moments}
         self.pieces: dict[str, torch.Tensor] = {}
 
         tensors: dict[str, torch.Tensor] = {}
@@ -53,7 +53,7 @@ class State:
         self._take(facts)
         stored = [x for x in self._held if facts["optimizer"] or x in plan._weights]
         lacking = _job.from_first_rank(lambda: self._lacking(kinds, stored, facts["base"]))
-        if pretrained and not self.train_steps:
+        if pretrained and not (self.train_steps or self.optimizer_steps):
             _job.from_each_rank(lambda: self._read_pretrained(pretrained, rename, lacking))
         elif lacking:
             raise ValueError(
@@ -66,7 +66,8 @@ class State:
         else:
             self.pieces |= {name: self._spread(name, tensors.pop(name, None)) for name in stored}
         for moment in (moment for moment in moments if moment.name not in self.pieces):
-            self.pieces[moment.name] = torch.zeros_like(self.pieces[parameter_of(moment)])
+            shape, dtype = self._homes[moment.name].local_shape(_job.rank()), moment.value.dtype
+            self.pieces[moment.name] = torch.zeros(shape, dtype=dtype, device=self._device)
 
     def _take(self, facts: Mapping[str, Any]) -> None:
         self._weights: list[dict[str, Any]] = facts["weights"]

@@ -1,9 +1,10 @@
 """Writes cross-entropy as a sum over the batch, divided by a weight that its labels alone give.
 
-Micro-batches have different numbers of labels that count, or none, so their means do not add up.
+Ranks and micro-batches have different numbers of labels that count, or none, so their means do not
+add up.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import torch
@@ -13,6 +14,7 @@ from fatwood._graph.values import Operand
 from fatwood.distributed._decompositions import MEAN, SUM
 
 _COUNTING = ("aten::nll_loss_forward", "aten::nll_loss2d_forward")
+_SPREADING = ("aten::nll_loss_backward", "aten::nll_loss2d_backward")
 
 
 def _parts(node: Node, numbers: Iterator[int]) -> list[Node]:
@@ -46,11 +48,30 @@ def _parts(node: Node, numbers: Iterator[int]) -> list[Node]:
     return made
 
 
-def with_counts_apart(graph: Graph) -> Graph:
-    (forward, backward), numbers = graph.stages, graph.unused_numbers()
-    nodes = [
-        part
-        for node in forward.nodes
-        for part in (_parts(node, numbers) if node.op in _COUNTING else [node])
+def _gradient(node: Node, numbers: Iterator[int]) -> list[Node]:
+    """With no label that counts it is zero, so the divisor is then 1."""
+    given = node.arguments
+    if given["reduction"] != MEAN:
+        return [node]
+    total = given["total_weight"]
+    is_zero = Value(next(numbers), torch.bool, ())
+    divisor, seed = (Value(next(numbers), total.dtype, ()) for _ in range(2))
+    calls = [
+        ("aten::eq.Scalar", [total, 0], is_zero),
+        ("aten::masked_fill.Scalar", [total, is_zero, 1], divisor),
+        ("aten::div.Tensor", [given["grad_output"], divisor], seed),
+        (node.op, [*{**given, "grad_output": seed, "reduction": SUM}.values()], node.defines[0]),
     ]
-    return replace(graph, stages=[replace(forward, nodes=nodes), backward])
+    return [replace(node, op=op, args=args, kwargs={}, results=[x]) for op, args, x in calls]
+
+
+def with_counts_apart(graph: Graph, types: Container[torch.dtype] | None = None) -> Graph:
+    """For scores of those types, by default all."""
+    numbers = graph.unused_numbers()
+
+    def rewrite(node: Node) -> list[Node]:
+        write = _parts if node.op in _COUNTING else _gradient if node.op in _SPREADING else None
+        is_taken = write and (types is None or node.arguments["self"].dtype in types)
+        return write(node, numbers) if write and is_taken else [node]
+
+    return graph.rewritten(rewrite)

@@ -51,6 +51,16 @@ def without_data(value: Value, symbols: _sizes.Symbols) -> torch.Tensor:
     return torch.empty(_sizes.shape_at(value.shape, symbols), dtype=value.dtype, device="meta")
 
 
+def form_of(node: Node) -> str:
+    """Equal for nodes that differ only in which tensors they take, as those of equal layers do."""
+
+    def described(leaf: Operand) -> Any:
+        return (leaf.dtype, leaf.shape) if isinstance(leaf, Value) else leaf
+
+    operands = [node.args, list(node.kwargs.values()), node.results]
+    return repr((node.op, list(node.kwargs), mapped(operands, described)))
+
+
 def call_of(
     node: Node, symbols: _sizes.Symbols, stand_in: Callable[[Value], Any] | None = None
 ) -> Call:

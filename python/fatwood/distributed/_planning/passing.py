@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 
 from fatwood import _C
-from fatwood._graph import Value
+from fatwood._graph import Graph, Value
 from fatwood.distributed import _job
 from fatwood.distributed._layout import balanced
 from fatwood.distributed._planning import micro
 from fatwood.distributed._planning.channel import Channel
-from fatwood.distributed._planning.stages import Stage
+from fatwood.distributed._planning.stages import PASSED
 from fatwood.distributed._sizes import Symbols, shape_at
 from fatwood.profiler import span
 
@@ -103,62 +103,53 @@ def schedule(stage: int, count: int, micro_batches: int) -> Iterator[tuple[str, 
 
 
 class Relay:
-    """This rank's stage of one replica, whose stages are on `ranks`."""
+    """This rank's stage in one line of ranks, which has one for each stage."""
 
-    def __init__(
-        self,
-        program: _C.RankProgram,
-        stage: Stage,
-        ranks: Sequence[int],
-        device: torch.device,
-        seed: int,
-    ) -> None:
-        self._program, self._stage, self._seed = program, stage, seed
-        self._index, self._count = ranks.index(_job.rank()), len(ranks)
+    def __init__(self, stage: Graph, ranks: Sequence[int], device: torch.device) -> None:
+        self._stage, self._index, self._count = stage, ranks.index(_job.rank()), len(ranks)
         self._channels = {}  # By their direction, and the stage at the other end.
         for other in (x for x in (self._index - 1, self._index + 1) if 0 <= x < len(ranks)):
             first, second = (ranks[i] for i in sorted((self._index, other)))
             self._channels["forward", other] = Channel(first, second, "forward", device)
             self._channels["backward", other] = Channel(second, first, "backward", device)
 
-    def _arrivals(self, phase: str, part: Part, skipped: int) -> list[torch.Tensor]:
-        source = self._channels.get((phase, self._index + (-1 if phase == "forward" else 1)))
-        inputs = self._stage.program.stages[phase == "backward"].inputs[skipped:]
-        values = [replace(x.value, shape=shape_at(x.value.shape, part.symbols)) for x in inputs]
-        return source.receive(values) if source else []
+    def _channel(self, phase: str, way: int) -> Channel | None:
+        """With a `way` of 1 to the stage that follows in that phase, and -1 from the one before."""
+        return self._channels.get((phase, self._index + (way if phase == "forward" else -way)))
+
+    def _arrivals(self, phase: str, part: Part) -> list[torch.Tensor]:
+        if not (source := self._channel(phase, -1)):
+            return []
+        inputs = self._stage.stages[phase == "backward"].inputs
+        values = [given.value for given in inputs if given.name.startswith(PASSED)]
+        return source.receive([replace(x, shape=shape_at(x.shape, part.symbols)) for x in values])
 
     def run(
         self,
         parts: Sequence[Part],
-        inputs: Sequence[list[torch.Tensor]],
+        start: Callable[[int], tuple[_C.RankRun, list[torch.Tensor]]],
         take: Callable[[Part, list[torch.Tensor]], None],
         title: str,
-        goes_back: bool = False,
-    ) -> dict[str, torch.Tensor]:
-        """The sums of this stage's gradients. The last stage gives the outputs to `take`."""
-        index, trained, runs = self._index, self._stage.trained, {}
-        sums: dict[str, torch.Tensor] = {}
-        for phase, turn in schedule(index, self._count, len(parts)):
+        goes_back: bool,
+    ) -> None:
+        """`start` gives the nth part's run and inputs. `take` gets the last stage's outputs."""
+        runs = {}
+        for phase, turn in schedule(self._index, self._count, len(parts)):
             part, is_forward = parts[turn], phase == "forward"
             if not (is_forward or goes_back):
                 continue
-            given = self._arrivals(phase, part, len(inputs[turn]) * is_forward)
-            with span(f"stage {index} {title if is_forward else phase} {turn}"):
+            given = self._arrivals(phase, part)
+            with span(f"stage {self._index} {title if is_forward else phase} {turn}"):
                 if is_forward:
-                    runs[turn] = self._program.start(self._seed + turn)
-                    leaving = runs[turn].next_stage(inputs[turn] + given)
-                    if not goes_back:
-                        del runs[turn]
-                else:
-                    leaving = runs.pop(turn).next_stage(given)
-                    for name, gradient in zip(trained * part.counts, leaving, strict=False):
-                        sums[name] = sums[name].add_(gradient) if name in sums else gradient.clone()
-                    leaving = leaving[len(trained) :]
-            if target := self._channels.get((phase, index + (1 if is_forward else -1))):
+                    runs[turn], inputs = start(turn)
+                    given = inputs + given
+                leaving = runs[turn].next_stage(given)
+                if not (is_forward and goes_back):
+                    del runs[turn]
+            if target := self._channel(phase, 1):
                 target.send(leaving)
                 target.settle(self._count)
             elif is_forward and part.counts:
                 take(part, leaving)
         for channel in self._channels.values():
             channel.settle()
-        return sums

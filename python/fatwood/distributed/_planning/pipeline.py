@@ -1,20 +1,54 @@
-"""Plans in which micro-batches pass through stages. passing.py runs them."""
+"""Plans in which micro-batches pass through stages, each of which is sharded among its ranks."""
 
+import collections
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from fatwood import _C
-from fatwood._graph import Given, Graph, Node, file
+from fatwood._graph import Given, Node
 from fatwood.distributed import _job, _sizes
 from fatwood.distributed._costs import Costs
-from fatwood.distributed._layout import Layout, Placement, Shape
-from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
-from fatwood.distributed._planning import buckets, micro, optimizer, passing, stages, step
+from fatwood.distributed._layout import BROADCAST, Placement, Shape, largest_piece
+from fatwood.distributed._plan import Plan, Runner, Tensors, in_bytes, in_seconds, rows_for, table
+from fatwood.distributed._planning import micro, pins, stages, step, sums
 from fatwood.distributed._planning.artifacts import Artifacts
-from fatwood.distributed._planning.factors import Tiling
-from fatwood.profiler import span
+from fatwood.distributed._planning.factors import finer
+from fatwood.distributed._planning.homes import Home
+from fatwood.distributed._planning.mesh import Mesh
+from fatwood.distributed._planning.search import Found, NoRoomError
+from fatwood.distributed._planning.stage_runner import Pipeline, StageRunner
+from fatwood.distributed._planning.task import Task, Wishes, solved_once
+
+
+def _prepared(
+    artifacts: Artifacts, shapes: Sequence[Shape], grid: Placement, micro_batches: int
+) -> tuple[step.Prepared, micro.MicroStep | None, dict[str, int]]:
+    """With the sizes of the largest micro-batch."""
+    example, parts = _sizes.of_example(artifacts.step, shapes), micro_batches * grid.shape[1]
+    is_sharded = grid.shape[2] > 1
+    if parts == 1:
+        return step.prepare(artifacts.step, example, grid.type, is_sharded), None, example
+    own = micro.micro_step(artifacts.step, shapes, parts)
+    rows = example[own.batch[0]]
+    example[micro.ROWS] = -(-rows // parts)
+    varying = example | {micro.ROWS: max(example[micro.ROWS], min(rows, 2))}
+    prepared = step.prepare(own.graph, varying, grid.type, is_sharded)
+    prepared.guards.extend(Node.guard(("==", x, own.batch[0]), "the batch size") for x in own.batch)
+    return prepared, own, example
+
+
+def _read_pins(
+    given: Mapping[str, object], named: Sequence[Given], placement: Placement
+) -> pins.Pins:
+    """They have an sbp for each axis but that of the stages."""
+    if not given:
+        return {}
+    if len(placement.shape) == 1:
+        raise ValueError("Each stage has one rank, so there is nothing to pin. Leave out `pins`.")
+    found = pins.read(given, named, Placement(placement.type, placement.ranks[0]))
+    return {key: (*codes, BROADCAST)[:2] for key, codes in found.items()}
 
 
 class PipelinePlan(Plan):
@@ -25,149 +59,149 @@ class PipelinePlan(Plan):
         placement: Placement,
         costs: Costs,
         micro_batches: int,
-        holders: stages.Holders | None = None,
+        wishes: Wishes,
+        trained: "PipelinePlan | None" = None,
     ) -> None:
-        """`holders` are the weights' stages, if another plan has chosen them."""
-        self._grid: list[list[int]] = np.reshape(placement._flat, (placement.shape[0], -1)).tolist()
-        self._micro_batches, count = micro_batches, len(self._grid)
-        self._shapes, self._costs = shapes, costs
-        self._parts = micro_batches * len(self._grid[0])
-        example, self._micro = _sizes.of_example(artifacts.step, shapes), None
-        if self._parts == 1:
-            prepared = step.prepare(artifacts.step, example, placement.type, False)
-        else:
-            self._micro = own = micro.micro_step(artifacts.step, shapes, self._parts)
-            rows = example[own.batch[0]]
-            example[micro.ROWS] = -(-rows // self._parts)
-            varying = example | {micro.ROWS: max(example[micro.ROWS], min(rows, 2))}
-            prepared = step.prepare(own.graph, varying, placement.type, False)
-            prepared.guards.extend(
-                Node.guard(("==", name, own.batch[0]), "the batch size") for name in own.batch
-            )
-        self._totals = self._micro.totals if self._micro else []
-        self._stages = stages.cut(prepared.graph, count, costs, example, holders)
-        backward = prepared.graph.stages[1]
+        """With `trained`, it is for the eval step of that plan."""
+        self._shapes, self._costs, self._wishes = shapes, costs, wishes
+        ranks = np.reshape(placement._flat, (*placement.shape, 1, 1)[:3])
+        grid, (count, _, width) = Placement(placement.type, ranks), ranks.shape
+        prepared, own, example = _prepared(artifacts, shapes, grid, micro_batches)
+        self._pipeline = Pipeline(grid, micro_batches, own, artifacts.step.stages[0].returned)
 
-        self._holders, homes = {}, {}
-        for weight in (weight for weight in prepared.graph.weights if weight.role != "constant"):
-            held = [index for index, stage in enumerate(self._stages) if _holds(stage, weight)]
-            self._holders[weight.name] = held or [0]
-            ranks = Placement(placement.type, [x for i in held or [0] for x in self._grid[i]])
-            homes[weight.name] = Tiling.plain(Layout.whole(weight.value.shape, ranks))
-        trained = (output.name for output in backward.outputs)
-        copies = dict.fromkeys(trained, 2 + optimizer.moments_per_parameter(artifacts.optimizer))
-        self._memories = [
-            sum(x.value.nbytes * copies.get(x.name, 1) for x in stage.program.weights)
-            + stage.kept_bytes * min(count - index, micro_batches)
-            for index, stage in enumerate(self._stages)
-        ]
-        times = [each.seconds + each.forward_seconds * bool(self._totals) for each in self._stages]
-        # After the last micro-batch, replicas add up their gradients and the optimizer runs.
-        per_byte = 2 * (1 - 1 / len(self._grid[0])) / costs.links[-1].bandwidth
-        per_byte += (2 * max(copies.values(), default=1) - 1) / costs.memory_bandwidth
-        trained_bytes = max(
-            sum(x.value.nbytes for x in stage.program.weights if x.name in copies)
-            for stage in self._stages
+        together = replace(
+            costs, flops=costs.flops * width, memory_bandwidth=costs.memory_bandwidth * width
         )
+        graphs = stages.cut(prepared.graph, count, together, example, trained._holders if trained else None)
+        self._holders: dict[str, list[int]] = collections.defaultdict(list)
+        for index, graph in enumerate(graphs):
+            for weight in (weight for weight in graph.weights if weight.role != "constant"):
+                self._holders[weight.name].append(index)
+        inner = replace(costs, links=[*costs.links, costs.links[-1], costs.links[-1]][1:3])
+        self._tasks = [
+            Task(
+                graph,
+                example | {sums.COUNTS: 1, sums.DIVISOR: 1},
+                Mesh(
+                    Placement(grid.type, ranks[i]),
+                    inner,
+                    micro_batches,
+                    min(count - i, micro_batches),
+                ),
+                None if trained else artifacts.optimizer,
+                trained._found[i].homes if trained else {},
+                wishes,
+            )
+            for i, graph in enumerate(graphs)
+        ]
+        named = [weight for weight in prepared.graph.weights if weight.role != "constant"]
+        pinned = _read_pins(wishes.pins, named, placement)
+        claim = f"a pipeline of {len(prepared.graph.nodes)} nodes, for {shapes} in {micro_batches}"
+        self._found: list[Found] = solved_once(claim, placement, lambda: self._solve(pinned))
+
+        homes = {}
+        for name, held in self._holders.items():
+            homes[name] = self._found[held[0]].homes[name], Placement(grid.type, ranks[held])
+        times = list(map(self._seconds_of, range(count)))
         super().__init__(
             placement=placement,
-            cost=sum(times) + (micro_batches - 1) * max(times) + trained_bytes * per_byte,
-            memory=max(self._memories),
+            cost=sum(times) + (micro_batches - 1) * max(times) + self._last_seconds(),
+            memory=max(found.figures.memory for found in self._found),
             gap=1 - sum(times) / count / max(times),
             artifacts=artifacts,
             prepared=prepared,
             homes=homes,
         )
 
-    def _position(self, rank: int) -> tuple[int, int]:
-        """Its stage and its replica."""
-        return divmod(self.placement._flat.index(rank), len(self._grid[0]))
+    def _is_shared(self, name: str) -> bool:
+        return len(self._holders[name]) > 1
 
-    def _lower(self, rank: int) -> Graph:
-        return self._stages[self._position(rank)[0]].program
+    def _solve_each(self, pinned: pins.Pins, shared: dict[str, Home]) -> list[Found]:
+        """A weight that stages share has the home that the first of them gives it."""
+        answers, errors = [], []
+        for index, task in enumerate(self._tasks):
+            names = [x.name for x in task.step.weights if x.name in shared]
+            self._tasks[index] = task = task.settling({name: shared[name] for name in names})
+            try:
+                answers.append(task.solve(pinned, False))
+                shared |= {k: x for k, x in answers[-1].homes.items() if self._is_shared(k)}
+            except NoRoomError as error:
+                errors.append(error)
+        if errors:
+            raise max(errors, key=lambda error: error.least)
+        return answers
+
+    def _solve(self, pinned: pins.Pins) -> list[Found]:
+        unsettled = list(self._tasks)
+        try:
+            return self._solve_each(pinned, {})
+        except NoRoomError:
+            if not any(map(self._is_shared, self._holders)):
+                raise
+        self._tasks, smallest = unsettled, dict[str, Home]()
+        for task in reversed(self._tasks):
+            smallest |= {k: x for k, x in task.smallest_homes(pinned).items() if self._is_shared(k)}
+        return self._solve_each(pinned, smallest)
+
+    def _seconds_of(self, index: int) -> float:
+        """For one micro-batch, with what that stage waits for its inputs."""
+        task, figures, link = self._tasks[index], self._found[index].figures, self._costs.links[0]
+        arriving = [x.value for x in task.step.given if x.name.startswith(stages.PASSED)]
+        size = sum(_sizes.bytes_at(value, task.example) for value in arriving)
+        has_totals = bool(self._pipeline.micro and self._pipeline.micro.totals)
+        waiting = link.latency * len(arriving) + size / link.bandwidth
+        return figures.passes + figures.forward * has_totals + waiting
+
+    def _last_seconds(self) -> float:
+        """After the last micro-batch, gradients are added up and the optimizer runs."""
+        task, size = self._tasks[-1], 0
+        for weight in (x for x in task.step.weights if x.role == "parameter"):
+            home = self._found[-1].homes[weight.name]
+            elements = largest_piece(finer(home.factored), task.mesh.shape, home.state)
+            size += elements * weight.value.dtype.itemsize * self._is_shared(weight.name)
+        finishing = max(found.figures.finishing for found in self._found)
+        return finishing + size / self._costs.links[0].bandwidth
+
+    def _task_of(self, rank: int) -> tuple[Task, Found]:
+        index = self._pipeline.placement._position(rank)[0]
+        found = self._found[index]
+        self._tasks[index] = self._tasks[index].settling(found.settled)
+        return self._tasks[index], found
 
     def _signature(self) -> object:
-        programs = [file.write(stage.program) for stage in self._stages]
-        return [self._micro_batches, bool(self._micro and self._micro.averages_gradients), programs]
+        own = self._pipeline.micro
+        answers = [(found.picks, found.kept) for found in self._found]
+        return [self._pipeline.micro_batches, bool(own and own.averages_gradients), answers]
 
     def _for_evaluation(self) -> Plan:
-        known = self._shapes, self.placement, self._costs, self._micro_batches
-        return PipelinePlan(self._artifacts.for_evaluation(), *known, self._holders)
+        known = self._shapes, self.placement, self._costs, self._pipeline.micro_batches
+        wishes = self._wishes.for_evaluation()
+        return PipelinePlan(self._artifacts.for_evaluation(), *known, wishes, self)
 
     def _traced_sizes(self, symbols: _sizes.Symbols) -> list[_sizes.Symbols]:
-        parts = passing.Batch(self._micro, symbols, self._parts).parts
-        return [*{part.rows: part.symbols for part in parts}.values()]
+        return [*{x.rows: x.symbols for x in self._pipeline.batch_of(symbols).parts}.values()]
 
-    def _run(
-        self,
-        program: _C.RankProgram,
-        inputs: Sequence[torch.Tensor],
-        symbols: _sizes.Symbols,
-        seed: int,
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        batch = passing.Batch(self._micro, symbols, self._parts)
-        device = _job.device_for(self.placement.type)
-        index, replica = self._position(_job.rank())
-        ranks = [row[replica] for row in self._grid]
-        own = batch.parts[replica * self._micro_batches :][: self._micro_batches]
-        relay = passing.Relay(program, self._stages[index], ranks, device, seed)
-        everyone = sorted(self.placement._flat)
-
-        totals = [given.value for given in self._totals]
-        known = [
-            torch.ones(_sizes.shape_at(x.shape, symbols), dtype=x.dtype, device=device)
-            for x in totals
-        ]
-        if totals:
-            found = passing.Results(batch, totals, [None] * len(totals), device)
-            given = [batch.inputs_of(part, inputs, False, device) + known for part in own]
-            relay.run(
-                own, given, lambda part, outputs: found.add(part, outputs[-len(totals) :]), "totals"
-            )
-            known = found.joined(everyone)
-
-        results = passing.Results(
-            batch, self._outputs, self._micro.joins if self._micro else None, device
-        )
-        given = [batch.inputs_of(part, inputs, part is own[-1], device) + known for part in own]
-        sums = relay.run(own, given, results.add, "forward", bool(self._gradients))
-        outputs = results.joined(everyone)
-        with span("gradients"):
-            is_mean = self._micro and self._micro.averages_gradients
-            return outputs, self._added_up(sums, batch.count if is_mean else 1)
-
-    def _added_up(self, sums: Mapping[str, torch.Tensor], divisor: int) -> list[torch.Tensor]:
-        """Over micro-batches and replicas. A weight that stages share gets its gradient in each."""
-        rank, gradients, terms = _job.rank(), {}, {}
-        device = _job.device_for(self.placement.type)
-        for name in self._gradients:
-            home, dtype = self._homes[name], self._weights[name].value.dtype
-            if name in sums:
-                gradients[name] = sums[name].div_(divisor) if divisor > 1 else sums[name]
-            else:
-                gradients[name] = torch.zeros(home.local_shape(rank), dtype=dtype, device=device)
-            if rank in (ranks := home.layout.placement._flat) and len(ranks) > 1:
-                terms[name] = tuple(sorted(ranks)), gradients[name]
-        for ranks, names in buckets.fill(terms):
-            flat = torch.cat([gradients[name].flatten() for name in names])
-            total = torch.ops.fatwood_comm.all_reduce(flat, ranks, False)
-            parts = total.split([gradients[name].numel() for name in names])
-            gradients |= {n: x.view_as(gradients[n]) for n, x in zip(names, parts, strict=True)}
-        return list(gradients.values())
+    def _runner(self, pieces: Tensors) -> Runner:
+        return StageRunner(self._pipeline, *self._task_of(_job.rank()), self._holders, pieces)
 
     def _details(self) -> list[str]:
-        rows = [("stage", "ranks", "micro-batch", "memory", "weights")]
-        for index, stage in enumerate(self._stages):
-            weights = stage.program.weights
-            names = [weight.name for weight in weights if weight.role in ("parameter", "frozen")]
+        rows: list[tuple[str, ...]]
+        rows = [("stage", "ranks", "micro-batch", "recomputed", "memory", "weights")]
+        for index, (task, found) in enumerate(zip(self._tasks, self._found, strict=True)):
+            names = [x.name for x in task.step.weights if x.role in ("parameter", "frozen")]
+            ranks = task.mesh.placement._flat
+            shown = str(list(ranks)) if len(ranks) <= 8 else f"[{ranks[0]}, ..., {ranks[-1]}]"
+            times = map(in_seconds, (self._seconds_of(index), found.repeating))
             held = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
-            figures = in_seconds(stage.seconds), in_bytes(self._memories[index])
-            rows.append((str(index), str(self._grid[index]), *figures, held))
-        lines = [f"Each replica takes {self._micro_batches} micro-batches."]
-        if self._totals:
+            rows.append((str(index), shown, *times, in_bytes(found.figures.memory), held))
+        lines = [f"Each replica takes {self._pipeline.micro_batches} micro-batches."]
+        if self._pipeline.micro and self._pipeline.micro.totals:
             lines.append("The step is not linear in its sums, so they pass forward twice.")
-        return [*lines, "", *table(rows)]
-
-
-def _holds(stage: stages.Stage, weight: Given) -> bool:
-    return weight in stage.program.weights or weight.name in stage.trained
+        if self._wishes.limit < math.inf:
+            lines.append(f"The memory limit is {in_bytes(self._wishes.limit)}.")
+        lines += ["", *table(rows)]
+        if len(self._tasks[0].mesh.placement._flat) == 1:
+            return lines
+        homes = {name: home for found in self._found for name, home in found.homes.items()}
+        inner = Placement(self.placement.type, self.placement.ranks[0])
+        return [*lines, "", *table(rows_for(homes, inner))]

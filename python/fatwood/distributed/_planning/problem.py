@@ -1,6 +1,7 @@
 """The problem that a plan solves: to pick an option for each choice, for the least time."""
 
-from collections.abc import Callable, Collection, Sequence
+import collections
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,10 +9,15 @@ import numpy as np
 from fatwood.distributed._costs import Times
 
 Picks = Sequence[int]
+Allowed = Mapping[int, Sequence[int]]  # The options of some choices.
+
+_SURROUNDINGS = 8  # How many links away two choices must still look alike, to be tied.
 
 
 @dataclass
 class Problem:
+    """Its arrays are never changed, so equal choices share them."""
+
     # For each choice, by option.
     times: list[Times] = field(default_factory=list)
     memories: list[Times] = field(default_factory=list)
@@ -19,8 +25,8 @@ class Problem:
     links: dict[tuple[int, int], Times] = field(default_factory=dict)
 
     def add(self, times: Sequence[float] | Times, memories: Sequence[float] | Times) -> int:
-        self.times.append(np.array(times, dtype=np.float64))
-        self.memories.append(np.array(memories, dtype=np.float64))
+        self.times.append(np.asarray(times, dtype=np.float64))
+        self.memories.append(np.asarray(memories, dtype=np.float64))
         return len(self.times) - 1
 
     def link(self, a: int, b: int, times: Times) -> None:
@@ -28,7 +34,7 @@ class Problem:
             self.times[a] = self.times[a] + times.diagonal()
         else:
             key, times = ((a, b), times) if a < b else ((b, a), times.T)
-            self.links[key] = self.links.get(key, 0) + times
+            self.links[key] = self.links[key] + times if key in self.links else times
 
     def time(self, picks: Picks) -> float:
         own = sum(times[pick] for times, pick in zip(self.times, picks, strict=True))
@@ -41,13 +47,60 @@ class Problem:
         """Any layout can be boxed to any other, so each choice can take its smallest option."""
         return int(sum(each.min() for each in self.memories))
 
-    def restricted(self, options: Sequence[Sequence[int]]) -> "Problem":
-        """With only those options for each choice."""
+    def restricted(self, allowed: Allowed) -> "Problem":
+        """With only those options."""
+
+        def kept(array: Times, *choices: int) -> Times:
+            for axis, choice in enumerate(choices):
+                array = array.take(allowed[choice], axis) if choice in allowed else array
+            return array
+
         return Problem(
-            [times[list(kept)] for times, kept in zip(self.times, options, strict=True)],
-            [each[list(kept)] for each, kept in zip(self.memories, options, strict=True)],
-            {(a, b): times[np.ix_(options[a], options[b])] for (a, b), times in self.links.items()},
+            [kept(times, i) for i, times in enumerate(self.times)],
+            [kept(memories, i) for i, memories in enumerate(self.memories)],
+            {pair: kept(times, *pair) for pair, times in self.links.items()},
         )
+
+    def without_memory(self, choices: Collection[int]) -> "Problem":
+        memories = [x * 0 if i in choices else x for i, x in enumerate(self.memories)]
+        return Problem(self.times, memories, self.links)
+
+
+def unrestricted(picks: Picks, allowed: Allowed) -> list[int]:
+    """From those of a restricted problem."""
+    return [int(allowed[i][pick]) if i in allowed else pick for i, pick in enumerate(picks)]
+
+
+def tie(problem: Problem, marks: Sequence[Hashable]) -> tuple[Problem, list[int]]:
+    """A smaller problem, and the choice there that stands for each of this one's.
+
+    Choices are one if their marks, their costs and their surroundings are equal, as those of a
+    model's equal layers are.
+    """
+
+    def numbered(keys: Iterable[Hashable]) -> list[int]:
+        numbers: dict[Hashable, int] = {}
+        return [numbers.setdefault(key, len(numbers)) for key in keys]
+
+    own = zip(problem.times, problem.memories, marks, strict=True)
+    kinds = numbered((times.tobytes(), sizes.tobytes(), mark) for times, sizes, mark in own)
+    around: list[list[tuple[int, int]]] = [[] for _ in kinds]
+    links = numbered(hash(link.tobytes()) for link in problem.links.values())
+    for (a, b), link in zip(problem.links, links, strict=True):
+        around[a].append((link, b))
+        around[b].append((~link, a))
+    for _ in range(_SURROUNDINGS):
+        kinds = numbered(
+            (kind, *sorted((link, kinds[other]) for link, other in others))
+            for kind, others in zip(kinds, around, strict=True)
+        )
+    tied, counts = Problem(), collections.Counter(kinds)
+    for i, kind in enumerate(kinds):
+        if kind == len(tied.times):
+            tied.add(problem.times[i] * counts[kind], problem.memories[i] * counts[kind])
+    for (a, b), times in problem.links.items():
+        tied.link(kinds[a], kinds[b], times)
+    return tied, kinds
 
 
 def simplify(

@@ -1,100 +1,45 @@
 """Plans in which every rank runs every op, on its own pieces."""
 
-import fnmatch
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 
 from fatwood import _C
-from fatwood._graph import Given, Graph
-from fatwood.distributed import _job, _layout, _sizes, _transfer
+from fatwood.distributed import _job, _sizes, _transfer
 from fatwood.distributed._costs import Costs
-from fatwood.distributed._layout import BROADCAST, Codes, Placement, Shape
-from fatwood.distributed._plan import Plan, in_bytes, in_seconds, table
-from fatwood.distributed._planning import lowering, optimizer, solver, step
+from fatwood.distributed._layout import Placement, Shape
+from fatwood.distributed._plan import Plan, Runner, Tensors, in_bytes, in_seconds, rows_for, table
+from fatwood.distributed._planning import loss, lowering, pins, step
 from fatwood.distributed._planning.artifacts import Artifacts
-from fatwood.distributed._planning.choices import Choices, Port
+from fatwood.distributed._planning.choices import Port
 from fatwood.distributed._planning.factors import Tiling
+from fatwood.distributed._planning.homes import Home
+from fatwood.distributed._planning.mesh import Mesh
+from fatwood.distributed._planning.search import Found
+from fatwood.distributed._planning.sharding import Figures, Sharding
+from fatwood.distributed._planning.task import Task, Wishes, solved_once
 from fatwood.distributed._tensor import GlobalTensor
 
 
-def _options(choices: Choices, given: Given, fits: Callable[[Codes], bool]) -> list[int]:
-    """Those of a weight or an input whose codes, for its own dimensions, fit."""
-    port = Port(choices.given[given.value], 0)
-    every = range(len(choices.all[port.choice].options))
-    return [i for i in every if fits(choices.tiling(port, i).coarse_codes())]
+class _WholeBatches(Runner):
+    def __init__(self, program: _C.RankProgram, trained: list[str], device: torch.device) -> None:
+        self._program, self._trained, self._device = program, trained, device
+        self._sums: list[torch.Tensor] = []
 
-
-def _named(choices: Choices) -> list[Given]:
-    weights = [weight for weight in choices.step.weights if weight.role != "constant"]
-    return [*choices.step.stages[0].inputs, *weights]
-
-
-def _pinned(choices: Choices, pins: Mapping[str, Any]) -> list[Sequence[int]]:
-    """The options that are left to each choice."""
-    options: list[Sequence[int]] = [range(len(each.options)) for each in choices.all]
-    mesh = choices.placement.shape
-    for pattern, sbp in pins.items():
-        named = _named(choices)
-        found = [x for x in named if x.name == pattern or fnmatch.fnmatchcase(x.name, pattern)]
-        if not found:
-            raise ValueError(
-                f"The pin `{pattern}` names no input or weight. There are "
-                f"{[given.name for given in named[:8]]}{' and more' * (len(named) > 8)}."
-            )
-        for given in found:
-            asked = _layout.codes_of(sbp, choices.placement, len(given.value.shape))
-            codes = tuple(code if n > 1 else BROADCAST for code, n in zip(asked, mesh, strict=True))
-            options[choices.given[given.value]] = kept = _options(choices, given, codes.__eq__)
-            if not kept:
-                raise ValueError(
-                    f"`{given.name}` cannot be pinned to {sbp}. It is never a partial sum, and a "
-                    f"split needs a factor for all ranks among {choices.factored[given.value]}."
-                )
-    return options
-
-
-def _baselines(choices: Choices) -> dict[str, dict[int, list[int]]]:
-    """Data parallelism splits the batch and no weight. Tensor parallelism splits every matrix."""
-    real = [axis for axis, count in enumerate(choices.placement.shape) if count > 1]
-
-    def everywhere(given: Given, fits: Callable[[int], bool]) -> list[int]:
-        return _options(choices, given, lambda codes: all(fits(codes[axis]) for axis in real))
-
-    data, tensor = {}, {}
-    for given in _named(choices):
-        choice, whole = choices.given[given.value], everywhere(given, BROADCAST.__eq__)
-        is_input = given.role == "input"
-        is_matrix = given.role == "parameter" and len(given.value.shape) > 1
-        data[choice] = (is_input and everywhere(given, lambda code: code == 0)) or whole
-        if is_matrix or is_input:
-            tensor[choice] = (is_matrix and everywhere(given, lambda code: code >= 0)) or whole
-    return {"data parallel": data, "tensor parallel": tensor}
-
-
-def _solve(
-    choices: Choices, options: list[Sequence[int]], limit: float, seconds: float
-) -> dict[str, Any]:
-    problem = choices.problem.restricted(options)
-    if (least := problem.least_memory()) > limit:
-        raise ValueError(
-            f"No plan fits in {limit:,.0f} bytes a rank. The least that would do is {least:,} "
-            f"({in_bytes(least)}). Raise memory_limit, use more ranks or fewer pins, or shrink the "
-            "batch."
-        )
-    baselines = {}
-    for name, allowed in _baselines(choices).items():
-        kept = {c: [i for i, x in enumerate(options[c]) if x in own] for c, own in allowed.items()}
-        if all(kept.values()):  # The pins allow it.
-            baselines[name] = kept
-    found = solver.solve(problem, limit, seconds, baselines)
-    return {
-        "picks": [each[pick] for each, pick in zip(options, found.picks, strict=True)],
-        "bound": found.bound,
-        "baselines": {k: (problem.time(x), problem.memory(x)) for k, x in found.baselines.items()},
-    }
+    def run(
+        self, inputs: Sequence[torch.Tensor], symbols: _sizes.Symbols, seed: int, is_last: bool
+    ) -> tuple[list[torch.Tensor], Tensors]:
+        run = self._program.start(seed)
+        outputs = run.next_stage([lowering.carrier_for(symbols, self._device), *inputs])
+        gradients = run.next_stage([])
+        if self._sums:
+            gradients = [total.add_(x) for total, x in zip(self._sums, gradients, strict=True)]
+        elif not is_last:  # The next run writes over them.
+            gradients = [gradient.clone() for gradient in gradients]
+        self._sums = [] if is_last else gradients
+        return outputs, dict(zip(self._trained, gradients, strict=True))
 
 
 class ShardedPlan(Plan):
@@ -104,93 +49,93 @@ class ShardedPlan(Plan):
         shapes: Sequence[Shape],
         placement: Placement,
         costs: Costs,
-        limit: float,
-        pins: Mapping[str, Any],
-        seconds: float,
-        homes: Mapping[str, Tiling] | None = None,
+        wishes: Wishes,
+        homes: Mapping[str, Home] | None = None,
     ) -> None:
-        """`homes` are the weights' layouts, if another plan has chosen them."""
-        self._shapes, self._costs, self._seconds = shapes, costs, seconds
+        """With `homes`, it is for the eval step of the plan that chose them."""
+        self._shapes = shapes
         example = _sizes.of_example(artifacts.step, shapes)
-        prepared = step.prepare(artifacts.step, example, placement.type, True)
-        moments = optimizer.moments_per_parameter(artifacts.optimizer)
-        choices = Choices(prepared.graph, example, placement, costs, moments, homes or {})
-        self._choices = choices
-        options = _pinned(choices, pins)
-        if _job.has_ranks(placement._flat):  # A time limit makes a solver's answers differ.
-            _job.agree(f"a plan of {len(options)} choices on {placement}", _job.everyone())
-            found = _job.from_first_rank(lambda: _solve(choices, options, limit, seconds))
-        else:
-            found = _solve(choices, options, limit, seconds)
-        self._picks: list[int] = found["picks"]
-        self._baselines: dict[str, tuple[float, int]] = found["baselines"]
-        self._limit = limit
-
-        def tilings(held: Sequence[Given]) -> dict[str, Tiling]:
-            return {given.name: self._tiling(Port(choices.given[given.value], 0)) for given in held}
-
-        inputs = prepared.graph.stages[0].inputs
-        self._input_ports = {given.name: Port(choices.given[given.value], 0) for given in inputs}
-        cost = choices.problem.time(self._picks)
+        # A sum of 16-bit losses might overflow, and has a decomposition that widens it.
+        summed = loss.with_counts_apart(artifacts.step, (torch.float32, torch.float64))
+        prepared = step.prepare(summed, example, placement.type, True)
+        updating, graph = artifacts.optimizer if homes is None else None, prepared.graph
+        self._task = Task(graph, example, Mesh(placement, costs), updating, homes or {}, wishes)
+        named = [*graph.stages[0].inputs, *(x for x in graph.weights if x.role != "constant")]
+        pinned = pins.read(wishes.pins, named, placement)
+        claim = f"a plan of {len(graph.nodes)} nodes for {shapes}"
+        (self._found,) = solved_once(
+            claim, placement, lambda: [self._task.solve(pinned, homes is None)]
+        )
         super().__init__(
             placement=placement,
-            cost=cost,
-            memory=choices.problem.memory(self._picks),
-            gap=max(0.0, 1 - found["bound"] / cost),
+            cost=self._seconds_of(self._found.figures),
+            memory=self._found.figures.memory,
+            gap=self._found.gap,
             artifacts=artifacts,
             prepared=prepared,
-            homes=tilings(_named(choices)[len(inputs) :]),
+            homes={name: (home, placement) for name, home in self._found.homes.items()},
         )
 
-    def _tiling(self, port: Port, symbols: _sizes.Symbols | None = None) -> Tiling:
-        return self._choices.tiling(port, self._picks[port.choice], symbols)
+    def _seconds_of(self, figures: Figures) -> float:
+        """The ranks first agree on the batch."""
+        latency = sum(link.latency for link in self._task.mesh.costs.links)
+        return (
+            figures.passes
+            + figures.finishing
+            + latency * (len(self._task.mesh.placement._flat) > 1)
+        )
+
+    def _input_tiling(self, name: str, symbols: _sizes.Symbols | None = None) -> Tiling:
+        choices = self._task.choices
+        (value,) = (given.value for given in choices.step.stages[0].inputs if given.name == name)
+        choice = choices.given[value]
+        return choices.tiling(Port(choice, 0), self._found.picks[choice], symbols)
 
     def _for_evaluation(self) -> Plan:
-        known = self._shapes, self.placement, self._costs
-        artifacts = self._artifacts.for_evaluation()
-        return ShardedPlan(artifacts, *known, math.inf, {}, self._seconds, self._homes)
+        known = self._shapes, self.placement, self._task.mesh.costs
+        wishes = self._task.wishes.for_evaluation()
+        return ShardedPlan(self._artifacts.for_evaluation(), *known, wishes, self._found.homes)
 
-    def _lower(self, rank: int) -> Graph:
-        return lowering.lower(self._choices, self._picks, rank)
+    def _task_of(self, rank: int) -> tuple[Task, Found]:
+        return self._task, self._found
 
     def _signature(self) -> object:
-        return self._picks
+        return self._found.picks, self._found.kept
 
-    def _run(
-        self,
-        program: _C.RankProgram,
-        inputs: Sequence[torch.Tensor],
-        symbols: _sizes.Symbols,
-        seed: int,
-    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        shape = 0, *(symbols[name] for name in sorted(symbols))
+    def _runner(self, pieces: Tensors) -> Runner:
         device = _job.device_for(self.placement.type)
-        run = program.start(seed)
-        outputs = run.next_stage([torch.empty(shape, dtype=torch.uint8, device=device), *inputs])
-        return outputs, run.next_stage([])
+        program = _C.RankProgram(self._program(_job.rank()), str(device), pieces)
+        return _WholeBatches(program, [x.name for x in self._task.step.stages[1].outputs], device)
 
     def _piece_of_input(
         self, name: str, given: torch.Tensor, symbols: _sizes.Symbols
     ) -> torch.Tensor:
-        tiling, rank = self._tiling(self._input_ports[name], symbols), _job.rank()
+        tiling, rank = self._input_tiling(name, symbols), _job.rank()
         if isinstance(given, GlobalTensor) and (layout := tiling.as_layout()):
             return _transfer.convert(given._piece(), given._layout, layout)
         whole = super()._piece_of_input(name, given, symbols)
         return tiling.cut(whole, rank) if rank in self.placement._flat else whole
 
+    @functools.cached_property
+    def _baselines(self) -> dict[str, Figures]:
+        task, found = self._task, {}
+        for name, picks in self._found.baselines.items():
+            sharding = Sharding(task.choices, picks, task.updating, task.wishes.limit < math.inf)
+            found[name] = sharding.figures(None, sharding.memory(None))
+        return found
+
     def _details(self) -> list[str]:
-        transfers = sum(
-            each[self._picks[a], self._picks[b]]
-            for (a, b), each in self._choices.problem.links.items()
-        )
-        lines = [f"Boxing takes {in_seconds(transfers)} of that."]
-        if self._limit < math.inf:
-            lines.append(f"The memory limit is {in_bytes(self._limit)}.")
-        for name, (seconds, memory) in self._baselines.items():
-            lines.append(f"Pure {name}: {in_seconds(seconds)} and {in_bytes(memory)}.")
-        if self._choices.unsplit:
-            ops = ", ".join(sorted(self._choices.unsplit))
-            lines.append(f"With no sharding rule, and so whole on every rank: {ops}.")
-        tilings = [(name, self._tiling(port)) for name, port in self._input_ports.items()]
-        tilings += self._homes.items()
-        return [*lines, "", *table([(name, str(list(x.shape)), str(x)) for name, x in tilings])]
+        found, limit = self._found, self._task.wishes.limit
+        lines = [f"Boxing takes {in_seconds(found.figures.boxing)} of that."]
+        if found.repeating:
+            lines.append(f"Recomputation takes {in_seconds(found.repeating)}.")
+        if limit < math.inf:
+            lines.append(f"The memory limit is {in_bytes(limit)}.")
+        for name, figures in self._baselines.items():
+            seconds = in_seconds(self._seconds_of(figures))
+            lines.append(f"Pure {name}: {seconds} and {in_bytes(figures.memory)}.")
+        if unsplit := ", ".join(sorted(self._task.choices.unsplit)):
+            lines.append(f"With no sharding rule, and so whole on every rank: {unsplit}.")
+        tilings = [(given.name, self._input_tiling(given.name)) for given in self._inputs]
+        rows = [(name, str(list(x.shape)), str(x), "") for name, x in tilings]
+        return [*lines, "", *table([*rows, *rows_for(found.homes, self.placement)])]

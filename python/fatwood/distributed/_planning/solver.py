@@ -6,16 +6,14 @@ whose bound then tells how much better any plan could be.
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fatwood.distributed._planning.problem import Picks, Problem, simplify
+from fatwood.distributed._planning.problem import Allowed, Picks, Problem, simplify, unrestricted
 from fatwood.distributed._planning.relaxation import Relaxation
-
-Allowed = Mapping[int, Sequence[int]]  # The options of some choices.
 
 _MOST_VARIABLES = 20_000
 _TOTAL = 1e4  # What times are scaled to, far above HiGHS's tolerances.
@@ -98,10 +96,15 @@ def _solve_exactly(
 
 def _best_among(problem: Problem, allowed: Allowed) -> list[int]:
     """Whatever its memory."""
-    options = [allowed.get(i, range(len(each))) for i, each in enumerate(problem.times)]
-    simple, _, expand = simplify(problem.restricted(options), ())
-    picks = expand(Relaxation(simple).solve(0)[0])
-    return [int(each[pick]) for each, pick in zip(options, picks, strict=True)]
+    restricted = problem.restricted(allowed)
+    simple, _, expand = simplify(restricted.without_memory(range(len(problem.times))), ())
+    return unrestricted(expand(Relaxation(simple).solve(0)[0]), allowed)
+
+
+def smallest(problem: Problem) -> list[int]:
+    """Good picks among those with the least memory. They depend on no time limit."""
+    allowed = {i: np.flatnonzero(x == x.min()).tolist() for i, x in enumerate(problem.memories)}
+    return _best_among(problem, allowed)
 
 
 def _price_memory(
@@ -137,6 +140,8 @@ def solve(
 ) -> Solution:
     """The limit is at least the least memory. No baseline within it is faster than the result."""
     kept = {choice for allowed in baselines.values() for choice in allowed}
+    if limit == math.inf:
+        whole = whole.without_memory(range(len(whole.times)))
     problem, left, expand = simplify(whole, kept)
     compared = {
         name: _best_among(
@@ -147,19 +152,16 @@ def solve(
     relaxation = Relaxation(problem)
     found, bound = _price_memory(problem, limit, relaxation.solve)
     fitting = [each for each in [*found, *compared.values()] if problem.memory(each) <= limit]
-    if not fitting:
-        smallest = {
-            i: np.flatnonzero(x == x.min()).tolist() for i, x in enumerate(problem.memories)
-        }
-        fitting = [_best_among(problem, smallest)]
-    start = min(fitting, key=problem.time)
+    start = min(fitting or [smallest(problem)], key=problem.time)
+    if problem.time(start) <= bound * (1 + 1e-9):
+        return Solution(expand(start), bound, {name: expand(x) for name, x in compared.items()})
     # The nearest on the other side of the limit, so that HiGHS can mix the two.
     over = sorted((each for each in found if problem.memory(each) > limit), key=problem.memory)
 
     options = _shortlist(problem, [start, *over[:1]], relaxation.beliefs())
     is_complete = list(map(len, options)) == list(map(len, problem.times))
     picks, proven = _solve_exactly(
-        problem.restricted(options),
+        problem.restricted(dict(enumerate(options))),
         limit,
         [each.index(pick) for each, pick in zip(options, start, strict=True)],
         seconds,

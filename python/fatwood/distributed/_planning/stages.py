@@ -3,44 +3,49 @@
 A stage is a run of the forward pass with a run of the backward pass. Autograd undoes the forward
 pass in reverse, so for each cut of that there is a cut of the backward pass across which little
 has to travel. Any pair of cuts is correct: a value is handed along to wherever it is read.
+
+A stage's forward pass takes the step's inputs and then what arrives. It returns what leaves, or the
+step's outputs in the last stage. Its backward pass takes what arrives from the next stage, and
+returns terms of its weights' gradients and then what leaves.
 """
 
 import collections
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fatwood._graph import Given, Graph, Node, Output, Value
+from fatwood._passes import dead_code
+from fatwood._passes.memory.sizes import Sizes
 from fatwood.distributed._costs import Costs, Times
-from fatwood.distributed._planning import nodes, work
+from fatwood.distributed._planning.work import Work
 from fatwood.distributed._sizes import Symbols, bytes_at
 
 Holders = Mapping[str, Collection[int]]  # The stages that have each weight.
 
+PASSED = "plan/passed/"  # Begins the name of each value that goes from stage to stage.
+
 _FORBIDDEN = 2.0**50  # Bytes, for a cut that would leave a changing buffer on both sides.
+_MOST_PLACES = 1000  # At which a cut is considered.
 
 
-@dataclass(frozen=True)
-class Stage:
-    """Its program's forward pass takes the step's inputs and then what arrives.
+def _with_terms_apart(step: Graph) -> Graph:
+    """A gradient that is a sum is returned as its terms, so that none travels to be added."""
 
-    It returns what leaves, or the step's outputs in the last stage. The backward pass takes what
-    arrives from the next stage, and returns the gradients in `trained` and then what leaves.
-    """
+    def terms_of(value: Value) -> list[Value]:
+        node = step.producer(value)
+        if not node or node.op != "aten::add.Tensor" or node.arguments["alpha"] != 1:
+            return [value]
+        alike = [x for x in node.reads if (x.dtype, x.shape) == (value.dtype, value.shape)]
+        if len(alike) < 2 or len(step.readers[value]) > (value not in returned):
+            return [value]
+        return [term for operand in alike for term in terms_of(operand)]
 
-    program: Graph
-    trained: list[str]
-    seconds: float  # For one micro-batch.
-    forward_seconds: float
-    kept_bytes: int  # Between its two passes.
-
-
-def _seconds(node: Node, costs: Costs, example: Symbols) -> float:
-    size = 0 if node.is_view else sum(bytes_at(x, example) for x in [*node.reads, *node.defines])
-    flops = work.flops_of(nodes.call_of(node, example))
-    return flops / costs.flops + size / costs.memory_bandwidth
+    (forward, backward), returned = step.stages, set(step.returned)
+    outputs = [replace(x, value=term) for x in backward.outputs for term in terms_of(x.value)]
+    return dead_code.remove(replace(step, stages=[forward, replace(backward, outputs=outputs)]))
 
 
 class _Uses:
@@ -90,22 +95,26 @@ class _Uses:
             )
             if value in self._written and forward:
                 forbidden[min(forward) + 1 : max(forward) + 1] = _FORBIDDEN
-        crossing: Times = total - steps.cumsum(0).cumsum(1)[:-1, :-1] + forbidden[:, None]
-        return crossing
+        crossing: Times = steps.cumsum(0, out=steps).cumsum(1, out=steps)[:-1, :-1]
+        return np.subtract((total + forbidden)[:, None], crossing, out=crossing)
 
 
 def _cuts(uses: _Uses, seconds: list[Times], count: int, costs: Costs) -> list[tuple[int, int]]:
     """Those that make the slowest stage fastest, with the two ends."""
     crossing = uses.crossing_bytes()
-    forward, back = np.arange(len(crossing)), crossing.argmin(1)
+    least, stride = crossing.min(1), -(-len(crossing) // _MOST_PLACES)
+    inner = [i + least[:-1][i : i + stride].argmin() for i in range(1, len(least) - 1, stride)]
+    forward = np.array([0, *inner, len(least) - 1])
+    back = crossing[forward].argmin(1)
     back[0], back[-1] = uses.lengths[1], 0
     link = costs.links[0]
     transfer = link.latency + crossing[forward, back] / link.bandwidth
     transfer[[0, -1]] = 0
     before = seconds[0][forward] - seconds[1][back]
     times = before[None] - before[:, None] + transfer[None] + transfer[:, None]
+    working = seconds[0][forward]
     is_stage = (forward[:, None] < forward[None]) & (back[:, None] >= back[None])
-    times = np.where(is_stage & (seconds[0][None] > seconds[0][:, None]), times, np.inf)
+    times = np.where(is_stage & (working[None] > working[:, None]), times, np.inf)
 
     slowest, came_from = times[0], []
     for _ in range(count - 1):
@@ -114,10 +123,10 @@ def _cuts(uses: _Uses, seconds: list[Times], count: int, costs: Costs) -> list[t
         slowest = longer.min(0)
     if slowest[-1] >= _FORBIDDEN / link.bandwidth / 2:
         raise ValueError(f"The step is too short to cut into {count} stages. Use fewer.")
-    chosen = [int(forward[-1])]
+    chosen = [len(forward) - 1]
     for each in reversed(came_from):
         chosen.append(int(each[chosen[-1]]))
-    return [(place, int(back[place])) for place in [0, *reversed(chosen)]]
+    return [(int(forward[i]), int(back[i])) for i in [0, *reversed(chosen)]]
 
 
 def _cuts_at_weights(step: Graph, count: int, holders: Holders) -> list[tuple[int, int]]:
@@ -136,7 +145,7 @@ def _cuts_at_weights(step: Graph, count: int, holders: Holders) -> list[tuple[in
     return [(place, 0) for place in starts + [len(step.nodes)] * (count + 1 - len(starts))]
 
 
-def _programs(step: Graph, parts: Sequence[Sequence[Node]]) -> list[tuple[Graph, list[str]]]:
+def _programs(step: Graph, parts: Sequence[Sequence[Node]]) -> list[Graph]:
     """`parts` are the stages' nodes in the order that they run: forward, and then back again."""
     (forward, backward), count = step.stages, len(parts) // 2
     stage_of = [*range(count), *reversed(range(count))]
@@ -161,47 +170,51 @@ def _programs(step: Graph, parts: Sequence[Sequence[Node]]) -> list[tuple[Graph,
 
     def inputs(values: set[Value]) -> list[Given]:
         ordered = sorted(values, key=lambda value: value.number)
-        return [Given(f"value/{value.number}", value) for value in ordered]
+        return [Given(f"{PASSED}{value.number}", value) for value in ordered]
 
-    def outputs(values: set[Value]) -> list[Output]:
-        return [Output(given.name, given.value) for given in inputs(values)]
+    def outputs(values: set[Value], go_back: bool = False) -> list[Output]:
+        return [Output(given.name, given.value, go_back) for given in inputs(values)]
 
     programs = []
     for s, (ahead, back) in enumerate((s, 2 * count - 1 - s) for s in range(count)):
         onward = outputs(arriving[ahead + 1]) if s < count - 1 else forward.outputs
-        returned = gradients[s] + (outputs(arriving[back + 1]) if s else [])
+        returned = gradients[s] + (outputs(arriving[back + 1], True) if s else [])
         taken = [*forward.inputs, *inputs(arriving[ahead])]
         stages = [
             replace(forward, inputs=taken, nodes=parts[ahead], outputs=onward),
             replace(backward, inputs=inputs(arriving[back]), nodes=parts[back], outputs=returned),
         ]
-        weights = [x for x in step.weights if x.value in read[ahead] or x.value in read[back]]
-        program = replace(step, weights=weights, stages=stages)
-        programs.append((program, [output.name for output in gradients[s]]))
-    return programs
+        names = {output.name for output in gradients[s]}
+        names.update(
+            x.name for x in step.weights if x.value in read[ahead] or x.value in read[back]
+        )
+        programs.append(
+            replace(step, weights=[x for x in step.weights if x.name in names], stages=stages)
+        )
+    held = {weight.name for program in programs for weight in program.weights}
+    idle = [weight for weight in step.weights if weight.name not in held]
+    return [replace(programs[0], weights=[*programs[0].weights, *idle]), *programs[1:]]
 
 
 def cut(
     step: Graph, count: int, costs: Costs, example: Symbols, holders: Holders | None
-) -> list[Stage]:
+) -> list[Graph]:
     """With `holders`, the weights' places decide, and not the balance."""
+    step = _with_terms_apart(step)
     passes = [stage.nodes for stage in step.stages]
-    seconds = [np.cumsum([0, *(_seconds(x, costs, example) for x in run)]) for run in passes]
     if holders is None:
-        runs = list(itertools.pairwise(_cuts(_Uses(step, example), seconds, count, costs)))
+        work = Work(costs, Sizes.at(step, example))
+        times = [[0 if node.is_view else work.seconds(node) for node in run] for run in passes]
+        cuts = _cuts(_Uses(step, example), [np.cumsum([0, *run]) for run in times], count, costs)
     else:
-        runs = list(itertools.pairwise(_cuts_at_weights(step, count, holders)))
+        cuts = _cuts_at_weights(step, count, holders)
+    runs = list(itertools.pairwise(cuts))
     parts = [passes[0][a:b] for (a, _), (b, _) in runs]
     parts += [passes[1][b:a] for (_, a), (_, b) in reversed(runs)]
-    stages = []
-    for (program, trained), ((a, c), (b, d)) in zip(_programs(step, parts), runs, strict=True):
-        forward, backward = program.stages
-        own = {given.value for given in forward.inputs}
-        own.update(value for node in forward.nodes for value in node.defines)
-        kept = own.intersection(value for node in backward.nodes for value in node.reads)
-        time = seconds[0][b] - seconds[0][a] + seconds[1][c] - seconds[1][d]
-        size = sum(bytes_at(value, example) for value in kept)
-        stages.append(
-            Stage(program, trained, float(time), float(seconds[0][b] - seconds[0][a]), size)
-        )
-    return stages
+    programs = _programs(step, parts)
+    if holders is None:
+        return programs
+    return [
+        replace(x, weights=[w for w in x.weights if s in holders.get(w.name, [s])])
+        for s, x in enumerate(programs)
+    ]

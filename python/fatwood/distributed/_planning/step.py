@@ -1,11 +1,13 @@
-"""Traces a training step again, in the form that plans are made from.
+"""Writes a training step in the form that plans are made from.
 
 It returns its outputs and the weights' gradients. Nothing is fused, and nothing changes in place,
 except that `aten::copy_` gives a buffer its last value. The backward pass makes its own views, so
 all that it takes from the forward pass has memory of its own.
+
+Torch does that, for the nodes that need it. Tracing all the others again would take far longer.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,9 +19,10 @@ from fatwood._capture.tracer import ONE_AT_A_TIME, Tracer
 from fatwood._graph import Builder, Given, Graph, Node, Output, Value, as_sizes, flattened
 from fatwood._graph.operators import CHECK_STRIDES, overload_named
 from fatwood._graph.values import Operand
-from fatwood._passes import dead_code
+from fatwood._passes import cross_entropy, dead_code
 from fatwood.distributed import _decompositions
 from fatwood.distributed._planning import nodes
+from fatwood.distributed._planning.specialising import specialised
 from fatwood.distributed._sizes import Symbols
 
 UPDATE = "aten::copy_"
@@ -30,16 +33,37 @@ class Prepared(NamedTuple):
     guards: list[Node]  # What this trace assumes of the sizes, beside what the first one did.
 
 
+def _is_kept(node: Node) -> bool:
+    return not node.is_guard and node.op != CHECK_STRIDES
+
+
+def _to_trace(graph: Graph, decomposes: bool) -> set[Node]:
+    aliases = graph.aliases
+    return {
+        node
+        for node in filter(_is_kept, graph.nodes)
+        if not aliases.written.isdisjoint(aliases.memories([*node.reads, *node.defines]))
+        or (decomposes and node.op.partition(".")[0] in _decompositions.DECOMPOSITIONS)
+    }
+
+
 class _Replay:
-    """Runs the stored nodes under the tracer."""
+    """Runs the `traced` nodes under the tracer, and copies the others."""
 
     def __init__(
-        self, source: Graph, graph: Builder, symbols: Mapping[str, Any], decomposes: bool
+        self,
+        source: Graph,
+        traced: Collection[Node],
+        graph: Builder,
+        symbols: Mapping[str, Any],
+        decomposes: bool,
     ) -> None:
-        self._graph = graph
+        self._graph, self._traced = graph, traced
         self._source, self._symbols, self._decomposes = source, symbols, decomposes
         self._values: dict[Value, torch.Tensor] = {}
         self._uncopied: set[Value] = set()
+        # What copied nodes have in place of the source's values.
+        self.copies: dict[Value, Value] = {}
 
     def _tensor(self, value: Value) -> torch.Tensor:
         if value in self._uncopied:  # What is written to is the step's own copy.
@@ -67,25 +91,33 @@ class _Replay:
                 if value:
                     self._values[value] = tensor
 
+    def _copy(self, node: Node) -> None:
+        for value in [*node.reads, *node.defines]:
+            if value not in self.copies:
+                self.copies[value] = self._graph.value(value.dtype, value.shape)
+        self._graph.stage.nodes.append(node.reading(self.copies).defining(self.copies))
+
     def run(
-        self, given: Mapping[Value, torch.Tensor], written: Sequence[Value], device: Any
+        self, known: Mapping[Value, torch.Tensor], written: Sequence[Value], device: Any
     ) -> Any:
-        """The outputs, the gradients, and the last values of the weights that are written to."""
-        self._values, self._uncopied = dict(given), set(written)
+        """The outputs, and the last tensors of the values that traced nodes make or change."""
+        self._values, self._uncopied = dict(known), set(written)
         forward, backward = self._source.stages
         for stage in forward, backward:
             if stage is backward:
                 outputs = {x.name: self._tensor(x.value).clone() for x in forward.outputs}
                 self._graph.begin_stage("backward")
             added = self._graph.stage.nodes
-            for node in stage.nodes:
-                if not node.is_guard and node.op != CHECK_STRIDES:
+            for node in filter(_is_kept, stage.nodes):
+                if node in self._traced:
                     first = len(added)
                     self._call(node, device)
                     added[first:] = [replace(new, source=node.source) for new in added[first:]]
-        trained = [output for output in backward.outputs if not output.of_input]
-        gradients = {output.name: self._tensor(output.value) for output in trained}
-        return outputs, gradients, [self._tensor(value) for value in written]
+                else:
+                    self._copy(node)
+        made = [value for value in self.copies if value in self._values and value not in known]
+        returned = [value for value in backward.returned if value in self._values]
+        return outputs, {value: self._tensor(value) for value in [*made, *returned, *written]}
 
 
 def _written(graph: Graph, decomposes: bool) -> list[Given]:
@@ -140,7 +172,9 @@ def _encoded(graph: Graph, tracer: Tracer, traced: Mapping[str, Any]) -> Prepare
     ]
     guards += [Node.guard(encoder.expression(test), source) for test, source in tracer.guards()]
     distinct = {repr(guard.condition): guard for guard in guards}
-    return Prepared(dead_code.remove(_with_own_views(encoder.graph(graph))), [*distinct.values()])
+    found = {name: encoder.expression(size) for name, size in traced.items()}
+    encoded = specialised(encoder.graph(graph), {k: x for k, x in found.items() if x != k})
+    return Prepared(dead_code.remove(_with_own_views(cross_entropy.hoist(encoded))), [*distinct.values()])
 
 
 def prepare(training: Graph, example: Symbols, kind: str, decomposes: bool) -> Prepared:
@@ -154,23 +188,37 @@ def prepare(training: Graph, example: Symbols, kind: str, decomposes: bool) -> P
     tracer = Tracer(graph, device)
     sizes = {name: tracer.stand_ins.symbol(n) if n > 1 else n for name, n in example.items()}
     traced = {name: expression(size) for name, size in sizes.items()}
-    replay = _Replay(training, graph, sizes, decomposes)
+    chosen = _to_trace(training, decomposes)
+    replay = _Replay(training, chosen, graph, sizes, decomposes)
     fakes: dict[Value, torch.Tensor] = {}
+
+    def form_of(value: Value) -> tuple[Any, torch.dtype, torch.device]:
+        shape = nodes.argument_for(as_sizes(value.shape), fakes.get, sizes, device)
+        return shape, value.dtype, torch.device("cpu") if value in training.on_host else device
+
     for given in training.given:
-        shape = nodes.argument_for(as_sizes(given.value.shape), fakes.get, sizes, device)
-        place = torch.device("cpu") if given.on_host else device
         fakes[given.value] = tracer.stand_ins.add_given(
-            given.name, given.role, shape, given.value.dtype, place
+            given.name, given.role, *form_of(given.value)
         )
+    read = [value for node in training.nodes if node in chosen for value in node.reads]
+    for value in [*read, *training.stages[0].returned]:
+        if value not in fakes and training.producer(value) not in chosen:
+            fakes[value] = tracer.stand_ins.unknown(*form_of(value))
+    replay.copies = {value: tracer.value_of(fake) for value, fake in fakes.items()}
 
     changing = [given.value for given in written]
     pure = torch.func.functionalize(lambda tensors: replay.run(tensors, changing, device))
     with ONE_AT_A_TIME, torch.inference_mode(False):
-        outputs, gradients, last = tracer.run_traced(lambda: pure(fakes))
+        outputs, tensors = tracer.run_traced(lambda: pure(fakes))
+    last = replay.copies | {value: tracer.value_of(x) for value, x in tensors.items()}
     graph.stages[0].outputs = [Output(name, tracer.value_of(x)) for name, x in outputs.items()]
-    for name, gradient in gradients.items():
-        graph.add_output(name, tracer.value_of(gradient))
-    for given, tensor in zip(written, last, strict=True):
-        if given.role != "input":
-            _add_update(graph, tracer.value_of(fakes[given.value]), tracer.value_of(tensor))
+    for output in (output for output in training.stages[1].outputs if not output.of_input):
+        graph.add_output(output.name, last[output.value])
+    # Copied nodes were written before the tracer had values for what they read of its results.
+    settled = {copy: last[value] for value, copy in replay.copies.items() if value not in fakes}
+    settled = {copy: value for copy, value in settled.items() if copy is not value}
+    for stage in graph.stages:
+        stage.nodes = [node.reading(settled) for node in stage.nodes]
+    for given in (given for given in written if given.role != "input"):
+        _add_update(graph, replay.copies[given.value], last[given.value])
     return _encoded(graph.build(), tracer, traced)

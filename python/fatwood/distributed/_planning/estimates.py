@@ -1,0 +1,87 @@
+"""Estimates the time and the memory of a rank's finished program."""
+
+import itertools
+from typing import NamedTuple
+
+from fatwood._graph import Value
+from fatwood._passes.memory.footprint import Footprint, Step
+from fatwood._passes.memory.sizes import Sizes
+from fatwood.distributed._planning.mesh import Mesh
+from fatwood.distributed._planning.overlap import START, WAIT, Overlapped, Transfer
+from fatwood.distributed._planning.routes import Hop
+from fatwood.distributed._planning.work import Work
+
+
+class Timing(NamedTuple):
+    stages: list[float]  # The seconds of each.
+    boxing: float  # Those of them that transfers cost.
+
+
+def _wholes(transfer: Transfer, mesh: Mesh, sizes: Sizes) -> list[tuple[Hop, float]]:
+    """With the bytes that all the ranks along the axis have of each tensor, counted once."""
+    count = mesh.shape[transfer.hops[0].axis]
+    return [
+        (hop, sizes.bytes_of(source) * (count if hop.source >= 0 else 1))
+        for hop, source in zip(transfer.hops, transfer.sources, strict=True)
+    ]
+
+
+def timing(program: Overlapped, mesh: Mesh, sizes: Sizes, work: Work) -> Timing:
+    """Each link carries one transfer at a time, and takes from the work what does not overlap."""
+    costs, stages, boxing = mesh.costs, [], 0.0
+    for stage in program.graph.stages:
+        now, free_at, ends = 0.0, [0.0] * len(mesh.shape), dict[Value, float]()
+        for node in stage.nodes:
+            now += work.seconds(node)
+            before = now
+            if node.op == START:
+                transfer = program.transfers[node.defines[0]]
+                axis, wholes = transfer.hops[0].axis, _wholes(transfer, mesh, sizes)
+                link, count = costs.links[axis], mesh.shape[axis]
+                received = sum(hop.received(whole, count) for hop, whole in wholes)
+                copied = sum(
+                    4 * whole if len(wholes) > 1 else hop.copied(whole, count)
+                    for hop, whole in wholes
+                )
+                seconds = link.latency + received / link.bandwidth
+                now += copied / costs.memory_bandwidth
+                ends[node.defines[0]] = free_at[axis] = max(now, free_at[axis]) + seconds
+                now += (1 - costs.overlap) * seconds
+            elif node.op == WAIT:
+                now = max(now, ends[node.args[0]])
+            boxing += now - before
+        stages.append(now)
+    return Timing(stages, boxing)
+
+
+def _room_of(transfer: Transfer, mesh: Mesh, sizes: Sizes) -> int:
+    """What csrc/comm/exchange.cpp allocates for it."""
+    hop = transfer.hops[0]
+    sent, received = (sum(map(sizes.bytes_of, x)) for x in (transfer.sources, transfer.results))
+    is_packed = len(transfer.hops) > 1 or hop.is_strided
+    if hop.collective == "reduce_scatter" and mesh.placement.type == "cpu":
+        return is_packed * (sent + received) + (mesh.shape[hop.axis] - 2) * received
+    return is_packed * (received + sent * (hop.collective != "all_reduce"))
+
+
+def room_for_transfers(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
+    """The most at once."""
+    rooms = {ticket: _room_of(x, mesh, sizes) for ticket, x in program.transfers.items()}
+    changes = (
+        rooms[node.defines[0]] if node.op == START else -rooms[node.args[0]]
+        for node in program.graph.nodes
+        if node.op in (START, WAIT)
+    )
+    return max(itertools.accumulate(changes, initial=0))
+
+
+def peak_bytes(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
+    """On the fullest rank, without the optimizer's moments."""
+    on_cpu, graph = mesh.placement.type == "cpu", program.graph
+    if on_cpu:  # The executor is asked for its arena.
+        graph = program.for_rank(mesh, mesh.placement._flat[0])
+    footprint = Footprint(graph, sizes, Step((), on_cpu=on_cpu))
+    working = footprint.working(graph)
+    inputs = sum(sizes.bytes_of(given.value) for given in graph.stages[0].inputs)
+    others = (mesh.under_way - 1) * (working.waiting + inputs)
+    return footprint.held + working.peak + others + room_for_transfers(program, mesh, sizes)
