@@ -18,7 +18,7 @@ comm::Transfer start_passing(const comm::Tensors& tensors, int64_t source, int64
     if (tensor.numel()) {
       comm::Call call{.kind = sends ? comm::Call::kSend : comm::Call::kReceive,
                       .peer = 1 - group.member()};
-      sends ? call.from = tensor.contiguous() : call.to = tensor;
+      sends ? call.from = tensor.resolve_conj().resolve_neg().contiguous() : call.to = tensor;
       transfer.then(group.start(call));
     }
   }

@@ -39,9 +39,9 @@ def forked(folder, script, ranks, awaited):
     return list(zip(codes, errors, strict=True))
 
 
-def on_each_rank(folder, file):
-    """Each of 4 ranks runs the tests in that file, until its first failure."""
+def on_each_rank(folder, file, ranks=4):
+    """Each rank runs the tests in that file, until its first failure."""
     options = ["-xq", "--tb=short", "-pno:cacheprovider", "-pno:logging", str(file)]
     script = f"import pytest, sys; sys.exit(pytest.main({options!r}))"
-    for code, errors in forked(folder, script, 4, range(4)):
+    for code, errors in forked(folder, script, ranks, range(ranks)):
         assert code == 0, errors

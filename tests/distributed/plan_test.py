@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -228,6 +229,11 @@ def test_a_plan_for_many_gpus_needs_none(name, tmp_path):
     ).show_program(0)
 
 
+def test_a_pipeline_with_no_limit_needs_no_solver(encoder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "highspy", None)
+    assert "optimizer S" in str(fd.pipeline(*encoder, SQUARE, 2, costs=FAST_LINKS))
+
+
 def test_slow_links_are_avoided(encoder):
     def splits_along(axis):
         links = [fd.Link(bandwidth=1e11 if i == axis else 1e3) for i in range(2)]
@@ -270,6 +276,14 @@ def test_stages_are_balanced_and_hold_their_own_weights(tmp_path):
         (lambda f, b: fd.placement("cpu", [0, 0]), "Name each once"),
         (lambda f, b: fd.placement("gpu", [0]), "'cpu' or 'cuda'"),
         (lambda f, b: fd.Link(bandwidth=0), "above 0"),
+        (lambda f, b: dataclasses.replace(FAST_LINKS, overlap=2), "from 0 to 1"),
+        (lambda f, b: fd.plan(f, b, fd.placement("cpu", [[[0, 1]]])), "only a pipeline"),
+        (lambda f, b: fd.pipeline(f, b, LINE, 2, pins={"*": broadcast}), "nothing to pin"),
+        (lambda f, b: fd.pipeline(f, b, SQUARE, 2, 1000), "The least that would do"),
+        (
+            lambda f, b: fd.plan(f, b, LINE, pins={"head.*": split(0), "optimizer/*": broadcast}),
+            "split wherever its weight is",
+        ),
     ],
 )
 def test_mistakes_are_named(encoder, call, message):

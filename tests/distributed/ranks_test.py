@@ -62,6 +62,20 @@ def test_what_a_real_job_needs(tmp_path):
     launch.on_each_rank(tmp_path, HERE / "jobs_on_ranks.py")
 
 
+def test_plans_that_overlap_recompute_and_combine(tmp_path):
+    workloads.generate_speaker(tmp_path / "speaker")
+    model, [(x, _)] = workloads.workload("transformer", 1)
+    workloads.generate(tmp_path / "transformer", model, x)
+    model, [(x, _)] = workloads.workload("mlp", 1)
+    workloads.generate(
+        tmp_path / "momentum", model, x, optimizer=artifacts.SGD(lr=0.1, momentum=0.9)
+    )
+    for name, make in {"classes": workloads.with_many_classes, "deep": workloads.deep}.items():
+        model, (x, _) = make()
+        workloads.generate(tmp_path / name, model, x)
+    launch.on_each_rank(tmp_path, HERE / "combined_on_ranks.py", 8)
+
+
 # Each attempt but the last has a rank that is killed, at some point of a save.
 RESTARTED = """
 import os, signal, sys, torch

@@ -13,6 +13,8 @@ from tests import models
 
 # With links this fast, even a small model is worth splitting.
 FAST_LINKS = Costs(flops=1e9, memory_bandwidth=1e10, links=[Link(bandwidth=1e10, latency=1e-7)])
+# With these, only the ranks' own work counts.
+FREE_LINKS = Costs(flops=1e7, memory_bandwidth=1e9, links=[Link(bandwidth=1e12)], node=0)
 
 
 class Tied(nn.Module):
@@ -144,6 +146,18 @@ def workload(name, steps=STEPS):
     make, draw = WORKLOADS[name]
     labels = 48 if name == "every_token" else 16
     return make().double(), [(draw(), torch.randint(10, (labels,))) for _ in range(steps)]
+
+
+def with_many_classes():
+    torch.manual_seed(0)
+    labels = torch.randint(2048, (64,)).masked_fill(torch.arange(64) < 20, -100)
+    return models.mlp(8, 16, 2048), (torch.randn(64, 8), labels)
+
+
+def deep():
+    """Its activations take more memory than its weights."""
+    torch.manual_seed(0)
+    return models.mlp(16, *[64] * 16, 10), (torch.randn(8192, 16), torch.randint(10, (8192,)))
 
 
 def generate(folder, model, example, **options):

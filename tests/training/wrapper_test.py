@@ -19,9 +19,11 @@ from torch.testing import assert_close
 
 import fatwood
 from fatwood.training import TorchModule
+from fatwood.training._wrapper import parts
 from fatwood.training._wrapper.capture import Captured
 from tests import masks, models
 from tests.devices import on_each_device
+from tests.profiler.traces import trace_of
 from tests.training.wrapper_pairs import Custom, assert_same_state, check, noisy, pair
 
 
@@ -462,12 +464,35 @@ def test_the_back_end_of_torch_compile(tmp_path):
     assert 1 <= len(list(tmp_path.glob("*.fw"))) <= 3
 
 
+def test_gradients_arrive_while_the_backward_pass_goes_on(monkeypatch):
+    """A hook that steps a weight at once must not disturb the gradients that are still to come."""
+    monkeypatch.setattr(parts, "LEAST_BYTES", 1)
+    model, x = models.mlp(*[8] * 7), torch.randn(5, 8)
+    sides = copy.deepcopy(model), TorchModule(model, on_failure="error")
+
+    def step(weight):
+        with fatwood.profiler.span("ready"):
+            weight.data -= weight.grad.mul_(3)
+
+    for side in sides:
+        for weight in side.parameters():
+            weight.register_post_accumulate_grad_hook(step)
+        with fatwood.profiler.profile(record_ops=False) as recording:
+            side(x).square().sum().backward()
+    assert_close(*(side.state_dict() for side in sides))
+    slices = sorted(trace_of(recording).slices, key=lambda each: each.start)
+    order = "".join(each.name[0] for each in slices if each.name in ("backward", "ready"))
+    assert order.count("r") == 12
+    assert order.count("rb") >= 5
+
+
 RANK = """
-import copy, os, sys, torch._dynamo, fatwood
+import copy, os, sys, torch._dynamo, fatwood.training._wrapper.parts
 from torch import distributed, nn
 other = os.fork()  # After the imports, which take longer than the rest.
 distributed.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=2, rank=int(not other))
 torch.manual_seed(0)
+fatwood.training._wrapper.parts.LEAST_BYTES = 1
 model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 2))
 model.unused = nn.Parameter(torch.ones(1))
 sides = [copy.deepcopy(model), fatwood.training.TorchModule(model, on_failure="error")]

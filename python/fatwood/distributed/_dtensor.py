@@ -8,7 +8,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from fatwood.distributed._layout import BROADCAST, PARTIAL, Layout, Placement
+from fatwood.distributed._layout import BROADCAST, PARTIAL, Layout, Placement, checked
 
 
 def _placements(codes: tuple[int, ...], partial: Any) -> list[Any]:
@@ -21,7 +21,7 @@ def _mesh(placement: Placement, _world: object) -> DeviceMesh:
 
 
 def _placement_of(mesh: DeviceMesh) -> Placement:
-    placement = Placement(mesh.device_type, mesh.mesh.tolist())
+    placement = checked(Placement(mesh.device_type, mesh.mesh.tolist()))
     if any((np.diff(placement.ranks, axis=axis) < 0).any() for axis in range(mesh.ndim)):
         raise ValueError(
             f"The mesh is {placement.ranks}, and DTensor's collectives take ranks in ascending "

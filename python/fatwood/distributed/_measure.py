@@ -18,6 +18,13 @@ _LARGE = 1 << 22  # Elements. Several such tensors do not fit a cache.
 _Work = Callable[[], object]
 
 
+def _noise(shape: Sequence[int], device: torch.device) -> torch.Tensor:
+    """A processor multiplies zeros with less power, and so at a higher clock rate."""
+    generator = torch.Generator(device).manual_seed(0)
+    values = torch.randn(tuple(shape), generator=generator, dtype=torch.float32, device=device)
+    return values.div_(shape[-1] ** 0.5)
+
+
 def _chain(
     op: str, shape: Sequence[int], others: list[torch.Tensor], device: torch.device
 ) -> _Work:
@@ -35,7 +42,7 @@ def _chain(
         value = result
     graph.begin_stage("backward")
     program = _C.RankProgram(file.assemble(graph.build()), str(device), graph.tensors)
-    first = torch.ones(shape, dtype=torch.float32, device=device)
+    first = _noise(shape, device)
     return lambda: program.start(0).next_stage([first])
 
 
@@ -51,6 +58,7 @@ class _Clock:
         return time.perf_counter()
 
     def seconds(self, work: _Work, calls: int = 1) -> float:
+        """A mean, since a step pays for the slow calls too."""
         times = []
         for _ in range(1 + _ROUNDS):
             _job.agree("a measurement", self._ranks)
@@ -58,7 +66,7 @@ class _Clock:
             for _ in range(calls):
                 work()
             times.append((self._now() - start) / calls)
-        return float(np.median(times[1:]))
+        return float(np.mean(times[1:]))
 
 
 def _summing(tensors: Sequence[torch.Tensor], ranks: list[int], meanwhile: _Work = int) -> _Work:
@@ -81,9 +89,9 @@ def _own_speeds(placement: Placement) -> list[float]:
         (4096, 4096) if device.type == "cuda" else (256, 1024),
     )
     large = [torch.zeros(_LARGE, dtype=torch.float32, device=device) for _ in range(4)]
-    squares = [torch.eye(side, dtype=torch.float32, device=device) for _ in range(12)]
+    squares = [_noise((side, side), device).transpose(0, i % 2) for i in range(12)]
     multiplying = _chain("aten::mm", (rows, side), squares, device)
-    working = clock.seconds(multiplying)
+    working = clock.seconds(multiplying, 4)
     adding = clock.seconds(_chain("aten::add.Tensor", (_LARGE,), large, device), 4)
     nodes = clock.seconds(_chain("aten::add.Tensor", (1,), [large[0][:1]] * 500, device), 20)
     found = [working / (24 * rows * side**2), adding / (12 * large[0].nbytes), nodes / 500]

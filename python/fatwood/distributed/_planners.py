@@ -107,8 +107,8 @@ def pipeline(
         raise ValueError(f"micro_batches is {micro_batches}, and must be at least 1.")
     if reduction not in (None, "mean", "sum"):
         raise ValueError(f"reduction is {reduction!r}. Give 'mean' or 'sum'.")
-    wishes = _wishes(memory_limit, pins, time_limit / _layout.checked(placement, 3).shape[0])
-    costs = _costs.costs_for(placement, costs)
+    wishes = _wishes(memory_limit, pins, time_limit)
+    costs = _costs.costs_for(_layout.checked(placement, 3), costs)
     _meet(placement)
     artifacts = Artifacts.read(artifact_directory, prefix)
     shapes = artifacts.shapes_of(example_inputs)

@@ -1,14 +1,16 @@
 """Estimates the time and the memory of a rank's finished program."""
 
 import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from fatwood._graph import Value
+from fatwood._graph import Given, Output, Value
 from fatwood._passes.memory.footprint import Footprint, Step
 from fatwood._passes.memory.sizes import Sizes
 from fatwood.distributed._planning.mesh import Mesh
 from fatwood.distributed._planning.overlap import START, WAIT, Overlapped, Transfer
 from fatwood.distributed._planning.routes import Hop
+from fatwood.distributed._planning.stages import PASSED, SENDS_UNDER_WAY
 from fatwood.distributed._planning.work import Work
 
 
@@ -64,7 +66,7 @@ def _room_of(transfer: Transfer, mesh: Mesh, sizes: Sizes) -> int:
     return is_packed * (received + sent * (hop.collective != "all_reduce"))
 
 
-def room_for_transfers(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
+def _room_for_transfers(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
     """The most at once."""
     rooms = {ticket: _room_of(x, mesh, sizes) for ticket, x in program.transfers.items()}
     changes = (
@@ -75,13 +77,25 @@ def room_for_transfers(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
     return max(itertools.accumulate(changes, initial=0))
 
 
-def peak_bytes(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
-    """On the fullest rank, without the optimizer's moments."""
+def optimizers_room(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
+    """For its temporaries."""
+    footprint = Footprint(program.graph, sizes, Step((), on_cpu=False))
+    return footprint.working(program.graph).peak + _room_for_transfers(program, mesh, sizes)
+
+
+def peak_bytes(program: Overlapped, mesh: Mesh, sizes: Sizes, least_room: int) -> int:
+    """On the fullest rank, without the optimizer's moments. `least_room` is the optimizer's."""
     on_cpu, graph = mesh.placement.type == "cpu", program.graph
     if on_cpu:  # The executor is asked for its arena.
         graph = program.for_rank(mesh, mesh.placement._flat[0])
-    footprint = Footprint(graph, sizes, Step((), on_cpu=on_cpu))
-    working = footprint.working(graph)
-    inputs = sum(sizes.bytes_of(given.value) for given in graph.stages[0].inputs)
-    others = (mesh.under_way - 1) * (working.waiting + inputs)
-    return footprint.held + working.peak + others + room_for_transfers(program, mesh, sizes)
+    working = Footprint(graph, sizes, Step((), on_cpu=on_cpu)).working(graph)
+    forward, backward = graph.stages
+
+    def passed(ends: Iterable[Given | Output]) -> int:
+        return sum(sizes.bytes_of(end.value) for end in ends if end.name.startswith(PASSED))
+
+    held = sum(sizes.bytes_of(given.value) for given in graph.given)
+    held += SENDS_UNDER_WAY * passed([*forward.outputs, *backward.outputs])
+    waiting = working.waiting + passed(forward.inputs)  # For each of the other micro-batches.
+    room = max(_room_for_transfers(program, mesh, sizes), least_room)
+    return held + working.peak + (mesh.under_way - 1) * waiting + room

@@ -3,7 +3,6 @@
 A rank updates the part of a weight for which it has the moments, and gathers the rest.
 """
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -90,6 +89,7 @@ def lower(optimizer: Graph, homes: Mapping[str, Home], mesh: Mesh, ranks: Sequen
     before, after = Writer(mesh, numbers), Writer(mesh, numbers)
     pieces: dict[Value, Value] = {}
     updated: dict[Value, Value] = {}  # The views that the update takes in place of pieces.
+    copies: dict[Value, Node] = {}
     for given in optimizer.given:
         home, is_weight = homes.get(parameter_of(given)), given.role == "parameter"
         if not home:
@@ -103,6 +103,10 @@ def lower(optimizer: Graph, homes: Mapping[str, Home], mesh: Mesh, ranks: Sequen
             if is_weight:
                 for hop in reversed(hops):
                     part = before.share(part, hop.source, hop.axis)
+                if any(hop.is_strided for hop in hops):  # Updates take only dense tensors.
+                    source, part = part, before.define(part, part.shape)
+                    dense = {"memory_format": torch.contiguous_format}
+                    copies[part] = Node("aten::clone", [source], [part], dense)
                 after.boxed(part, whole, home.state, hops, view)
             updated[given.value] = part
 
@@ -112,7 +116,10 @@ def lower(optimizer: Graph, homes: Mapping[str, Home], mesh: Mesh, ranks: Sequen
     norm, constants = _shared_norm(norm, ranks, numbers)
     nodes = list(_on_pieces(update.nodes, pieces | updated))
     if updated:
-        nodes = [*before.nodes, *itertools.chain(*map(_in_parts, nodes)), *after.nodes]
+        parts, nodes = [part for node in nodes for part in _in_parts(node)], before.nodes
+        for node in parts:
+            nodes += [*(copies.pop(value) for value in node.reads if value in copies), node]
+        nodes += after.nodes
     weights = [replace(weight, value=pieces[weight.value]) for weight in optimizer.weights]
     return replace(
         optimizer, weights=weights + constants, stages=[norm, replace(update, nodes=nodes)]

@@ -11,7 +11,7 @@ from fatwood.distributed import _job
 from fatwood.distributed._layout import balanced
 from fatwood.distributed._planning import micro
 from fatwood.distributed._planning.channel import Channel
-from fatwood.distributed._planning.stages import PASSED
+from fatwood.distributed._planning.stages import PASSED, SENDS_UNDER_WAY
 from fatwood.distributed._sizes import Symbols, shape_at
 from fatwood.profiler import span
 
@@ -148,7 +148,7 @@ class Relay:
                     del runs[turn]
             if target := self._channel(phase, 1):
                 target.send(leaving)
-                target.settle(self._count)
+                target.settle(SENDS_UNDER_WAY)
             elif is_forward and part.counts:
                 take(part, leaving)
         for channel in self._channels.values():

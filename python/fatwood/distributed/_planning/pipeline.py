@@ -72,7 +72,9 @@ class PipelinePlan(Plan):
         together = replace(
             costs, flops=costs.flops * width, memory_bandwidth=costs.memory_bandwidth * width
         )
-        graphs = stages.cut(prepared.graph, count, together, example, trained._holders if trained else None)
+        graphs = stages.cut(
+            prepared.graph, count, together, example, trained._holders if trained else None
+        )
         self._holders: dict[str, list[int]] = collections.defaultdict(list)
         for index, graph in enumerate(graphs):
             for weight in (weight for weight in graph.weights if weight.role != "constant"):
@@ -90,7 +92,7 @@ class PipelinePlan(Plan):
                 ),
                 None if trained else artifacts.optimizer,
                 trained._found[i].homes if trained else {},
-                wishes,
+                replace(wishes, seconds=wishes.seconds / count),
             )
             for i, graph in enumerate(graphs)
         ]

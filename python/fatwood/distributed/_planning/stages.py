@@ -26,6 +26,7 @@ from fatwood.distributed._sizes import Symbols, bytes_at
 Holders = Mapping[str, Collection[int]]  # The stages that have each weight.
 
 PASSED = "plan/passed/"  # Begins the name of each value that goes from stage to stage.
+SENDS_UNDER_WAY = 1  # In each direction, while the stage goes on.
 
 _FORBIDDEN = 2.0**50  # Bytes, for a cut that would leave a changing buffer on both sides.
 _MOST_PLACES = 1000  # At which a cut is considered.

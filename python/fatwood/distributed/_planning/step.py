@@ -174,7 +174,9 @@ def _encoded(graph: Graph, tracer: Tracer, traced: Mapping[str, Any]) -> Prepare
     distinct = {repr(guard.condition): guard for guard in guards}
     found = {name: encoder.expression(size) for name, size in traced.items()}
     encoded = specialised(encoder.graph(graph), {k: x for k, x in found.items() if x != k})
-    return Prepared(dead_code.remove(_with_own_views(cross_entropy.hoist(encoded))), [*distinct.values()])
+    return Prepared(
+        dead_code.remove(_with_own_views(cross_entropy.hoist(encoded))), [*distinct.values()]
+    )
 
 
 def prepare(training: Graph, example: Symbols, kind: str, decomposes: bool) -> Prepared:

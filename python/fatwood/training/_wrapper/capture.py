@@ -17,7 +17,7 @@ from fatwood._capture.examples import Input
 from fatwood._graph import Builder
 from fatwood._internals import eager
 from fatwood._passes import Passes
-from fatwood.training._wrapper import nodes
+from fatwood.training._wrapper import nodes, parts
 from fatwood.training._wrapper.blocks import DivisionError
 from fatwood.training._wrapper.lineage import Lineage
 from fatwood.training._wrapper.operands import Operands
@@ -80,6 +80,7 @@ class Captured:
     Attributes:
         roots: The outputs whose gradients its backward pass takes.
         differentiated: The inputs whose gradients that gives.
+        parts: The same, as each part of that pass gives them.
         changed: The inputs that its forward pass writes to.
         read: What its backward pass reads of the inputs and then the outputs.
         has_keys: Whether its masks follow from keys, and so are not those of eager torch.
@@ -93,6 +94,7 @@ class Captured:
         passes: Passes | None,
     ) -> None:
         inputs = call.operands.inputs(call.args)
+        sizes = {x.name: x.example.nbytes for x in inputs if x.example.is_leaf}
         records = call.settings.records_gradients
         recorders: dict[Builder, _Recorder] = {}  # A capture may trace many times, and keeps one.
 
@@ -124,7 +126,13 @@ class Captured:
         self.changed = [i for i in range(len(inputs)) if ends[i] in aliases.written]
         self.read = [i for i, memory in enumerate(ends) if memory in read]
         uncounted = sorted(set(self.changed) - set(recorder.counted))
-        self.stages = _C.Stages(self.stored, str(self.device), uncounted)
+        runnable, self.parts = self.stored, [self.differentiated]
+        if backward and len((cut := parts.parts_of(graph, sizes)).ends) > 1:
+            runnable = _C.with_backward_in_parts(self.stored, *cut)
+            pairs = list(zip(self.differentiated, cut.of_gradients, strict=True))
+            self.parts = [[i for i, own in pairs if own == part] for part in range(len(cut.ends))]
+            self.lineage.divide(self.parts)
+        self.stages = _C.Stages(runnable, str(self.device), uncounted)
         self.is_random = self.stages.is_random()
         fuses_dropout = (passes or Passes()).fuse_dropout
         self.has_keys = self.is_random and fuses_dropout and self.device.type == "cpu"

@@ -69,6 +69,17 @@ class Lineage:
             for i in range(count)
         ]
 
+    def divide(self, parts: Sequence[Sequence[int]]) -> None:
+        """Splits the groups by those sets of inputs. The groups of the first set come last."""
+        turns = {index: turn for turn, part in enumerate(parts) for index in part}
+        pieces = collections.defaultdict(list)
+        for number, group in enumerate(self.groups):
+            for index in group:
+                pieces[-turns.get(index, len(parts) - 1), number].append(index)
+        keys = sorted(pieces)
+        self.groups = [pieces[key] for key in keys]
+        self.links = [[n for n, (_, old) in enumerate(keys) if old in own] for own in self.links]
+
     def last_outputs(self) -> list[int]:
         """Those from which no other is computed."""
         earlier = {i for output in self.differentiable for i in self.upstream[output]}

@@ -23,7 +23,8 @@ def suits(captured: Captured) -> bool:
     if not lineage.groups:
         return True
     first, *others = lineage.differentiable
-    return not (others or lineage.upstream[first]) and captured.roots == (first,)
+    is_simple = len(lineage.groups) == 1 and not (others or lineage.upstream[first])
+    return is_simple and len(captured.parts) == 1 and captured.roots == (first,)
 
 
 class Shortcut:

@@ -3,9 +3,11 @@
 Autograd must see the same dependencies as when eager: hooks run only where a gradient arrives, and
 an output that feeds another gets a gradient from it. So each output has a node, which only notes
 its seed, and each group of inputs has a node, of which the first to run starts the backward pass.
-Autograd runs later nodes first, so by then it has all the seeds.
+Autograd runs later nodes first, so by then it has all the seeds. A large pass comes in parts, and
+each node runs it only as far as its own gradients.
 """
 
+import collections
 import functools
 import weakref
 from collections.abc import Callable, Sequence
@@ -59,6 +61,23 @@ class _Pass:
     cuts: set[int] = field(default_factory=set)  # Outputs whose seeds hold all their gradient.
     found: dict[int, Tensor] = field(default_factory=dict)  # By input.
     eager: EagerRun | None = None
+    # The parts of a program's pass that have yet to run, each with the inputs that it is for.
+    parts: collections.deque[tuple[Callable[[], Sequence[Tensor]], Sequence[int]]] = field(
+        default_factory=collections.deque
+    )
+
+    def add(self, indices: Sequence[int], gradients: Sequence[Tensor | None]) -> None:
+        for index, gradient in zip(indices, gradients, strict=True):
+            if gradient is not None:
+                earlier = self.found.get(index)
+                self.found[index] = gradient if earlier is None else earlier + gradient
+
+    def take(self, wanted: Sequence[int]) -> list[Tensor | None]:
+        own = set(wanted)
+        while not all(own.isdisjoint(indices) for _, indices in self.parts):
+            run, indices = self.parts.popleft()
+            self.add(indices, run())
+        return [self.found.pop(index, None) for index in wanted]
 
 
 class Step:
@@ -92,7 +111,7 @@ class Step:
             vars(saved[0].untyped_storage())["waiting"], self._waiting = self._waiting, None
 
         first, *others = lineage.differentiable
-        if not (others or lineage.upstream[first]):
+        if len(lineage.groups) == 1 and not (others or lineage.upstream[first]):
             inputs = [given[i] for i in lineage.groups[0]]
             _Inputs.apply((self, 0, saved, first, outputs[first]), *inputs)
             return outputs
@@ -171,7 +190,7 @@ class Step:
             self._unspent.remove(group)
             if not self._unspent:
                 self._replay = self._waiting = current.eager = None
-        return [current.found.pop(i, None) for i in self._lineage.groups[group]]
+        return current.take(self._lineage.groups[group])
 
     def gradients_again(
         self, output: int, seed: Tensor, needed: dict[int, weakref.ref[Tensor]]
@@ -179,7 +198,7 @@ class Step:
         """For a shortcut's node, which has the only output that gets a gradient."""
         current, self._needed = _Pass({output: seed}), needed
         self._use_seeds(self._kept(), current, None)
-        return [current.found.get(i) for i in self._lineage.groups[0]]
+        return current.take(self._lineage.groups[0])
 
     def _use_seeds(self, replay: Replay, current: _Pass, waiting: _Waiting | None) -> None:
         seeds, current.seeds = dict(sorted(current.seeds.items())), {}
@@ -187,18 +206,14 @@ class Step:
         captured = None if needs_torch else self._for_roots(replay, tuple(seeds))
         # After create_graph=True, a plain backward pass usually follows.
         run = waiting.take(captured) if waiting and not torch.is_grad_enabled() else None
-        found: Sequence[Tensor | None]
         if captured:
-            indices = captured.differentiated
-            found = (run or replay.natively(captured)).backward(list(seeds.values()))
+            run = run or replay.natively(captured)
+            next_part = functools.partial(run.backward, list(seeds.values()))
+            current.parts.extend((next_part, indices) for indices in captured.parts)
         else:
             eager, indices = self._eager(current), [i for g in self._lineage.groups for i in g]
             found = eager.gradients(seeds, current.cuts, [eager.inputs[i] for i in indices])
-            found = self._checked(found)
-        for index, gradient in zip(indices, found, strict=True):
-            if gradient is not None:
-                earlier = current.found.get(index)
-                current.found[index] = gradient if earlier is None else earlier + gradient
+            current.add(indices, self._checked(found))
 
 
 class _Inputs(torch.autograd.Function):
