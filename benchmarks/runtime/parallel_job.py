@@ -93,57 +93,54 @@ def measure_memory(name: str, folder: Path, limit: float | None) -> None:
     step = ours(plan, folder) if plan else fsdp2(name, True)
     trimmed_mb()
     Path("/proc/self/clear_refs").write_text("5")
-    for _ in range(3):
-        step()
+    (seconds,) = together([step], 1, 3 if plan else 1)
     own = (memory_mb("VmHWM") - memory_mb("RssFile") - before) * 2**20
     peak = fd.all_gather(torch.tensor([own])).max().item()
-    report(folder, peak=peak, planned=plan.memory if plan else 0)
+    planned_figures = {"planned": plan.memory, "estimate": plan.cost} if plan else {}
+    report(folder, peak=peak, seconds=seconds, **planned_figures)
 
 
-def measure_times(name: str, folder: Path, limit: float, rounds: int) -> None:
-    plans = {"free": planned(folder, None), "limited": planned(folder, limit)}
-    steps = {"ddp": ddp(name), "fsdp2": fsdp2(name, False)}
-    steps |= {side: ours(plan, folder) for side, plan in plans.items()}
+def measure_times(name: str, folder: Path, rounds: int) -> None:
+    plan = planned(folder, None)
+    steps = {"ddp": ddp(name), "fsdp2": fsdp2(name, False), "seconds": ours(plan, folder)}
     for _ in range(2):  # The second loss shows the first gradients.
         losses = torch.stack([step() for step in steps.values()])
         torch.testing.assert_close(losses.min(), losses.max(), rtol=2e-3, atol=0)
     times = dict(zip(steps, together(list(steps.values()), 1, rounds), strict=True))
-    report(folder, **times, **{f"{side} estimate": plan.cost for side, plan in plans.items()})
+    report(folder, **times, estimate=plan.cost)
+
+
+def write_artifacts(name: str, folder: str) -> None:
+    llamas.write_artifacts(llamas.llama(name), folder, LENGTH)
 
 
 def column_for(name: str, rounds: int) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
-        llamas.write_artifacts(llamas.llama(name), scratch, LENGTH)
+        on_ranks(1, write_artifacts, name, scratch)  # Whose memory then goes back.
         folder = Path(scratch)
         # Freed tensors then go back to the system at once, which is FSDP2's best case.
         with mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="65536"):
             theirs = run(name, measure_memory, folder, None)["peak"]
-        limit = 0.95 * theirs
-        memory = run(name, measure_memory, folder, limit)
-        times = run(name, measure_times, folder, limit, rounds)
-    best = min(times["ddp"], times["fsdp2"])
+        limited = run(name, measure_memory, folder, 0.9 * theirs)
+        free = run(name, measure_times, folder, rounds)
 
-    def timed(side: str) -> str:
-        return f"{times[side]:.2f} s (**{best / times[side]:.2f}**)"
-
-    def estimated(side: str) -> str:
-        return (
-            f"{times[f'{side} estimate']:.2f} s (**{times[f'{side} estimate'] / times[side]:.2f}**)"
-        )
+    def estimated(figures: dict[str, float]) -> str:
+        return f"{figures['estimate']:.2f} s (**{figures['estimate'] / figures['seconds']:.2f}**)"
 
     def sized(size: float) -> str:
-        return f"{size / 1e6:.0f} MB (**{memory['peak'] / size:.2f}**)"
+        return f"{size / 1e6:.0f} MB (**{limited['peak'] / size:.2f}**)"
 
+    lead = min(free["ddp"], free["fsdp2"]) / free["seconds"]
     return {
-        "DDP's step": f"{times['ddp']:.2f} s",
-        "FSDP2's step": f"{times['fsdp2']:.2f} s",
-        "Our step (the better peer's over it)": timed("free"),
-        "The plan's estimate (over the step)": estimated("free"),
-        "With a limit: our step": timed("limited"),
-        "With a limit: the plan's estimate": estimated("limited"),
-        "With a limit: our peak memory": f"{memory['peak'] / 1e6:.0f} MB",
+        "DDP's step": f"{free['ddp']:.2f} s",
+        "FSDP2's step": f"{free['fsdp2']:.2f} s",
+        "Our step (the better peer's over it)": f"{free['seconds']:.2f} s (**{lead:.2f}**)",
+        "The plan's estimate (over the step)": estimated(free),
+        "With a limit: our step": f"{limited['seconds']:.2f} s",
+        "With a limit: the plan's estimate (over the step)": estimated(limited),
+        "With a limit: our peak memory": f"{limited['peak'] / 1e6:.0f} MB",
         "FSDP2's peak memory (ours over it)": sized(theirs),
-        "The plan's figure (ours over it)": sized(memory["planned"]),
+        "The plan's figure (ours over it)": sized(limited["planned"]),
     }
 
 
@@ -152,7 +149,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", choices=[*RANKS, planning.LARGE], default=[*RANKS, planning.LARGE]
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     print(machine("torch", "transformers"), end="\n\n")
     names = [name for name in RANKS if name in options.only]

@@ -55,7 +55,9 @@ def pipeline_picture(events: list[dict[str, Any]]) -> str:
     pattern = re.compile(rf"(?:stage \d+ )?({'|'.join(colours)}) ?(\d*)")
     spans = [Span(x, *found.groups()) for x in events if (found := pattern.fullmatch(x["name"]))]
     ranks = sorted({span.event["pid"] for span in spans})
-    rows = [(f"rank {i}", [x for x in spans if x.event["pid"] == pid]) for i, pid in enumerate(ranks)]
+    rows = [
+        (f"rank {i}", [x for x in spans if x.event["pid"] == pid]) for i, pid in enumerate(ranks)
+    ]
     return draw(rows, colours)
 
 

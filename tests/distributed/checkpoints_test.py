@@ -101,8 +101,9 @@ def test_quantised_and_portable_artifacts_follow_one_process(options, tmp_path):
     model[0].requires_grad_(False)
     alone = Run(workloads.generate(tmp_path, model, batch[0], **options))
     trainer = fd.Trainer(fd.plan(tmp_path, batch, ALONE), tmp_path / "checkpoint")
-    for _ in range(2):
-        assert_close(trainer.step(*batch), alone.step(*batch), atol=1e-3, rtol=0)
+    for rows in 4, 3:
+        own = [each[:rows] for each in batch]
+        assert_close(trainer.step(*own), alone.step(*own), atol=1e-3, rtol=0)
 
 
 def test_version_1_opens(tmp_path):

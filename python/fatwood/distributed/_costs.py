@@ -19,6 +19,12 @@ def _check_speeds(**speeds: float) -> None:
             raise ValueError(f"{name} is {speed}, and must be finite and above 0.")
 
 
+def _check_delays(**delays: float) -> None:
+    for name, delay in delays.items():
+        if not 0 <= delay < math.inf:
+            raise ValueError(f"{name} is {delay}, and must be finite and at least 0.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Link:
     """The bytes a second that a rank receives in a collective, and the seconds to start one."""
@@ -28,8 +34,7 @@ class Link:
 
     def __post_init__(self) -> None:
         _check_speeds(bandwidth=self.bandwidth)
-        if not 0 <= self.latency < math.inf:
-            raise ValueError(f"latency is {self.latency}, and must be finite and at least 0.")
+        _check_delays(latency=self.latency)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,7 @@ class Costs:
         links: One for each axis, or one for all.
         node: The seconds that running any op takes, beside its work.
         overlap: The share of a transfer's time in which a rank computes at full speed.
+        skew: The seconds by which the slowest rank comes later to a transfer.
     """
 
     flops: float
@@ -49,14 +55,13 @@ class Costs:
     links: Sequence[Link]
     node: float = 1e-6
     overlap: float = 0.8
+    skew: float = 0.0
 
     def __post_init__(self) -> None:
         _check_speeds(flops=self.flops, memory_bandwidth=self.memory_bandwidth)
-        if not (0 <= self.node < math.inf and 0 <= self.overlap <= 1):
-            raise ValueError(
-                f"node is {self.node} and overlap is {self.overlap}. Give a finite number of "
-                "seconds, and a share from 0 to 1."
-            )
+        _check_delays(node=self.node, skew=self.skew)
+        if not 0 <= self.overlap <= 1:
+            raise ValueError(f"overlap is {self.overlap}, and must be a share from 0 to 1.")
         links = (self.links,) if isinstance(self.links, Link) else tuple(self.links)
         if not links or not all(isinstance(each, Link) for each in links):
             raise TypeError(f"links is {self.links!r}. Give a Link for each axis, or one for all.")

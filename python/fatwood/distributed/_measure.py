@@ -80,21 +80,32 @@ def _summing(tensors: Sequence[torch.Tensor], ranks: list[int], meanwhile: _Work
     return work
 
 
-def _own_speeds(placement: Placement) -> list[float]:
-    """Seconds: for an operation, a byte and a node, and for each axis a byte, a start and the
-    share of a transfer that holds up work."""
+def _skew(clock: _Clock, work: _Work, meeting: _Work) -> float:
+    """What the ranks lose by meeting after each piece of work, beside the meeting itself."""
+
+    def both() -> None:
+        work()
+        meeting()
+
+    return max(clock.seconds(both, 8) - clock.seconds(work, 8) - clock.seconds(meeting, 8), 0)
+
+
+def _own_seconds(placement: Placement) -> list[float]:
+    """For an operation, a byte, a node and the skew.
+
+    Then for each axis: for a byte and a start, and the share of a transfer that holds up work.
+    """
     device = _job.device_for(placement.type)
-    clock, (rows, side) = (
-        _Clock(placement._flat, device),
-        (4096, 4096) if device.type == "cuda" else (256, 1024),
-    )
+    clock = _Clock(placement._flat, device)
+    rows, side = (4096, 4096) if device.type == "cuda" else (256, 1024)
     large = [torch.zeros(_LARGE, dtype=torch.float32, device=device) for _ in range(4)]
     squares = [_noise((side, side), device).transpose(0, i % 2) for i in range(12)]
-    multiplying = _chain("aten::mm", (rows, side), squares, device)
+    multiplying, briefly = (_chain("aten::mm", (rows, side), squares[:n], device) for n in (12, 4))
     working = clock.seconds(multiplying, 4)
     adding = clock.seconds(_chain("aten::add.Tensor", (_LARGE,), large, device), 4)
     nodes = clock.seconds(_chain("aten::add.Tensor", (1,), [large[0][:1]] * 500, device), 20)
     found = [working / (24 * rows * side**2), adding / (12 * large[0].nbytes), nodes / 500]
+    found.append(_skew(clock, briefly, _summing([large[0][:1]], list(placement._flat))))
 
     grid = np.array(placement.ranks)
     for axis, count in enumerate(placement.shape):
@@ -118,13 +129,20 @@ def measure_costs(placement: Placement) -> Costs:
     """
     _job.check_ranks(_layout.checked(placement, 3)._flat)
     _job.agree(f"measure_costs on {placement}", _job.everyone())
-    own = _own_speeds(placement) if _job.rank() in placement._flat else []
-    operation, byte, node, *axes = np.max([x for x in _job.gathered(own) if x], axis=0).tolist()
+    own = _own_seconds(placement) if _job.rank() in placement._flat else []
+    operation, byte, node, skew, *axes = np.max(
+        [x for x in _job.gathered(own) if x], axis=0
+    ).tolist()
     links = [
         Link(bandwidth=1 / (per_byte or byte), latency=latency)
         for per_byte, latency in zip(axes[::3], axes[1::3], strict=True)
     ]
     overlap = float(np.clip(1 - max(axes[2::3]), 0, 1))
     return Costs(
-        flops=1 / operation, memory_bandwidth=1 / byte, links=links, node=node, overlap=overlap
+        flops=1 / operation,
+        memory_bandwidth=1 / byte,
+        links=links,
+        node=node,
+        overlap=overlap,
+        skew=skew,
     )

@@ -176,7 +176,7 @@ def _repeated(node: Node, own: dict[Value, Value], numbers: Iterator[int]) -> It
 
 
 def undo(graph: Graph) -> Graph:
-    """Keeps all that the backward stage reads, as a pipeline's stages assume."""
+    """Keeps all that the backward stage reads, so that a parallel plan can choose anew."""
     numbered = {value.number: value for value in graph.defined_at}
     firsts = {
         value: numbered[number - _AGAIN]

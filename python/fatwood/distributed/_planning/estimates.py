@@ -47,7 +47,8 @@ def timing(program: Overlapped, mesh: Mesh, sizes: Sizes, work: Work) -> Timing:
                 )
                 seconds = link.latency + received / link.bandwidth
                 now += copied / costs.memory_bandwidth
-                ends[node.defines[0]] = free_at[axis] = max(now, free_at[axis]) + seconds
+                free_at[axis] = max(now, free_at[axis]) + seconds
+                ends[node.defines[0]] = free_at[axis] + costs.skew
                 now += (1 - costs.overlap) * seconds
             elif node.op == WAIT:
                 now = max(now, ends[node.args[0]])

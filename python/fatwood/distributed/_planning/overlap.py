@@ -16,7 +16,7 @@ from fatwood._graph.aliases import Memory
 from fatwood._graph.code import FUSED
 from fatwood.distributed._planning.boxes import BOX, hop_of
 from fatwood.distributed._planning.mesh import Mesh
-from fatwood.distributed._planning.routes import Hop, bucket_bytes
+from fatwood.distributed._planning.routes import Hop, bucket_bytes, is_small
 from fatwood.distributed._planning.specialising import specialised
 
 START, WAIT = "fatwood_comm::start", "fatwood_comm::wait"
@@ -153,8 +153,10 @@ class _Schedule:
         return hop.axis, hop.collective, source.dtype, source in self._graph.on_host
 
     def _fits_bucket(self, boxes: Sequence[Node]) -> bool:
-        size = sum(max(map(self._bytes_of, (box.args[0], *box.defines))) for box in boxes)
-        return size < bucket_bytes(self._mesh.costs.links[hop_of(boxes[0]).axis])
+        sizes = [max(map(self._bytes_of, (box.args[0], *box.defines))) for box in boxes]
+        costs = self._mesh.costs
+        link = costs.links[hop_of(boxes[0]).axis]
+        return sum(sizes) < bucket_bytes(link) and is_small(max(sizes), link, costs)
 
     def _start(self, boxes: list[Node]) -> None:
         for earlier in (earlier for box in boxes for earlier in self._after[box]):

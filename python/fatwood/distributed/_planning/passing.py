@@ -34,10 +34,12 @@ class Batch:
         self._rows = symbols[step.batch[0]] if step else 1
         self.count = min(parts, self._rows)
         runs = [balanced((0, self._rows), parts, index) for index in range(parts)]
-        self.parts = [
-            Part(a % self._rows, max(b - a, 1), a < b, {**symbols, micro.ROWS: max(b - a, 1)})
-            for a, b in runs
-        ]
+        self.parts = [self._part(start, stop) for start, stop in runs]
+
+    def _part(self, start: int, stop: int) -> Part:
+        rows = max(stop - start, 1)
+        symbols = {**self.symbols, micro.ROWS: rows} if self._step else self.symbols
+        return Part(start % self._rows, rows, start < stop, symbols)
 
     def cut(self, whole: torch.Tensor, dim: int, part: Part) -> torch.Tensor:
         each = whole.shape[dim] // self._rows

@@ -80,22 +80,15 @@ class PipelinePlan(Plan):
             for weight in (weight for weight in graph.weights if weight.role != "constant"):
                 self._holders[weight.name].append(index)
         inner = replace(costs, links=[*costs.links, costs.links[-1], costs.links[-1]][1:3])
-        self._tasks = [
-            Task(
-                graph,
-                example | {sums.COUNTS: 1, sums.DIVISOR: 1},
-                Mesh(
-                    Placement(grid.type, ranks[i]),
-                    inner,
-                    micro_batches,
-                    min(count - i, micro_batches),
-                ),
-                None if trained else artifacts.optimizer,
-                trained._found[i].homes if trained else {},
-                replace(wishes, seconds=wishes.seconds / count),
-            )
-            for i, graph in enumerate(graphs)
-        ]
+        symbols = example | {sums.COUNTS: 1, sums.DIVISOR: 1}
+        updating = None if trained else artifacts.optimizer
+        each = replace(wishes, seconds=wishes.seconds / count)
+        self._tasks: list[Task] = []
+        for index, graph in enumerate(graphs):
+            under_way = min(count - index, micro_batches)
+            mesh = Mesh(Placement(grid.type, ranks[index]), inner, micro_batches, under_way)
+            settled = trained._found[index].homes if trained else {}
+            self._tasks.append(Task(graph, symbols, mesh, updating, settled, each))
         named = [weight for weight in prepared.graph.weights if weight.role != "constant"]
         pinned = _read_pins(wishes.pins, named, placement)
         claim = f"a pipeline of {len(prepared.graph.nodes)} nodes, for {shapes} in {micro_batches}"

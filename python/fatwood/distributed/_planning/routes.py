@@ -49,8 +49,13 @@ class Hop(NamedTuple):
 
 
 def bucket_bytes(link: Link) -> float:
-    """Smaller tensors travel together, so that latency is at most a tenth of a transfer."""
+    """Small tensors travel together, until latency is only a tenth of their transfer."""
     return min(9 * link.latency * link.bandwidth, 25 << 20)
+
+
+def is_small(size: float, link: Link, costs: Costs) -> bool:
+    """Whether copying it into a bucket and out again is quicker than a start of its own."""
+    return size < bucket_bytes(link) and 4 * size / costs.memory_bandwidth < link.latency
 
 
 def _hops_from(codes: Codes, known: dict[Codes, int]) -> list[tuple[Hop, int]]:
@@ -92,8 +97,10 @@ class Routes:
                 whole = math.prod(shape) * width / math.prod(others)
                 count, link = counts[hop.axis], costs.links[hop.axis]
                 received, latency = hop.received(whole, count), link.latency
-                if hidden is not None and latency:
-                    latency *= min(whole / bucket_bytes(link), 1)
+                if hidden is None:
+                    latency += costs.skew
+                elif is_small(whole, link, costs):
+                    latency *= whole / bucket_bytes(link)
                 on_link = (received / link.bandwidth + latency * bool(received)) * (
                     1 - (hidden or 0)
                 )

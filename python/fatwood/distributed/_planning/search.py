@@ -174,6 +174,16 @@ class Search:
             self._consider(self._solve(self._held, budget * 0.97))
         self._consider(solver.smallest(self._held))
 
+    def _try_last_resorts(self) -> None:
+        """These depend on no limit, so the least that is named will do."""
+        resorts = [solver.smallest(x) for x in (self._held, self._with_saved)]
+        resorts.append(solver.best_among(self._held, {}))
+        for picks in resorts:
+            self._consider(picks)
+        if not self._best:
+            least = min(self._memory(picks, i) for picks in resorts for i in (0, -1))
+            raise NoRoomError(self._limit, least)
+
     def run(self) -> tuple[Found, Sharding]:
         """Raises NoRoomError if nothing that it tries fits."""
         budget = max(self._limit, self._held.least_memory())
@@ -186,12 +196,8 @@ class Search:
             if self._with_saved.memory(picks) <= 1.2 * self._limit:
                 self._consider(picks, 0.9)
         if not self._best:
-            # These two depend on no limit, so the least that is named will do.
-            smallest = [solver.smallest(x) for x in (self._held, self._with_saved)]
-            self._consider(smallest[1])
-            if not self._best:
-                least = min(self._memory(picks, i) for picks in smallest for i in (0, -1))
-                raise NoRoomError(self._limit, least)
+            self._try_last_resorts()
+        assert self._best
         best = self._best
         found = Found(
             self._untied(best.picks),

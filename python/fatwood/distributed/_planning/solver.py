@@ -94,7 +94,7 @@ def _solve_exactly(
     return picks if is_better else list(start), solver.getInfo().mip_dual_bound / scale
 
 
-def _best_among(problem: Problem, allowed: Allowed) -> list[int]:
+def best_among(problem: Problem, allowed: Allowed) -> list[int]:
     """Whatever its memory."""
     restricted = problem.restricted(allowed)
     simple, _, expand = simplify(restricted.without_memory(range(len(problem.times))), ())
@@ -104,7 +104,7 @@ def _best_among(problem: Problem, allowed: Allowed) -> list[int]:
 def smallest(problem: Problem) -> list[int]:
     """Good picks among those with the least memory. They depend on no time limit."""
     allowed = {i: np.flatnonzero(x == x.min()).tolist() for i, x in enumerate(problem.memories)}
-    return _best_among(problem, allowed)
+    return best_among(problem, allowed)
 
 
 def _price_memory(
@@ -144,9 +144,7 @@ def solve(
         whole = whole.without_memory(range(len(whole.times)))
     problem, left, expand = simplify(whole, kept)
     compared = {
-        name: _best_among(
-            problem, {i: allowed[old] for i, old in enumerate(left) if old in allowed}
-        )
+        name: best_among(problem, {i: allowed[old] for i, old in enumerate(left) if old in allowed})
         for name, allowed in baselines.items()
     }
     relaxation = Relaxation(problem)

@@ -52,10 +52,7 @@ class StageRunner(Runner):
         self._shared: list[tuple[torch.Tensor, list[int]]] = []  # With their ranks.
         for name in sharding.trained:
             home = found.homes[name]
-            for key, codes in {
-                sums.gradient_of(name, home): home.state,
-                sums.sum_of(name): home.sum,
-            }.items():
+            for key, codes in sums.held_for(name, home).items():
                 shape = home.tiling(codes, task.mesh.placement).local_shape(rank)
                 held[key] = pieces[name].new_empty(shape)
             self._sums.append(held[sums.sum_of(name)])
@@ -130,22 +127,22 @@ class StageRunner(Runner):
         joins = pipeline.micro.joins if pipeline.micro else None
         results = passing.Results(batch, pipeline.outputs, joins, self._device)
         try:
-            start = self._starter(
-                batch, inputs, self._totals(batch, inputs, seed), seed, True, is_last
-            )
-            self._relay.run(
-                self._parts_of(batch), start, self._taker(results, 0), "forward", self._trains
-            )
+            totals, parts = self._totals(batch, inputs, seed), self._parts_of(batch)
+            start = self._starter(batch, inputs, totals, seed, True, is_last)
+            self._relay.run(parts, start, self._taker(results, 0), "forward", self._trains)
         except Exception as error:
             if was_adding:
                 error.add_note("The gradients that were accumulated are dropped too.")
             raise
         self._is_adding = not is_last
-        with span(
-            "gradients"
-        ):  # A weight that stages share gets the whole of its gradient in each.
-            for gradient, ranks in self._shared if is_last else ():
-                tensors = [gradient], [gradient]
-                ticket = torch.ops.fatwood_comm.start("all_reduce", *tensors, [], [], ranks)
-                torch.ops.fatwood_comm.wait(ticket, *tensors)
+        if is_last:
+            with span("gradients"):
+                self._add_up_shared()
         return self._joined(results), self._gradients
+
+    def _add_up_shared(self) -> None:
+        """A weight that stages share gets the whole of its gradient in each."""
+        for gradient, ranks in self._shared:
+            tensors = [gradient], [gradient]
+            ticket = torch.ops.fatwood_comm.start("all_reduce", *tensors, [], [], ranks)
+            torch.ops.fatwood_comm.wait(ticket, *tensors)

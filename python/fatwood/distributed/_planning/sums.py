@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from fatwood._graph import Computed, Given, Graph, Node, Value
-from fatwood.distributed._layout import PARTIAL
+from fatwood.distributed._layout import PARTIAL, Codes
 from fatwood.distributed._planning.boxes import Writer
 from fatwood.distributed._planning.choices import Choices
 from fatwood.distributed._planning.factors import finer
@@ -27,13 +27,18 @@ def gradient_of(name: str, home: Home) -> str:
     return f"plan/gradient/{name}" if is_smaller else sum_of(name)
 
 
+def held_for(name: str, home: Home) -> dict[str, Codes]:
+    """The tensors that a stage keeps for that weight's gradient."""
+    return {gradient_of(name, home): home.state, sum_of(name): home.sum}
+
+
 def adding(graph: Graph, homes: Mapping[str, Home], trained: Collection[str], mesh: Mesh) -> Graph:
     """Its sums and the gradients for the optimizer are further weights."""
     (forward, backward), writer = graph.stages, Writer(mesh, graph.unused_numbers())
     held: dict[str, Value] = {}
     for weight in (weight for weight in graph.weights if weight.name in trained):
-        name, home = weight.name, homes[weight.name]
-        for key, codes in {gradient_of(name, home): home.state, sum_of(name): home.sum}.items():
+        home = homes[weight.name]
+        for key, codes in held_for(weight.name, home).items():
             held[key] = writer.define(weight.value, mesh.coarse_piece(home.factored, codes))
 
     following: dict[Node | None, list[Node]] = collections.defaultdict(list)
