@@ -33,7 +33,7 @@ void complete(const char* name, const Call& call, const Group& group) {
 void complete(std::string_view name, const Exchange& moves, const at::Tensor& like,
               const Group& group) {
   const profiler::Scope span(name);
-  start_exchange(moves, like, group).wait();
+  start_exchange(moves, Room(like.new_empty(0)), group).wait();
 }
 
 // For each member, the whole tensor.

@@ -69,10 +69,10 @@ void place(const at::Tensor& box, const at::Tensor& values, bool adds) {
   }
 }
 
-at::Tensor pack(Moves moves, const at::Tensor& like) {
+at::Tensor pack(Moves moves, Room& room) {
   at::Tensor flat = run_of(moves);
   if (!flat.defined()) {
-    flat = at::empty({volume(moves)}, like.options());
+    flat = room.take(volume(moves));
     pair_up(moves, flat, [](const auto& box, const auto& part) { part.copy_(box); });
   }
   return flat;
@@ -80,11 +80,11 @@ at::Tensor pack(Moves moves, const at::Tensor& like) {
 
 // `start` is given a flat tensor to fill, which is the boxes' own memory if it can be.
 template <typename Start>
-Transfer filling(Moves moves, bool adds, const at::Tensor& like, const Start& start) {
+Transfer filling(Moves moves, bool adds, Room& room, const Start& start) {
   if (const at::Tensor run = adds ? at::Tensor() : run_of(moves); run.defined()) {
     return start(run);
   }
-  const at::Tensor flat = at::empty({volume(moves)}, like.options());
+  const at::Tensor flat = room.take(volume(moves));
   Transfer transfer = start(flat);
   transfer.then([flat, adds, kept = std::vector(moves.begin(), moves.end())] {
     pair_up(kept, flat, [&](const auto& box, const auto& part) { place(box, part, adds); });
@@ -102,7 +102,7 @@ void place_own(Moves sends, Moves receives, bool adds) {
 
 // gloo's all-gather copies its result, and its reduce-scatter is a whole all-reduce. A message for
 // each peer goes straight from box to box.
-Transfer peer_by_peer(const Exchange& moves, const at::Tensor& like, const Group& group) {
+Transfer peer_by_peer(const Exchange& moves, Room& room, const Group& group) {
   const bool sums = moves.pattern == Pattern::kReduceScatter;
   const int64_t own = group.member(), count = group.size();
   Transfer transfer;
@@ -117,7 +117,7 @@ Transfer peer_by_peer(const Exchange& moves, const at::Tensor& like, const Group
           [adds, from = std::vector(sends.begin(), sends.end()),
            to = std::vector(receives.begin(), receives.end())] { place_own(from, to, adds); });
     } else if (volume(receives)) {
-      transfer.then(filling(receives, adds, like, [&](const at::Tensor& flat) {
+      transfer.then(filling(receives, adds, room, [&](const at::Tensor& flat) {
         return group.start({.kind = Call::kReceive, .to = flat, .peer = peer});
       }));
     }
@@ -126,27 +126,35 @@ Transfer peer_by_peer(const Exchange& moves, const at::Tensor& like, const Group
   for (int64_t turn = 1; turn < count; ++turn) {
     const int64_t peer = (own + count - turn) % count;
     if (const Moves sends = of_peer(moves.sends, peer); volume(sends)) {
-      flat = flat.defined() && moves.pattern == Pattern::kAllGather ? flat : pack(sends, like);
+      flat = flat.defined() && moves.pattern == Pattern::kAllGather ? flat : pack(sends, room);
       transfer.then(group.start({.kind = Call::kSend, .from = flat, .peer = peer}));
     }
   }
   return transfer;
 }
 
-Transfer broadcast(Moves sends, Moves receives, const at::Tensor& like, const Group& group) {
+Transfer broadcast(Moves sends, Moves receives, Room& room, const Group& group) {
   TORCH_CHECK_VALUE(!receives.empty() || !sends.empty(), "The broadcast has no box.");
   if (sends.empty()) {
-    return filling(receives, false, like, [&](const at::Tensor& flat) {
+    return filling(receives, false, room, [&](const at::Tensor& flat) {
       return group.start({.kind = Call::kBroadcast, .to = flat, .peer = receives[0].peer});
     });
   }
   Transfer transfer = group.start(
-      {.kind = Call::kBroadcast, .to = pack(sends.first(1), like), .peer = group.member()});
+      {.kind = Call::kBroadcast, .to = pack(sends.first(1), room), .peer = group.member()});
   place_own(sends.first(std::min<size_t>(receives.size(), 1)), receives, false);
   return transfer;
 }
 
 }  // namespace
+
+at::Tensor Room::take(int64_t elements) {
+  if (elements > flat_.numel() - used_) {
+    return at::empty({elements}, flat_.options());
+  }
+  used_ += elements;
+  return flat_.narrow(0, used_ - elements, elements);
+}
 
 Pattern pattern_named(std::string_view name) {
   constexpr std::string_view kNames[] = {"all_to_all", "all_gather", "reduce_scatter", "broadcast"};
@@ -155,16 +163,16 @@ Pattern pattern_named(std::string_view name) {
   return static_cast<Pattern>(found - kNames);
 }
 
-Transfer start_exchange(const Exchange& moves, const at::Tensor& like, const Group& group) {
+Transfer start_exchange(const Exchange& moves, Room room, const Group& group) {
   const Moves sends = moves.sends, receives = moves.receives;
   Call call{.kind = Call::kAllToAll,
             .to_counts = counts_of(receives, group.size()),
             .from_counts = counts_of(sends, group.size())};
   if (moves.pattern == Pattern::kBroadcast) {
-    return broadcast(sends, receives, like, group);
+    return broadcast(sends, receives, room, group);
   }
-  if (like.is_cpu()) {
-    return peer_by_peer(moves, like, group);
+  if (room.is_cpu()) {
+    return peer_by_peer(moves, room, group);
   }
   const auto start = [&](const at::Tensor& flat) {
     call.to = flat;
@@ -175,19 +183,19 @@ Transfer start_exchange(const Exchange& moves, const at::Tensor& like, const Gro
     return std::ranges::count(counts, counts[0]) == std::ssize(counts);
   };
   const bool gathers = moves.pattern == Pattern::kAllGather && is_even(call.to_counts);
-  call.from = pack(gathers ? of_peer(sends, 0) : sends, like);
+  call.from = pack(gathers ? of_peer(sends, 0) : sends, room);
   if (moves.pattern != Pattern::kReduceScatter) {
     call.kind = gathers ? Call::kAllGather : Call::kAllToAll;
-    return filling(receives, moves.adds, like, start);
+    return filling(receives, moves.adds, room, start);
   }
   if (is_even(call.from_counts)) {
     call.kind = Call::kReduceScatter;
-    return filling(of_peer(receives, 0), false, like, start);
+    return filling(of_peer(receives, 0), false, room, start);
   }
   for (const Move& move : of_peer(receives, 0)) {
     move.box.zero_();
   }
-  return filling(receives, true, like, start);
+  return filling(receives, true, room, start);
 }
 
 void rearrange(const Exchange& moves) { place_own(moves.sends, moves.receives, moves.adds); }
@@ -197,14 +205,14 @@ at::Tensor share_of(const at::Tensor& tensor, int64_t dim, int64_t index, int64_
   return tensor.narrow(dim, index * length + std::min(index, longer), length + (index < longer));
 }
 
-Transfer start_joined(Call call, at::TensorList sources, at::TensorList results,
+Transfer start_joined(Call call, at::TensorList sources, at::TensorList results, Room room,
                       const Group& group) {
   std::vector<Move> from, to;
   for (size_t i = 0; i < sources.size(); ++i) {
     from.push_back({0, sources[i]});
     to.push_back({0, results[i]});
   }
-  return filling(to, false, sources[0], [&](const at::Tensor& flat) {
+  return filling(to, false, room, [&](const at::Tensor& flat) {
     pair_up(from, flat, [](const auto& box, const auto& part) { place(part, box, false); });
     call.to = flat;
     return group.start(call);

@@ -28,8 +28,22 @@ struct Exchange {
   bool adds = false;  // Boxes that arrive are added to what is there.
 };
 
-// `like` has the type and the device of all the boxes.
-Transfer start_exchange(const Exchange& moves, const at::Tensor& like, const Group& group);
+// Memory for boxes that must be packed to travel. `flat` has their type and their device.
+class Room {
+ public:
+  explicit Room(at::Tensor flat) : flat_(std::move(flat)) {}
+
+  // The next part of it, or new memory once it is used up.
+  at::Tensor take(int64_t elements);
+
+  bool is_cpu() const { return flat_.is_cpu(); }
+
+ private:
+  at::Tensor flat_;
+  int64_t used_ = 0;
+};
+
+Transfer start_exchange(const Exchange& moves, Room room, const Group& group);
 
 // For an exchange that involves no other rank. The nth box sent is the nth received.
 void rearrange(const Exchange& moves);
@@ -38,7 +52,7 @@ void rearrange(const Exchange& moves);
 at::Tensor share_of(const at::Tensor& tensor, int64_t dim, int64_t index, int64_t count);
 
 // An all-reduce or a broadcast of several tensors as one. A result may be its source.
-Transfer start_joined(Call call, at::TensorList sources, at::TensorList results,
+Transfer start_joined(Call call, at::TensorList sources, at::TensorList results, Room room,
                       const Group& group);
 
 }  // namespace fatwood::comm

@@ -1,7 +1,8 @@
 // The two halves of a collective in a plan's program, between which the rank computes.
 //
-// `start` is given the tensors to fill, and returns a ticket. `wait` takes that and the same
-// tensors, so the executor keeps their memory for the transfer. The ranks have agreed on the sizes.
+// `start` is given the tensors to fill and room to pack them in, and returns a ticket. `wait` takes
+// that and the same tensors, so the executor keeps their memory for the transfer. The ranks have
+// agreed on the sizes.
 #include <torch/library.h>
 
 #include <algorithm>
@@ -62,7 +63,8 @@ Exchange moves_for(Pattern pattern, at::TensorList sources, at::TensorList resul
 
 // The nth of `ranks` has the nth share of each dimension, and the first is a broadcast's source.
 at::Tensor start(std::string_view collective, at::TensorList sources, at::TensorList results,
-                 Numbers divided, Numbers joined, Numbers ranks) {
+                 const std::optional<at::Tensor>& given_room, Numbers divided, Numbers joined,
+                 Numbers ranks) {
   const auto is_alike = [&](const at::Tensor& tensor) {
     return tensor.dtype() == sources[0].dtype() && tensor.device() == sources[0].device();
   };
@@ -70,6 +72,9 @@ at::Tensor start(std::string_view collective, at::TensorList sources, at::Tensor
                         std::ranges::all_of(sources, is_alike) &&
                         std::ranges::all_of(results, is_alike),
                     "A collective needs a result for each source, all of one type and device.");
+  const at::Tensor room = given_room ? *given_room : sources[0].new_empty(0);
+  TORCH_CHECK_VALUE(is_alike(room) && room.dim() == 1 && room.is_contiguous(),
+                    "A collective's room must be a vector like its tensors.");
   std::vector<int64_t> members = ranks.vec();
   std::ranges::sort(members);
   const Group group(members);
@@ -77,16 +82,17 @@ at::Tensor start(std::string_view collective, at::TensorList sources, at::Tensor
   if (collective == "all_reduce" || collective == "broadcast") {
     const Call call{.kind = collective == "broadcast" ? Call::kBroadcast : Call::kAllReduce,
                     .peer = group.member_with_rank(ranks[0])};
-    ticket->transfer = start_joined(call, sources, results, group);
+    ticket->transfer = start_joined(call, sources, results, Room(room), group);
   } else {
     const Exchange moves =
         moves_for(pattern_named(collective), sources, results, divided, joined, ranks, members);
-    ticket->transfer = start_exchange(moves, sources[0], group);
+    ticket->transfer = start_exchange(moves, Room(room), group);
   }
   return holding(std::move(ticket), sources[0]);
 }
 
-void wait(const at::Tensor& holder, at::TensorList /*sources*/, at::TensorList /*results*/) {
+void wait(const at::Tensor& holder, at::TensorList /*sources*/, at::TensorList /*results*/,
+          const std::optional<at::Tensor>& /*room*/) {
   Ticket* const ticket = holder.storage().data_ptr().cast_context<Ticket>(&release);
   TORCH_CHECK_VALUE(ticket, "The first argument of a wait must be what a start returned.");
   ticket->transfer.wait();
@@ -99,10 +105,10 @@ TORCH_LIBRARY_FRAGMENT(fatwood_comm, m) {
   const auto def = [&](const char* schema, auto function) {
     m.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, function));
   };
-  def("start(str collective, Tensor[] sources, Tensor[] results, int[] divided, int[] joined, "
-      "int[] ranks) -> Tensor",
+  def("start(str collective, Tensor[] sources, Tensor[] results, Tensor? room, int[] divided, "
+      "int[] joined, int[] ranks) -> Tensor",
       &start);
-  def("wait(Tensor ticket, Tensor[] sources, Tensor(a!)[] results) -> ()", &wait);
+  def("wait(Tensor ticket, Tensor[] sources, Tensor(a!)[] results, Tensor? room) -> ()", &wait);
 }
 
 }  // namespace fatwood::comm

@@ -12,7 +12,7 @@ from fatwood.distributed import _job, _layout
 from fatwood.distributed._costs import Costs, Link
 from fatwood.distributed._layout import Placement
 
-_ROUNDS = 5
+_ROUNDS = 9  # Each times everything, so that a slow moment spoils no figure.
 _LARGE = 1 << 22  # Elements. Several such tensors do not fit a cache.
 
 _Work = Callable[[], object]
@@ -46,80 +46,70 @@ def _chain(
     return lambda: program.start(0).next_stage([first])
 
 
-class _Clock:
+def _summing(tensors: Sequence[torch.Tensor], ranks: list[int], meanwhile: _Work = int) -> _Work:
+    def work() -> None:
+        ops = torch.ops.fatwood_comm
+        tickets = [ops.start("all_reduce", [x], [x], None, [], [], ranks) for x in tensors]
+        meanwhile()
+        for ticket, tensor in zip(tickets, tensors, strict=True):
+            ops.wait(ticket, [tensor], [tensor], None)
+
+    return work
+
+
+class _Trials:
     """The ranks time each thing together, since in a step they share memory, cores and links."""
 
-    def __init__(self, ranks: Sequence[int], device: torch.device) -> None:
-        self._ranks, self._device = ranks, device
+    def __init__(self, placement: Placement) -> None:
+        self._ranks = list(placement._flat)
+        self._device = device = _job.device_for(placement.type)
+        rows, side = (4096, 4096) if device.type == "cuda" else (256, 1024)
+        self._large = [torch.zeros(_LARGE, dtype=torch.float32, device=device) for _ in range(4)]
+        self._tiny = [self._large[0][:1]]
+        squares = [_noise((side, side), device).transpose(0, i % 2) for i in range(12)]
+        self._flops = 2 * len(squares) * rows * side**2
+        self._multiplying = _chain("aten::mm", (rows, side), squares, device)
+        self._adding = _chain("aten::add.Tensor", (_LARGE,), self._large, device)
+        self._stepping = _chain("aten::add.Tensor", (1,), self._tiny * 500, device)
+        grid, self._lines = np.array(placement.ranks), []
+        for axis, count in enumerate(placement.shape):
+            lines = np.moveaxis(grid, axis, -1).reshape(-1, count).tolist()
+            self._lines.append(next(line for line in lines if _job.rank() in line))
 
     def _now(self) -> float:
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
         return time.perf_counter()
 
-    def seconds(self, work: _Work, calls: int = 1) -> float:
-        """A mean, since a step pays for the slow calls too."""
-        times = []
-        for _ in range(1 + _ROUNDS):
-            _job.agree("a measurement", self._ranks)
-            start = self._now()
-            for _ in range(calls):
-                work()
-            times.append((self._now() - start) / calls)
-        return float(np.mean(times[1:]))
+    def _seconds(self, work: _Work, calls: int = 1, before: _Work = int) -> float:
+        _job.agree("a measurement", self._ranks)
+        before()
+        start = self._now()
+        for _ in range(calls):
+            work()
+        return (self._now() - start) / calls
 
+    def _link(self, line: list[int], working: float) -> list[float]:
+        """The seconds for a byte and for a start, and the share of a transfer that stops work."""
+        if len(line) == 1:
+            return [0.0, 0.0, 0.0]
+        latency = self._seconds(_summing(self._tiny, line), 20)
+        alone = self._seconds(_summing(self._large, line))
+        both = self._seconds(_summing(self._large, line, self._multiplying))
+        received = 2 * sum(x.nbytes for x in self._large) * (len(line) - 1) / len(line)
+        return [alone / received, latency, (both - max(alone, working)) / min(alone, working)]
 
-def _summing(tensors: Sequence[torch.Tensor], ranks: list[int], meanwhile: _Work = int) -> _Work:
-    def work() -> None:
-        ops = torch.ops.fatwood_comm
-        tickets = [ops.start("all_reduce", [x], [x], [], [], ranks) for x in tensors]
-        meanwhile()
-        for ticket, tensor in zip(tickets, tensors, strict=True):
-            ops.wait(ticket, [tensor], [tensor])
-
-    return work
-
-
-def _skew(clock: _Clock, work: _Work, meeting: _Work) -> float:
-    """What the ranks lose by meeting after each piece of work, beside the meeting itself."""
-
-    def both() -> None:
-        work()
-        meeting()
-
-    return max(clock.seconds(both, 8) - clock.seconds(work, 8) - clock.seconds(meeting, 8), 0)
-
-
-def _own_seconds(placement: Placement) -> list[float]:
-    """For an operation, a byte, a node and the skew.
-
-    Then for each axis: for a byte and a start, and the share of a transfer that holds up work.
-    """
-    device = _job.device_for(placement.type)
-    clock = _Clock(placement._flat, device)
-    rows, side = (4096, 4096) if device.type == "cuda" else (256, 1024)
-    large = [torch.zeros(_LARGE, dtype=torch.float32, device=device) for _ in range(4)]
-    squares = [_noise((side, side), device).transpose(0, i % 2) for i in range(12)]
-    multiplying, briefly = (_chain("aten::mm", (rows, side), squares[:n], device) for n in (12, 4))
-    working = clock.seconds(multiplying, 4)
-    adding = clock.seconds(_chain("aten::add.Tensor", (_LARGE,), large, device), 4)
-    nodes = clock.seconds(_chain("aten::add.Tensor", (1,), [large[0][:1]] * 500, device), 20)
-    found = [working / (24 * rows * side**2), adding / (12 * large[0].nbytes), nodes / 500]
-    found.append(_skew(clock, briefly, _summing([large[0][:1]], list(placement._flat))))
-
-    grid = np.array(placement.ranks)
-    for axis, count in enumerate(placement.shape):
-        lines = np.moveaxis(grid, axis, -1).reshape(-1, count).tolist()
-        line = next(line for line in lines if _job.rank() in line)
-        if count == 1:
-            found += [0.0, 0.0, 0.0]
-            continue
-        latency = clock.seconds(_summing([large[0][:1]], line), 20)
-        alone = clock.seconds(_summing(large, line))
-        both = clock.seconds(_summing(large, line, multiplying))
-        received = 2 * 4 * large[0].nbytes * (count - 1) / count
-        found += [alone / received, latency, (both - max(alone, working)) / min(alone, working)]
-    return found
+    def round(self) -> list[float]:
+        """The seconds for an operation, a byte, a node and the skew, and then each axis's link."""
+        working, meeting = self._seconds(self._multiplying, 3), _summing(self._tiny, self._ranks)
+        late = np.mean([self._seconds(meeting, 1, self._multiplying) for _ in range(3)])
+        return [
+            working / self._flops,
+            self._seconds(self._adding, 4) / sum(3 * x.nbytes for x in self._large),
+            self._seconds(self._stepping, 20) / 500,
+            max(float(late) - self._seconds(meeting, 8), 0),
+            *(figure for line in self._lines for figure in self._link(line, working)),
+        ]
 
 
 def measure_costs(placement: Placement) -> Costs:
@@ -129,7 +119,10 @@ def measure_costs(placement: Placement) -> Costs:
     """
     _job.check_ranks(_layout.checked(placement, 3)._flat)
     _job.agree(f"measure_costs on {placement}", _job.everyone())
-    own = _own_seconds(placement) if _job.rank() in placement._flat else []
+    own = []
+    if _job.rank() in placement._flat:
+        trials = _Trials(placement)
+        own = np.median([trials.round() for _ in range(_ROUNDS)], axis=0).tolist()
     operation, byte, node, skew, *axes = np.max(
         [x for x in _job.gathered(own) if x], axis=0
     ).tolist()

@@ -1,6 +1,5 @@
 """Estimates the time and the memory of a rank's finished program."""
 
-import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -57,35 +56,14 @@ def timing(program: Overlapped, mesh: Mesh, sizes: Sizes, work: Work) -> Timing:
     return Timing(stages, boxing)
 
 
-def _room_of(transfer: Transfer, mesh: Mesh, sizes: Sizes) -> int:
-    """What csrc/comm/exchange.cpp allocates for it."""
-    hop = transfer.hops[0]
-    sent, received = (sum(map(sizes.bytes_of, x)) for x in (transfer.sources, transfer.results))
-    is_packed = len(transfer.hops) > 1 or hop.is_strided
-    if hop.collective == "reduce_scatter" and mesh.placement.type == "cpu":
-        return is_packed * (sent + received) + (mesh.shape[hop.axis] - 2) * received
-    return is_packed * (received + sent * (hop.collective != "all_reduce"))
-
-
-def _room_for_transfers(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
-    """The most at once."""
-    rooms = {ticket: _room_of(x, mesh, sizes) for ticket, x in program.transfers.items()}
-    changes = (
-        rooms[node.defines[0]] if node.op == START else -rooms[node.args[0]]
-        for node in program.graph.nodes
-        if node.op in (START, WAIT)
-    )
-    return max(itertools.accumulate(changes, initial=0))
-
-
-def optimizers_room(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
+def optimizers_room(program: Overlapped, sizes: Sizes) -> int:
     """For its temporaries."""
     footprint = Footprint(program.graph, sizes, Step((), on_cpu=False))
-    return footprint.working(program.graph).peak + _room_for_transfers(program, mesh, sizes)
+    return footprint.working(program.graph).peak
 
 
-def peak_bytes(program: Overlapped, mesh: Mesh, sizes: Sizes, least_room: int) -> int:
-    """On the fullest rank, without the optimizer's moments. `least_room` is the optimizer's."""
+def peak_bytes(program: Overlapped, mesh: Mesh, sizes: Sizes) -> int:
+    """On the fullest rank, without what the optimizer needs."""
     on_cpu, graph = mesh.placement.type == "cpu", program.graph
     if on_cpu:  # The executor is asked for its arena.
         graph = program.for_rank(mesh, mesh.placement._flat[0])
@@ -98,5 +76,4 @@ def peak_bytes(program: Overlapped, mesh: Mesh, sizes: Sizes, least_room: int) -
     held = sum(sizes.bytes_of(given.value) for given in graph.given)
     held += SENDS_UNDER_WAY * passed([*forward.outputs, *backward.outputs])
     waiting = working.waiting + passed(forward.inputs)  # For each of the other micro-batches.
-    room = max(_room_for_transfers(program, mesh, sizes), least_room)
-    return held + working.peak + (mesh.under_way - 1) * waiting + room
+    return held + working.peak + (mesh.under_way - 1) * waiting

@@ -14,10 +14,12 @@ import torch
 from fatwood._graph import Graph, Node, Place, Stage, Value, as_sizes
 from fatwood._graph.aliases import Memory
 from fatwood._graph.code import FUSED
+from fatwood._graph.expressions import Expression
 from fatwood.distributed._planning.boxes import BOX, hop_of
 from fatwood.distributed._planning.mesh import Mesh
 from fatwood.distributed._planning.routes import Hop, bucket_bytes, is_small
-from fatwood.distributed._planning.specialising import specialised
+from fatwood.distributed._planning.specialising import folded, specialised
+from fatwood.distributed._sizes import product
 
 START, WAIT = "fatwood_comm::start", "fatwood_comm::wait"
 ADD = "aten::add_.Tensor"  # Of a gradient, to its sum over micro-batches.
@@ -36,6 +38,16 @@ class Transfer:
     hops: list[Hop]
     sources: list[Value]
     results: list[Value]
+
+    def room(self, mesh: Mesh) -> Expression:
+        """The elements that csrc/comm/exchange.cpp packs, or receives before it adds them."""
+        hop, is_bucket = self.hops[0], len(self.hops) > 1
+        sent = hop.collective not in ("all_reduce", "broadcast") and (is_bucket or hop.target > 0)
+        received = int(is_bucket or hop.source > 0)
+        if hop.collective == "reduce_scatter" and mesh.placement.type == "cpu":
+            received += mesh.shape[hop.axis] - 2
+        terms = [product([int(sent), *value.shape]) for value in self.sources]
+        return folded(("+", *terms, *(product([received, *x.shape]) for x in self.results)))
 
 
 @dataclass(frozen=True)
@@ -162,14 +174,22 @@ class _Schedule:
         for earlier in (earlier for box in boxes for earlier in self._after[box]):
             self._need(earlier)
         transfer = Transfer([*map(hop_of, boxes)], [box.args[0] for box in boxes], [])
+        place = Place.HOST if transfer.sources[0] in self._graph.on_host else Place.MAIN
+
+        def allocated(value: Value) -> Value:
+            options, sizes = {"dtype": value.dtype, "device": place}, as_sizes(value.shape)
+            self.nodes.append(Node("aten::empty.memory_format", [sizes], [value], options))
+            return value
+
         for box in boxes:
-            transfer.results.append(result := box.args[1] or box.defines[0])
-            if result is box.defines[0] and result not in self._in_place:
-                place = Place.HOST if box.args[0] in self._graph.on_host else Place.MAIN
-                options, sizes = {"dtype": result.dtype, "device": place}, as_sizes(result.shape)
-                self.nodes.append(Node("aten::empty.memory_format", [sizes], [result], options))
-        ticket, tensors = Value(next(self._numbers), torch.uint8, (0,)), [transfer.sources]
-        tensors.append(transfer.results)
+            (result,), into = box.defines, box.args[1]
+            transfer.results.append(
+                into or (result if result in self._in_place else allocated(result))
+            )
+        size = transfer.room(self._mesh)
+        room = Value(next(self._numbers), transfer.sources[0].dtype, (size,))
+        ticket = Value(next(self._numbers), torch.uint8, (0,))
+        tensors = transfer.sources, transfer.results, allocated(room) if size else None
         divided = [hop.target for hop in transfer.hops if hop.target >= 0]
         joined = [hop.source for hop in transfer.hops if hop.source >= 0]
         args = [transfer.hops[0].collective, *tensors, divided, joined]

@@ -90,19 +90,19 @@ class Sharding:
         return self._overlapped(optimizer.lower(self._updating, self.homes, self._mesh, ranks))
 
     @functools.cached_property
-    def _updating_figures(self) -> tuple[float, int, int]:
-        """The optimizer's seconds, and the bytes of its moments and of its temporaries."""
+    def _updating_figures(self) -> tuple[float, int]:
+        """The optimizer's seconds, and the bytes of its moments and temporaries."""
         if not self._updating:
-            return 0.0, 0, 0
+            return 0.0, 0
         program = self.optimizer(self._mesh.placement._flat)
         moments = [weight.value for weight in program.graph.weights if weight.role == "moment"]
         timing = estimates.timing(program, self._mesh, self._sizes, self._work)
-        room = estimates.optimizers_room(program, self._mesh, self._sizes)
-        return sum(timing.stages), sum(map(self._sizes.bytes_of, moments)), room
+        room = estimates.optimizers_room(program, self._sizes)
+        return sum(timing.stages), sum(map(self._sizes.bytes_of, moments)) + room
 
     def memory(self, kept: Kept) -> int:
-        _, moments, room = self._updating_figures
-        return moments + estimates.peak_bytes(self.program(kept), self._mesh, self._sizes, room)
+        peak = estimates.peak_bytes(self.program(kept), self._mesh, self._sizes)
+        return peak + self._updating_figures[1]
 
     def figures(self, kept: Kept, memory: int) -> Figures:
         last = usual = estimates.timing(self.program(kept), self._mesh, self._sizes, self._work)

@@ -143,6 +143,6 @@ class StageRunner(Runner):
     def _add_up_shared(self) -> None:
         """A weight that stages share gets the whole of its gradient in each."""
         for gradient, ranks in self._shared:
-            tensors = [gradient], [gradient]
+            tensors = [gradient], [gradient], None
             ticket = torch.ops.fatwood_comm.start("all_reduce", *tensors, [], [], ranks)
             torch.ops.fatwood_comm.wait(ticket, *tensors)
