@@ -24,31 +24,6 @@ if TYPE_CHECKING:
 Tensors = dict[str, torch.Tensor]
 
 
-def in_seconds(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
-
-
-def in_bytes(size: float) -> str:
-    power = sum(size >= 1000**each for each in (1, 2, 3, 4))
-    return f"{size / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def rows_for(homes: Mapping[str, "Home"], placement: Placement) -> list[tuple[str, ...]]:
-    """Each weight's layout, and that of the optimizer's state if it differs."""
-    rows: list[tuple[str, ...]] = []
-    for name, home in homes.items():
-        axes = len(placement.shape)
-        weight, state = (home.tiling(x[:axes], placement) for x in (home.weight, home.state))
-        apart = f"optimizer {state}" if state != weight else ""
-        rows.append((name, str(list(weight.shape)), str(weight), apart))
-    return rows
-
-
 class Runner(abc.ABC):
     """Runs this rank's programs."""
 
@@ -103,6 +78,8 @@ class Plan(abc.ABC):
         return self._program(rank).show()
 
     def __str__(self) -> str:
+        from fatwood.distributed._planning.printing import in_bytes, in_seconds
+
         ranks = " x ".join(map(str, self.placement.shape))
         head = (
             f"On {ranks} {self.placement.type} ranks: {in_seconds(self.cost)} a step, "

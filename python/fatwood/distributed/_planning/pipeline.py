@@ -11,12 +11,13 @@ from fatwood._graph import Given, Node
 from fatwood.distributed import _job, _sizes
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import BROADCAST, Placement, Shape, largest_piece
-from fatwood.distributed._plan import Plan, Runner, Tensors, in_bytes, in_seconds, rows_for, table
+from fatwood.distributed._plan import Plan, Runner, Tensors
 from fatwood.distributed._planning import micro, pins, stages, step, sums
 from fatwood.distributed._planning.artifacts import Artifacts
 from fatwood.distributed._planning.factors import finer
 from fatwood.distributed._planning.homes import Home
 from fatwood.distributed._planning.mesh import Mesh
+from fatwood.distributed._planning.printing import in_bytes, in_seconds, rows_for, table
 from fatwood.distributed._planning.search import Found, NoRoomError
 from fatwood.distributed._planning.stage_runner import Pipeline, StageRunner
 from fatwood.distributed._planning.task import Task, Wishes, solved_once

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fatwood._graph import Graph
-from fatwood.distributed._plan import in_bytes
 from fatwood.distributed._planning import solver
 from fatwood.distributed._planning.choices import Choices
 from fatwood.distributed._planning.homes import Home
+from fatwood.distributed._planning.printing import in_bytes
 from fatwood.distributed._planning.problem import Allowed, Picks, Problem, tie, unrestricted
 from fatwood.distributed._planning.sharding import Figures, Kept, Sharding
 

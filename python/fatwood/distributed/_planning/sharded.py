@@ -10,13 +10,14 @@ from fatwood import _C
 from fatwood.distributed import _job, _sizes, _transfer
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import Placement, Shape
-from fatwood.distributed._plan import Plan, Runner, Tensors, in_bytes, in_seconds, rows_for, table
+from fatwood.distributed._plan import Plan, Runner, Tensors
 from fatwood.distributed._planning import loss, lowering, pins, step
 from fatwood.distributed._planning.artifacts import Artifacts
 from fatwood.distributed._planning.choices import Port
 from fatwood.distributed._planning.factors import Tiling
 from fatwood.distributed._planning.homes import Home
 from fatwood.distributed._planning.mesh import Mesh
+from fatwood.distributed._planning.printing import in_bytes, in_seconds, rows_for, table
 from fatwood.distributed._planning.search import Found
 from fatwood.distributed._planning.sharding import Figures, Sharding
 from fatwood.distributed._planning.task import Task, Wishes, solved_once
