@@ -1,6 +1,7 @@
 #include "csrc/comm/transport.h"
 
 #include <algorithm>
+#include <iterator>
 
 namespace fatwood::comm {
 

@@ -1,6 +1,7 @@
 #include "csrc/program/parts.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "csrc/base/errors.h"
 
