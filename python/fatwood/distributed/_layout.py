@@ -62,6 +62,12 @@ class Placement:
         """Its place along each axis."""
         return tuple(map(int, np.unravel_index(self._flat.index(rank), self._shape)))
 
+    def _line(self, rank: int, axis: int) -> list[int]:
+        """The ranks that differ from it only in their places along that axis."""
+        places = (slice(None) if i == axis else x for i, x in enumerate(self._position(rank)))
+        line: list[int] = np.reshape(self._flat, self._shape)[tuple(places)].tolist()
+        return line
+
     def _key(self) -> tuple[str, Shape, Shape]:
         return self._type, self._shape, self._flat
 

@@ -71,10 +71,7 @@ class _Trials:
         self._multiplying = _chain("aten::mm", (rows, side), squares, device)
         self._adding = _chain("aten::add.Tensor", (_LARGE,), self._large, device)
         self._stepping = _chain("aten::add.Tensor", (1,), self._tiny * 500, device)
-        grid, self._lines = np.array(placement.ranks), []
-        for axis, count in enumerate(placement.shape):
-            lines = np.moveaxis(grid, axis, -1).reshape(-1, count).tolist()
-            self._lines.append(next(line for line in lines if _job.rank() in line))
+        self._lines = [placement._line(_job.rank(), i) for i in range(len(placement.shape))]
 
     def _now(self) -> float:
         if self._device.type == "cuda":

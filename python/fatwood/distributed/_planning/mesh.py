@@ -9,12 +9,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from fatwood._graph.expressions import Expression
 from fatwood.distributed import _sizes
 from fatwood.distributed._costs import Costs
 from fatwood.distributed._layout import BROADCAST, PARTIAL, Codes, Placement, Shape
+from fatwood.distributed._planning.factors import finer
 
 
 def place_along(axis: int) -> str:
@@ -65,13 +64,6 @@ class Mesh:
         """The first rank has the largest piece of everything."""
         return {place_along(axis): x for axis, x in enumerate(self.placement._position(rank))}
 
-    def line_of(self, rank: int, axis: int) -> list[int]:
-        """The ranks that differ from it only in their places along that axis."""
-        position = enumerate(self.placement._position(rank))
-        grid = np.array(self.placement.ranks)
-        line: list[int] = grid[tuple(slice(None) if i == axis else x for i, x in position)].tolist()
-        return line
-
     def share(self, size: Expression, axis: int) -> Expression:
         count = self.shape[axis]
         if isinstance(size, int) and size % count == 0:
@@ -95,5 +87,5 @@ class Mesh:
         self, factored: Sequence[Sequence[Expression]], codes: Codes
     ) -> list[Expression]:
         """The same, with each dimension's factors multiplied."""
-        sizes = iter(self.piece([size for own in factored for size in own], codes))
+        sizes = iter(self.piece(finer(factored), codes))
         return [_sizes.product([next(sizes) for _ in own]) for own in factored]

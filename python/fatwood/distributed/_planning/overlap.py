@@ -58,7 +58,7 @@ class Overlapped:
     transfers: dict[Value, Transfer]
 
     def for_rank(self, mesh: Mesh, rank: int) -> Graph:
-        lines = [mesh.line_of(rank, axis) for axis in range(len(mesh.shape))]
+        lines = [mesh.placement._line(rank, axis) for axis in range(len(mesh.shape))]
 
         def among(node: Node) -> list[Node]:
             if node.op != START:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from fatwood import _C
@@ -43,7 +42,7 @@ class StageRunner(Runner):
         rank, sharding = _job.rank(), task.sharding(found)
         self._pipeline, self._device = pipeline, _job.device_for(pipeline.placement.type)
         _, self._replica, self._place = pipeline.placement._position(rank)
-        line = np.array(pipeline.placement.ranks)[:, self._replica, self._place].tolist()
+        line = pipeline.placement._line(rank, 0)
         self._relay = passing.Relay(task.step, line, self._device)
 
         held = dict(pieces)
